@@ -1,4 +1,4 @@
-"""docs/code.md and docs/sandbox.md say what the code does."""
+"""docs/reference/code.md and docs/reference/sandbox.md say what the code does."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,9 @@ from etude.envs.repo.actions import Delete, Replace, Write
 from etude.envs.repo.parsing import parse
 from etude.envs.repo.settings import RepoSettings
 
-CODE, SANDBOX = ((Path(__file__).parents[2] / "docs" / name).read_text() for name in ("code.md", "sandbox.md"))
+CODE, SANDBOX = (
+    (Path(__file__).parents[2] / "docs/reference" / name).read_text() for name in ("code.md", "sandbox.md")
+)
 
 
 def test_every_option_is_listed_with_its_limits():

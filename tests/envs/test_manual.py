@@ -1,4 +1,4 @@
-"""The examples of docs/environments.md, run as they are printed."""
+"""The examples of docs/reference/environments.md, run as they are printed."""
 
 import re
 import tomllib
@@ -13,7 +13,7 @@ from etude.envs.answer.settings import AnswerSettings
 from etude.envs.loading import EnvironmentSpec
 from etude.envs.sql.settings import SqlSettings
 
-PAGE = (Path(__file__).parents[2] / "docs" / "environments.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference" / "environments.md").read_text()
 
 
 @pytest.fixture

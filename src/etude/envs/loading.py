@@ -80,7 +80,7 @@ class EnvironmentSpec:
         except ValueError as error:
             raise InputError(
                 f"[env] {explain(error) if isinstance(error, ValidationError) else error}. "
-                f"Correct it in etude.toml; docs/environments.md lists the options of {self.name!r}."
+                f"Correct it in etude.toml; docs/reference/environments.md lists the options of {self.name!r}."
             ) from None
 
     def _user_class(self) -> tuple[Path, str]:

@@ -57,7 +57,7 @@ class Sandbox:
             faults.append(f"{kind if isinstance(kind, str) else kind[0]}: {fault}")
         raise InputError(
             f"there is no sandbox for the code that a model writes ({'; '.join(faults)}). Install one, as "
-            'docs/sandbox.md says, or set sandbox = "off" under [env] to run that code with all your rights'
+            'docs/reference/sandbox.md says, or set sandbox = "off" under [env] to run that code with all your rights'
         )
 
     def _fault(self, kind: Kind) -> str | None:

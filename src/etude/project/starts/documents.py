@@ -27,7 +27,7 @@ def from_documents(folder: Path, source: Path | None, progress: Progress) -> Sta
     if source is None:
         raise InputError("the search template starts from your documents. Name their folder with --from")
     if not list_files([source]).files:
-        raise InputError(f"{source} holds no document that Etude reads. docs/search.md lists the formats")
+        raise InputError(f"{source} holds no document that Etude reads. docs/reference/search.md lists the formats")
     files, index = template_files("search"), partial(_index, folder, source, progress)
     if not (published := _published(source)):
         return Start(files, prepare=index, has_tasks=False, next=f"corpus questions {CORPUS}")
