@@ -56,7 +56,7 @@ def test_writers_and_a_reader_share_a_new_database(tmp_path):
             for chain in range(150):
                 store.attempts.add(attempt("reply", run=run, chain=chain))
                 store.runs.all()
-            return store.attempts.totals(run).passed
+            return store.tallies.totals(run).passed
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(work, range(4))) == [150] * 4

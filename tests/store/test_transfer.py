@@ -25,7 +25,7 @@ def test_news_comes_home_in_portions_with_replaced_errors_and_never_twice(store,
                     away.attempts.add(attempt("a", "error" if chain in (2, 7) else "pass", run=run, chain=chain))
                 away.metrics.record(run, 1, {"loss": 2})
                 bookmark = catch_up(start)
-                assert (store.attempts.totals(run).errors, store.runs.find(run).status) == (2, "running")
+                assert (store.tallies.totals(run).errors, store.runs.find(run).status) == (2, "running")
                 for chain in (7, 2):
                     away.attempts.add(attempt("b", "fail", run=run, chain=chain))
                 away.metrics.record(run, 1, {"loss": 1})

@@ -28,9 +28,10 @@ from etude.cli import (
     serve,
     show,
     skill,
+    view,
 )
 from etude.cli.options import Json, Method, PolicyName, Ray, Rounds, Seed, Split, Unverified
-from etude.cli.output import emit, fail, opened, working
+from etude.cli.output import emit, fail, opened, wired, working
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(runs.app, name="runs")
@@ -47,6 +48,8 @@ app.command()(ask.ask)
 app.command()(launch.launch)
 app.command()(findings.check)
 app.command()(findings.stats)
+app.command()(view.view)
+app.command()(view.report)
 logs.app.command("tasks")(skill.tasks_from_logs)
 app.add_typer(logs.app, name="logs")
 app.add_typer(pretrain.app)
@@ -130,8 +133,11 @@ def improve(
             "use `etude collect --ray`, whose attempts improve then finds", param_hint="--collect-only"
         )
     if collect_only:
-        with opened(context, json) as project:
-            collection = project.collect_for_improve(**options, check=check, seed=seed)
+        with wired(context, json) as parts:
+            from etude.project.config import override
+            from etude.project.improve import collect_for_improve
+
+            collection = collect_for_improve(parts, override(parts.config.train, **options), check, seed)
         then = "Next: stop the server, and run the same command without --collect-only"
         emit(json, collection, [*show.collection(collection), then])
         return

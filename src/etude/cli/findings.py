@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etude.cli.options import Json
-from etude.cli.output import emit, fail, opened
+from etude.cli.output import emit, fail, opened, wired
 from etude.cli.words import counts, one_line, percent, some, table
 
 if TYPE_CHECKING:
@@ -37,8 +37,10 @@ def stats(
     json: Json = False,
 ) -> None:
     """Show each run's pass rates, failures, tokens, pairs and repairs."""
-    with opened(context, json) as project:
-        runs = project.stats(run)
+    with wired(context, json) as parts:
+        from etude.project.stats import stats
+
+        runs = stats(parts.store, run)
     emit(json, {"runs": runs}, [line for one in runs for line in _run(one, run is not None)] or ["No attempts yet."])
 
 

@@ -3,17 +3,18 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
 from pydantic_core import to_jsonable_python
 
 from etude.core.errors import EtudeError, InputError
-from etude.project.terminal import printable
+from etude.project.terminal import TerminalProgress, printable
 
 if TYPE_CHECKING:
     from etude import Project
+    from etude.project.parts import Parts
 
 _INTERRUPTED = 130
 
@@ -32,10 +33,21 @@ def working(as_json: bool) -> Iterator[None]:
 
 @contextmanager
 def opened(context: typer.Context, as_json: bool) -> Iterator["Project"]:
-    from etude import Project
+    with working(as_json):
+        from etude import Project
 
-    with working(as_json), Project(context.obj) as project:
-        yield project
+        with Project(context.obj) as project:
+            yield project
+
+
+@contextmanager
+def wired(context: typer.Context, as_json: bool) -> Iterator["Parts"]:
+    """For the operations that are no part of the Python interface."""
+    with working(as_json):
+        from etude.project.parts import Parts
+
+        with closing(Parts(context.obj, TerminalProgress())) as parts:
+            yield parts
 
 
 def emit(as_json: bool, result: object, lines: Iterable[str]) -> None:

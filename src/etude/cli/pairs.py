@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etude.cli.options import Json
-from etude.cli.output import emit, opened
+from etude.cli.output import emit, opened, wired
 from etude.cli.words import command, conversation, counts, one_line, some, table
 
 if TYPE_CHECKING:
@@ -82,8 +82,8 @@ def show(
     context: typer.Context, pair: Annotated[str, typer.Argument(help="The start of its id.")], json: Json = False
 ) -> None:
     """Show a pair's prompt and both sides."""
-    with opened(context, json) as project:
-        found = project.pair(pair)
+    with wired(context, json) as parts:
+        found = parts.store.pairs.find(pair)
     sides = {
         name: {"id": side.id} | asdict(side) for name, side in (("chosen", found.chosen), ("rejected", found.rejected))
     }
@@ -122,8 +122,10 @@ def export(
 
 
 def _review(context: typer.Context, ids: list[str], status: str, json: bool) -> None:
-    with opened(context, json) as project:
-        pairs = project.review_pairs(ids, status)
+    with wired(context, json) as parts:
+        from etude.project.pairs import review
+
+        pairs = review(parts.store, ids, status)
     emit(json, {"pairs": [_brief(pair) for pair in pairs]}, [f"Pair {pair.id} is {status}." for pair in pairs])
 
 

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etude.cli.options import Json, Seed
-from etude.cli.output import emit, fail, opened
+from etude.cli.output import emit, fail, wired
 from etude.cli.words import command, conversation, some, table
-from etude.core.errors import InputError
 
 if TYPE_CHECKING:
     from etude.project.repairs import RepairView, Solved
@@ -25,10 +24,12 @@ _MOST_BYTES = 10**7
 
 
 @app.command("list")
-def list_repairs(context: typer.Context, run: Run = None, json: Json = False) -> None:
+def list_queue(context: typer.Context, run: Run = None, json: Json = False) -> None:
     """List the queue, oldest first."""
-    with opened(context, json) as project:
-        items = project.repairs(run)
+    with wired(context, json) as parts:
+        from etude.project.repairs import list_repairs
+
+        items = list_repairs(parts.store, run)
     rows = [(item.task_id, item.run, item.status, item.source or "") for item in items]
     emit(json, {"repairs": items}, table(("task", "run", "status", "by"), rows) if rows else ["The queue is empty."])
 
@@ -36,8 +37,10 @@ def list_repairs(context: typer.Context, run: Run = None, json: Json = False) ->
 @app.command()
 def show(context: typer.Context, task: TaskId, json: Json = False) -> None:
     """Show a task's prompt, one failure and any solution."""
-    with opened(context, json) as project:
-        view = project.repair(task)
+    with wired(context, json) as parts:
+        from etude.project.repairs import view_repair
+
+        view = view_repair(parts.store, task)
     emit(json, view, _viewed(view))
 
 
@@ -53,8 +56,10 @@ def solve(
     json: Json = False,
 ) -> None:
     """Get solutions, and keep those that pass the grader."""
-    with opened(context, json) as project:
-        result = project.solve_repairs(tasks or (), source=source, run=run, seed=seed)
+    with wired(context, json) as parts:
+        from etude.project.repairs import solve_repairs
+
+        result = solve_repairs(parts, source, tasks or (), run, seed)
     emit(json, result, _solved(result, context.obj))
 
 
@@ -66,12 +71,11 @@ def submit(
     json: Json = False,
 ) -> None:
     """Grade your own solution, and keep it if it passes."""
-    from etude.files.text import read_text
+    with wired(context, json) as parts:
+        from etude.files.text import read_text
+        from etude.project.repairs import submit_repair
 
-    with opened(context, json) as project:
-        if not (reply := read_text(file, "the solution", _MOST_BYTES).replace("\r\n", "\n").rstrip()):
-            raise InputError("the solution is empty")
-        verdict = project.submit_repair(task, reply)
+        verdict = submit_repair(parts, task, read_text(file, "the solution", _MOST_BYTES))
     emit(json, verdict, conversation((), verdict))
     if verdict.outcome != "pass":
         fail("the solution did not pass, so it was not kept", 1)

@@ -141,7 +141,7 @@ def _lines(run: Run, attempts: Sequence[Attempt], folder: Path) -> Iterator[str]
             yield f"{title}:"
             yield from (f"  {key}: {jsonlib.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     if summary:
-        from etude.project.launch.record import IMPROVEMENT
+        from etude.loop.improve import IMPROVEMENT
 
         yield from show.improvement(IMPROVEMENT.validate_python(run.result), folder)
     elif launched:

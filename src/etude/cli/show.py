@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from etude.cli import words
-from etude.cli.words import command, counts, percent, points
+from etude.cli.words import command
+from etude.core.words import OPINION, counts, percent, points
 
 if TYPE_CHECKING:
     from etude.loop.collection import Collection
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from etude.project.grade import Graded
     from etude.project.init import Started
     from etude.project.train import Trained
-
-_OPINION = "These rates, and any gain, are the judge's opinion: no program checked the replies. Read some of them."
 
 
 def improvement(result: Improvement, folder: Path) -> Iterator[str]:
@@ -50,7 +49,7 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
         test = result.test
         yield f"Test: {percent(test.before)} of {test.n} tasks; failures: {counts(test.causes_before)}"
     if result.judged:
-        yield _OPINION
+        yield OPINION
     yield from result.advice
     if result.promoted:
         yield f"Next: {command(folder, 'improve')} to go further, or {command(folder, 'policy rollback')} to undo"
@@ -63,7 +62,7 @@ def compared(result: GateResult) -> Iterator[str]:
     yield _gate(result)
     yield from _comparison("Dev", result.dev)
     if result.judged:
-        yield _OPINION
+        yield OPINION
 
 
 def started(result: Started, folder: Path) -> Iterator[str]:
@@ -104,7 +103,7 @@ def evaluation(result: Evaluation) -> Iterator[str]:
         yield f"pass@{k}: {percent(rate.value)} (95% interval {low} to {high}; {rate.n} tasks)"
     yield f"Failures: {counts(result.causes)}" + (f". Left out: {result.errors} errors" if result.errors else "")
     if result.judged:
-        yield _OPINION
+        yield OPINION
 
 
 def _gate(result: GateResult) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ import typer
 
 from etude.cli import show
 from etude.cli.options import Json, PolicyName, Seed
-from etude.cli.output import emit, opened, working
+from etude.cli.output import emit, opened, wired
 from etude.cli.words import command, counts, one_line, table
 
 if TYPE_CHECKING:
@@ -58,8 +57,10 @@ def diff(
     json: Json = False,
 ) -> None:
     """Show what `apply` would change in your folder."""
-    with opened(context, json) as project:
-        result = project.diff_skill(policy)
+    with wired(context, json) as parts:
+        from etude.project.skill_versions import diff_skill
+
+        result = diff_skill(parts, policy)
     emit(json, result, _diff(result))
 
 
@@ -74,16 +75,20 @@ def apply(context: typer.Context, policy: PolicyName = "current", json: Json = F
 @app.command()
 def rollback(context: typer.Context, json: Json = False) -> None:
     """Undo the last `apply`."""
-    with opened(context, json) as project:
-        undone = project.rollback_skill()
+    with wired(context, json) as parts:
+        from etude.project.skill_versions import roll_back_skill
+
+        undone = roll_back_skill(parts)
     emit(json, undone, [f"Undid the changes to {', '.join(undone.files)} in {undone.folder}."])
 
 
 @app.command()
 def history(context: typer.Context, json: Json = False) -> None:
     """List the edits that were tried, and those that were applied."""
-    with opened(context, json) as project:
-        result = project.skill_history()
+    with wired(context, json) as parts:
+        from etude.project.skill_versions import skill_history
+
+        result = skill_history(parts)
     emit(json, result, _history(result))
 
 
@@ -98,11 +103,9 @@ def tasks_from_logs(
     json: Json = False,
 ) -> None:
     """Have the teacher draft tasks with rubrics from imported logs, for you to review."""
-    from etude.project import skill_tasks
-    from etude.project.parts import Parts
-    from etude.project.terminal import TerminalProgress
+    with wired(context, json) as parts:
+        from etude.project import skill_tasks
 
-    with working(json), closing(Parts(context.obj, TerminalProgress())) as parts:
         drafted = skill_tasks.tasks_from_logs(parts, out, count, budget, seed)
     emit(json, drafted, _drafted(drafted, out))
 

@@ -46,6 +46,17 @@ class TrainSplit:
 
 
 @dataclass(frozen=True, slots=True)
+class Observation:
+    """An attempt that an edit to a skill was learned from."""
+
+    attempt: str
+    pattern: str = ""
+    """What the teacher saw in it. Empty where the attempt itself became a worked example."""
+    quote: str = ""
+    """The words of the attempt that show the pattern."""
+
+
+@dataclass(frozen=True, slots=True)
 class Training:
     """How a candidate was made."""
 
@@ -60,6 +71,7 @@ class Training:
     """One for each step."""
     edit: str = ""
     """What was changed in the skill, where that is how it was made."""
+    evidence: Sequence[Observation] = ()
 
 
 @dataclass(frozen=True, slots=True)

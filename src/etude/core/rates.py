@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+BAND = (0.2, 0.8)
+"""Tasks with a pass rate between these have the most to teach."""
+
 
 @dataclass(frozen=True, slots=True)
 class Rate:

@@ -9,6 +9,7 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import digest
 from etude.core.policy import Policy
 from etude.core.progress import Progress
+from etude.core.rates import Rate, grouped_rate
 from etude.core.tasks import Task
 from etude.models.engines import Engines
 from etude.rollout.chains import Chain
@@ -115,6 +116,12 @@ class Collector:
         seen = {(mark.task_id, mark.outcome) for mark in self.store.attempts.marks(run)}
         return [task for task in tasks if (task.id, "fail") in seen and (task.id, "pass") not in seen]
 
+    def first_attempt_rate(self, run: str, tasks: Sequence[Task]) -> Rate | None:
+        """The mean of the tasks' rates, without retries and errors."""
+        groups, tallies = {task.id: task.group for task in tasks}, self.store.tallies.tasks(run)
+        scores = [(groups[one.task_id], one.passed / one.samples) for one in tallies if one.samples]
+        return grouped_rate(scores) if scores else None
+
     def _owed(self, run: str, tasks: Sequence[Task], plan: Plan) -> Iterator[Chain]:
         lasts = {(mark.task_id, mark.chain): mark for mark in self.store.attempts.marks(run) if mark.outcome != "error"}
         for task in tasks:
@@ -140,9 +147,9 @@ class Collector:
         await (self.crew or LocalCrew(self.environment, self.engines)).make(Order(run, policy, plan), chains, save)
 
     def summary(self, run: str, policy: Policy, tasks: int) -> Collection:
-        totals = self.store.attempts.totals(run)
+        totals = self.store.tallies.totals(run)
         counts = (totals.attempts, totals.passed, totals.failed, totals.errors)
-        return Collection(run, policy.id, tasks, *counts, totals.causes, totals.first_error)
+        return Collection(run, policy.id, tasks, *counts, totals.causes, self.store.tallies.first_error(run))
 
 
 class ErrorWatch:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from etude.core.attempts import CAUSES, Cause
 from etude.core.paired import Paired, gain_interval
 from etude.core.policy import Policy
+from etude.core.rates import Rate, grouped_rate
 from etude.core.tasks import Task
 from etude.loop.collection import Collector
 from etude.rollout.settings import Plan
@@ -33,6 +34,8 @@ class Comparison:
     fixed_from: dict[Cause, int]
     """Why the fixed tasks had failed. Many `format` or `cut_off` here mean a gain in form rather than in skill."""
     runs: tuple[str, ...]
+    rates: tuple[Rate, ...] = ()
+    """`before` and `after`, each with an interval of its own. Only `interval` says whether they differ."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +47,15 @@ class SideBySide:
         return [Paired(task.group, _PASSED[one.outcome], _PASSED[two.outcome]) for task, one, two in self.rows]
 
     def comparison(self, confidence: float) -> Comparison:
-        rows = [(one, two) for _, one, two in self.rows if "error" not in (one.outcome, two.outcome)]
+        graded = [(task, one, two) for task, one, two in self.rows if "error" not in (one.outcome, two.outcome)]
+        rows = [(one, two) for _, one, two in graded]
+        scores = [[(task.group, mark.outcome == "pass") for mark in marks] for task, *marks in graded]
+        rates = tuple(map(grouped_rate, zip(*scores, strict=True)))
         fixed = [one for one, two in rows if (one.outcome, two.outcome) == ("fail", "pass")]
         return Comparison(
             n=len(rows),
-            before=sum(one.outcome == "pass" for one, _ in rows) / len(rows) if rows else None,
-            after=sum(two.outcome == "pass" for _, two in rows) / len(rows) if rows else None,
+            before=rates[0].value if rates else None,
+            after=rates[1].value if rates else None,
             interval=gain_interval(self.paired(), confidence),
             confidence=confidence,
             fixed=[one.task_id for one in fixed],
@@ -59,6 +65,7 @@ class SideBySide:
             causes_after=_causes(two for _, two in rows),
             fixed_from=_causes(fixed),
             runs=self.runs,
+            rates=rates,
         )
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydantic import TypeAdapter
+
 from etude.core.hashing import digest
 from etude.core.tasks import Task
 from etude.loop.advice import advise
@@ -32,6 +34,10 @@ class Improvement:
     """Whether the verdicts are a judge's opinion."""
     skill: str | None
     """The folder of the candidate's skill."""
+
+
+IMPROVEMENT = TypeAdapter(Improvement)
+"""Reads the stored result of a run."""
 
 
 def improve(

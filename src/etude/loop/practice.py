@@ -81,4 +81,5 @@ class PracticeRounds(Rounds):
         marks = self.collector.store.attempts.marks(made.collection.run)
         solved = len({mark.task_id for mark in marks if mark.outcome == "pass"})
         rate = self._rate(made.candidate.policy, held) if made.candidate else None
-        return Round(made.collection, solved, 0, made.candidate, rate, made.why_not)
+        sampled = self.collector.first_attempt_rate(made.collection.run, tasks)
+        return Round(made.collection, solved, 0, made.candidate, rate, made.why_not, sampled)

@@ -39,12 +39,7 @@ class Lineage:
         return policy.skill == own or any(step.policy.skill == own for step in self.ancestry(policy))
 
     def ancestry(self, policy: Policy) -> Iterator[StoredPolicy]:
-        """The policy, the one that it was built on, and so on."""
-        stored = {one.policy.id: one for one in self.store.policies.all()}
-        step = stored.pop(policy.id, None)
-        while step:
-            yield step
-            step = stored.pop(step.training.parent, None) if step.training else None
+        return self.store.policies.ancestry(policy.id)
 
     def _today(self, promoted: Policy | None) -> Policy:
         """A learned skill goes with the model wherever that runs today, and gives way to the user's later edits."""

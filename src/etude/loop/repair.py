@@ -102,7 +102,7 @@ class Repairer:
                 if played and played[1].outcome == "pass":
                     chain = len(store.attempts.of_task(task.id, [run]))
                     store.attempts.add(Attempt(run, task.id, task.digest, None, chain, 0, *played, "repair"))
-            store.runs.finish(run, {"solutions": store.attempts.totals(run).passed})
+            store.runs.finish(run, {"solutions": store.tallies.totals(run).passed})
         return verdicts
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from etude.core.attempts import Attempt
 from etude.core.hashing import derive_seed
 from etude.core.policy import Candidate, Learner, NothingToLearn, Policy, TrainSplit
+from etude.core.rates import Rate
 from etude.core.splits import hold_back
 from etude.core.tasks import Task
 from etude.loop.collection import Collection, Collector, task_set
@@ -30,6 +31,8 @@ class Round:
     """The candidate's pass rate on the held-back part of train. A single round holds nothing back."""
     why_not: str | None
     """Why there is no candidate."""
+    sampled: Rate | None = None
+    """The pass rate of the round's first attempts, which the policy before its candidate made."""
 
 
 def learn(collector: Collector, learner: Learner, policy: Policy, train: TrainSplit) -> Sequence[Candidate]:
@@ -116,11 +119,12 @@ class Rounds:
         attempts += not_asking(held, self.served)
         unsolved = self.collector.unsolved(collection.run, tasks)
         repairs = self.repairer.solve(unsolved, self.repair) if self.repair else []
+        sampled = self.collector.first_attempt_rate(collection.run, tasks)
         try:
             rate, candidate = self._learn(policy, TrainSplit(tasks, attempts + repairs, seed), held, collection.run)
         except NothingToLearn as reason:
-            return Round(collection, solved, len(repairs), None, None, str(reason))
-        return Round(collection, solved, len(repairs), candidate, rate, None)
+            return Round(collection, solved, len(repairs), None, None, str(reason), sampled)
+        return Round(collection, solved, len(repairs), candidate, rate, None, sampled)
 
     def _learn(
         self, policy: Policy, train: TrainSplit, held: Sequence[Task], collection: str

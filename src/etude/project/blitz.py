@@ -40,7 +40,7 @@ def import_blitz(store: Store, path: Path, progress: Progress) -> BlitzImport:
                 ids |= _import_attempts(store, blitz, settings["run_id"], run, policy, result)
                 for item in blitz.queue(settings["run_id"]):
                     _import_item(store, run, item, result)
-                store.runs.finish(run, store.attempts.totals(run))
+                store.runs.finish(run, store.tallies.totals(run))
         for pair in blitz.pairs():
             _import_pair(store, pair, ids, result)
     return result

@@ -59,7 +59,7 @@ def import_logs(
         shelf = _Shelf(store, run, settings.pass_reward)
         with load(files, reading, progress, known=shelf.conversations()) as loaded:
             outcomes = Counter(map(shelf.put, loaded.conversations()))
-        splits, totals = split_conversations(store, run, shares), store.attempts.totals(run)
+        splits, totals = split_conversations(store, run, shares), store.tallies.totals(run)
         sizes = Counter(splits[mark.task_id] for mark in store.attempts.marks(run))
         imported = Imported(
             *(run, loaded.inspection, outcomes.pop("added", 0), outcomes.pop("grown", 0), dict(outcomes)),

@@ -45,7 +45,7 @@ class Judged:
 def judge(parts: Parts, run_id: str | None) -> Judged:
     store = parts.store
     runs = [store.runs.find(run_id)] if run_id else [run for run in store.runs.all() if run.kind != "eval"]
-    sizes = {run.id: size for run in runs if (size := store.attempts.totals(run.id).attempts)}
+    sizes = {run.id: size for run in runs if (size := store.tallies.totals(run.id).attempts)}
     if not sizes:
         raise InputError(
             f"{f'run {runs[0].id} has' if run_id else 'there are'} no attempts to judge. "

@@ -32,8 +32,7 @@ def metrics(store: Store, name: str) -> list[RunMetrics]:
 
 
 def _measure(store: Store, run: Run) -> RunMetrics:
-    totals = store.attempts.totals(run.id)
-    graded = totals.passed + totals.failed
+    totals = store.tallies.totals(run.id)
     return RunMetrics(
         run=run.id,
         kind=run.kind,
@@ -42,7 +41,7 @@ def _measure(store: Store, run: Run) -> RunMetrics:
         split=run.settings.get("split"),
         attempts=totals.attempts,
         errors=totals.errors,
-        pass_rate=totals.passed / graded if graded else None,
-        rewards=store.metrics.rewards(run.id),
+        pass_rate=totals.pass_rate,
+        rewards={name: part.mean for name, part in store.tallies.rewards(run.id).items()},
         steps=store.metrics.steps(run.id),
     )

@@ -1,11 +1,11 @@
-"""The Python interface. Each command is one method here."""
+"""The Python interface: the main operations of a project. Reviewing and repairing are commands and pages."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from etude.core.attempts import Attempt, Verdict
+from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
 from etude.core.pairs import Pair
 from etude.core.progress import Progress
@@ -23,30 +23,22 @@ from etude.project.config import override
 from etude.project.dataset import Exported, export_pairs
 from etude.project.export import ExportedPolicy, export_policy
 from etude.project.grade import Graded, grade_file
-from etude.project.improve import collect_for_improve, improve_project
+from etude.project.improve import improve_project
 from etude.project.init import init
 from etude.project.judge import Judged, judge
 from etude.project.launch import control
 from etude.project.launch.start import Launched, Request, launch
 from etude.project.metrics import RunMetrics, metrics
-from etude.project.pairs import Extracted, PairFilter, extract, review
+from etude.project.pairs import Extracted, PairFilter, extract
 from etude.project.parts import Parts
 from etude.project.policies import PolicyInfo, describe, list_policies
-from etude.project.repairs import RepairView, Solved, list_repairs, solve_repairs, submit_repair, view_repair
 from etude.project.skill import SkillImprovement, improve_in_words, improve_skill
 from etude.project.skill_versions import (
-    SkillDiff,
-    SkillHistory,
     apply_skill,
-    diff_skill,
-    roll_back_skill,
-    skill_history,
 )
-from etude.project.stats import RunStats, stats
 from etude.project.terminal import TerminalProgress
 from etude.project.train import Trained, train
 from etude.skills.applying import Applied
-from etude.store.repairs import RepairItem
 from etude.store.runs import Run
 
 StrPath = str | PathLike[str]
@@ -141,36 +133,9 @@ class Project:
         settings = override(self._parts.config.skill, rounds=rounds, teacher=teacher)
         return improve_skill(self._parts, settings, repair, budget, check, seed)
 
-    def diff_skill(self, policy: str | None = None) -> SkillDiff:
-        """What `apply_skill` would change: by default for the current policy, or else for the newest candidate."""
-        return diff_skill(self._parts, policy)
-
     def apply_skill(self, policy: str = "current") -> Applied:
         """Write a policy's skill to the folder that `[model] skill` names. Nothing else ever changes that folder."""
         return apply_skill(self._parts, policy)
-
-    def rollback_skill(self) -> Applied:
-        """Undo the last `apply_skill`."""
-        return roll_back_skill(self._parts)
-
-    def skill_history(self) -> SkillHistory:
-        return skill_history(self._parts)
-
-    def collect_for_improve(
-        self,
-        *,
-        rounds: int | None = None,
-        method: str | None = None,
-        repair: str | None = None,
-        unverified: bool | None = None,
-        check: bool = True,
-        seed: int = 0,
-    ) -> Collection:
-        """Stop after the first collection. `improve` with the same arguments then goes on without a model server."""
-        settings = override(
-            self._parts.config.train, rounds=rounds, method=method, repair=repair, unverified=unverified
-        )
-        return collect_for_improve(self._parts, settings, check, seed)
 
     def collect(
         self,
@@ -286,10 +251,6 @@ class Project:
     def tasks(self, split: str = "all") -> list[Task]:
         return self._parts.split(split, required=False)
 
-    def stats(self, run: str | None = None) -> list[RunStats]:
-        """Of one run, or of all that have attempts."""
-        return stats(self._parts.store, run)
-
     def extract_pairs(
         self, *, runs: Sequence[str] = (), per_task: int = 4, retries: bool = False, across_policies: bool = False
     ) -> Extracted:
@@ -302,14 +263,6 @@ class Project:
         """Streamed, in order of task."""
         store = self._parts.store
         return PairFilter.of(store, _listed(status), _listed(kind), _listed(runs)).pairs(store)
-
-    def pair(self, pair: str) -> Pair:
-        """By the start of its id."""
-        return self._parts.store.pairs.find(pair)
-
-    def review_pairs(self, pairs: Sequence[str], status: str) -> list[Pair]:
-        """Make them `approved`, `rejected` or `pending`."""
-        return review(self._parts.store, _listed(pairs), status)
 
     def export_pairs(
         self,
@@ -325,23 +278,6 @@ class Project:
         statuses = _listed(status) or ("pending", "approved")
         wanted = PairFilter.of(self._parts.store, statuses, _listed(kind), _listed(runs))
         return export_pairs(self._parts, Path(file), format, wanted, repairs=not (status or kind), unpaired=unpaired)
-
-    def repairs(self, run: str | None = None) -> list[RepairItem]:
-        """The queue of train tasks that a run did not solve, oldest first."""
-        return list_repairs(self._parts, run)
-
-    def repair(self, task: str) -> RepairView:
-        return view_repair(self._parts, task)
-
-    def solve_repairs(
-        self, tasks: Sequence[str] = (), *, source: str | None = None, run: str | None = None, seed: int = 0
-    ) -> Solved:
-        """From the `teacher`, which is the default where there is one, or the `reference`."""
-        return solve_repairs(self._parts, source, _listed(tasks), run, seed)
-
-    def submit_repair(self, task: str, reply: str) -> Verdict:
-        """Grade your own solution to a queued task. It is kept if it passes."""
-        return submit_repair(self._parts, task, reply)
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

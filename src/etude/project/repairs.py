@@ -9,6 +9,7 @@ from etude.core.tasks import Task
 from etude.loop.repair import Repairer, checked_source
 from etude.project.parts import Parts
 from etude.store.repairs import RepairItem
+from etude.store.store import Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +36,19 @@ def stored_solutions(parts: Parts, tasks: Sequence[Task]) -> list[Attempt]:
     return repairer(parts).solutions(tasks, ("person", "teacher", "reference"))
 
 
-def list_repairs(parts: Parts, run: str | None) -> list[RepairItem]:
-    return list(parts.store.repairs.items(run and parts.store.runs.find(run).id))
+def list_repairs(store: Store, run: str | None) -> list[RepairItem]:
+    return list(store.repairs.items(run and store.runs.find(run).id))
 
 
-def view_repair(parts: Parts, task_id: str) -> RepairView:
-    item, attempts = _newest_item(parts, task_id), parts.store.attempts
+def newest_repairs(store: Store) -> list[RepairItem]:
+    """One item for each task, with those that still need a solution first."""
+    return sorted(
+        {item.task_id: item for item in store.repairs.items()}.values(), key=lambda one: one.status == "solved"
+    )
+
+
+def view_repair(store: Store, task_id: str) -> RepairView:
+    item, attempts = _newest_item(store, task_id), store.attempts
     failures = [one for one in attempts.of_task(task_id, [item.run]) if (one.outcome, one.retry) == ("fail", 0)]
     return RepairView(item, failures[-1] if failures else None, attempts.get(item.solution) if item.solution else None)
 
@@ -51,7 +59,7 @@ def solve_repairs(parts: Parts, source: str | None, task_ids: Sequence[str], run
     if task_ids:
         tasks = [_queued_task(parts, task_id) for task_id in dict.fromkeys(task_ids)]
     else:
-        waiting = [item for item in list_repairs(parts, run) if item.status != "solved"]
+        waiting = [item for item in list_repairs(parts.store, run) if item.status != "solved"]
         keys = {item.task_id if item.imported else item.task_digest for item in waiting}
         tasks = [task for task in parts.split("train") if keys & {task.id, task.digest}]
     solved = {attempt.task_id for attempt in repairer(parts, seed).solve(tasks, chosen)}
@@ -60,17 +68,20 @@ def solve_repairs(parts: Parts, source: str | None, task_ids: Sequence[str], run
 
 
 def submit_repair(parts: Parts, task_id: str, reply: str) -> Verdict:
+    """Grade a person's solution to a queued task. It is kept if it passes."""
+    if not (reply := reply.replace("\r\n", "\n").rstrip()):
+        raise InputError("the solution is empty")
     return repairer(parts).submit(_queued_task(parts, task_id), reply)
 
 
-def _newest_item(parts: Parts, task_id: str) -> RepairItem:
-    if not (items := list(parts.store.repairs.items(task_id=task_id))):
+def _newest_item(store: Store, task_id: str) -> RepairItem:
+    if not (items := list(store.repairs.items(task_id=task_id))):
         raise InputError(f"task {task_id!r} is not in the queue; see `etude repair list`")
     return items[-1]
 
 
 def _queued_task(parts: Parts, task_id: str) -> Task:
-    _newest_item(parts, task_id)
+    _newest_item(parts.store, task_id)
     for task in parts.split("train", required=False):
         if task.id == task_id:
             return task

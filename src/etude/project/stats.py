@@ -1,14 +1,12 @@
 """What a run's attempts amount to."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from etude.core.attempts import Cause
 from etude.core.pairs import PAIR_STATUSES, PairStatus
+from etude.core.rates import BAND
 from etude.store.runs import Run
 from etude.store.store import Store
-
-BAND = (0.2, 0.8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,15 +54,13 @@ def stats(store: Store, run_id: str | None) -> list[RunStats]:
 
 
 def _of_run(store: Store, run: Run) -> RunStats:
-    totals, pairs = store.attempts.totals(run.id), store.pairs.statuses(run.id)
-    firsts = [mark for mark in store.attempts.marks(run.id) if mark.retry == 0 and mark.outcome in ("pass", "fail")]
-    passes = Counter(mark.task_id for mark in firsts if mark.outcome == "pass")
-    samples = Counter(mark.task_id for mark in firsts)
-    tasks = [TaskStats(task, count, passes[task], passes[task] / count) for task, count in samples.items()]
+    totals, pairs = store.tallies.totals(run.id), store.pairs.statuses(run.id)
+    tallies = (one for one in store.tallies.tasks(run.id) if one.samples)
+    tasks = [TaskStats(one.task_id, one.samples, one.passed, one.passed / one.samples) for one in tallies]
     return RunStats(
         *(run.id, run.kind, totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes),
-        store.attempts.guards(run.id),
-        *store.attempts.tokens(run.id),
+        store.tallies.guards(run.id),
+        *(totals.prompt_tokens, totals.completion_tokens),
         first_attempt_rate=sum(task.rate for task in tasks) / len(tasks) if tasks else None,
         tasks=tasks,
         band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1]],

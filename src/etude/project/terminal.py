@@ -4,12 +4,12 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich import progress as live
 from rich.console import Console
 
 from etude.core.progress import Progress
+from etude.core.words import duration
 
 _LOG_SECONDS = 15
 _TELLING_STEPS = 64  # the first few of a batch say nothing about the rate
@@ -50,7 +50,7 @@ class TerminalProgress(Progress):
                     self.note(str(clock))
 
             yield advance
-        self.note(f"{label}: {clock.done}/{total} in {_duration(clock.elapsed)}")
+        self.note(f"{label}: {clock.done}/{total} in {duration(clock.elapsed)}")
 
 
 class _Clock:
@@ -68,13 +68,9 @@ class _Clock:
         count, made = f"{self._label}: {self.done}/{self._total}", self.done - self._resumed
         if made < min(_TELLING_STEPS, (self._total - self._resumed) / 20):
             return count
-        return f"{count}, {_duration(self.elapsed / max(made, 1) * (self._total - self.done))} left"
+        return f"{count}, {duration(self.elapsed / max(made, 1) * (self._total - self.done))} left"
 
 
 def printable(text: str) -> str:
     """Text from a model or a user's file must not reach a terminal as escape sequences."""
     return _CONTROL.sub("?", text)
-
-
-def _duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds))).removeprefix("0:")

@@ -43,6 +43,11 @@ class Episode:
         return f"{self.attempt.task_id}#{self.request}" if self.request else self.attempt.task_id or ""
 
     @property
+    def stored(self) -> str:
+        """The id of its attempt in the store. The pieces of an imported conversation are numbered as its retries."""
+        return replace(self.attempt, retry=0).id if self.attempt.origin == "imported" else self.attempt.id
+
+    @property
     def messages(self) -> tuple[Message, ...]:
         return (*self.attempt.transcript.prompt, *self.attempt.transcript.turns)
 

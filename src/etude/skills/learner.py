@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from etude.core.policy import Candidate, NothingToLearn, Policy, Training, TrainSplit
+from etude.core.policy import Candidate, NothingToLearn, Observation, Policy, Training, TrainSplit
 from etude.core.skill import Skill
 from etude.files.skills import Skills
 from etude.skills.asking import TRIES, Asker
@@ -13,7 +13,7 @@ from etude.skills.episodes import Episode, episodes
 from etude.skills.examples import as_patches, select_examples
 from etude.skills.leaks import Answers
 from etude.skills.patches import Patch, Patched, patch_stage
-from etude.skills.patterns import map_patterns, reduce_patterns
+from etude.skills.patterns import Mapped, map_patterns, reduce_patterns
 from etude.skills.scoring import Scored, Scorer
 from etude.skills.selection import select
 from etude.skills.settings import SkillSettings
@@ -45,27 +45,31 @@ class SkillLearner:
             raise NothingToLearn(f"No attempt could be scored; see {self.stages.reports[-1].file}")
         if self.teacher:
             with self.teacher:
-                patched, results = self._edit(self.teacher, skill, found, scores, train)
+                mapped = self._map(self.teacher, found, scores, train.seed)
+                patched, results = self._edit(self.teacher, skill, mapped, train)
         else:
+            mapped = []
             patched, results = self._pick_examples(skill, found, scores, train)
 
         def candidate(patch: Patch, result: Skill) -> Candidate:
             parent = current if patch.skill == skill.digest else replace(current, skill=patch.skill)
-            sources = [one.attempt for one in found if one.attempt.id in patch.attempts]
-            origins, verified = Counter(one.origin for one in sources), all(one.verdict for one in sources)
-            training = Training("skill", parent.id, origins, {}, verified, (), patch.edit)
+            sources = [one for one in found if one.attempt.id in patch.attempts]
+            origins = Counter(one.attempt.origin for one in sources)
+            verified = all(one.attempt.verdict for one in sources)
+            training = Training("skill", parent.id, origins, {}, verified, (), patch.edit, _evidence(sources, mapped))
             return Candidate(replace(current, skill=self.skills.add(result)), training)
 
         return [candidate(patch, result) for patch, result in zip(patched.patches, results, strict=True)]
 
+    def _map(self, teacher: Asker, found: Sequence[Episode], scores: Sequence[Scored], seed: int) -> list[Mapped]:
+        if not (selected := select(self.stages, found, scores, self.settings.evidence_tokens, seed)):
+            raise NothingToLearn("No attempt fits [skill] evidence_tokens. Raise it.")
+        return map_patterns(self.stages, teacher, selected, seed)
+
     def _edit(
-        self, teacher: Asker, skill: Skill, found: Sequence[Episode], scores: Sequence[Scored], train: TrainSplit
+        self, teacher: Asker, skill: Skill, mapped: Sequence[Mapped], train: TrainSplit
     ) -> tuple[Patched, list[Skill]]:
         stages, settings, seed = self.stages, self.settings, train.seed
-        selected = select(stages, found, scores, settings.evidence_tokens, seed)
-        if not selected:
-            raise NothingToLearn("No attempt fits [skill] evidence_tokens. Raise it.")
-        mapped = map_patterns(stages, teacher, selected, seed)
         if not (attempts := [one.attempt for one in mapped if one.patterns]):
             raise self._unusable("pattern", mapped[0].refusals)
         reduced = reduce_patterns(stages, teacher, skill, mapped, seed)
@@ -103,3 +107,12 @@ class SkillLearner:
             f"The teacher gave no usable {what} in {TRIES} tries ({refusals[-1]}); see {self.stages.reports[-1].file}. "
             "Try a stronger teacher, or worked examples with --no-teacher."
         )
+
+
+def _evidence(sources: Sequence[Episode], mapped: Sequence[Mapped]) -> list[Observation]:
+    if not mapped:
+        return [Observation(one.stored) for one in sources]
+    patterns = {one.attempt: one.patterns for one in mapped}
+    return [
+        Observation(one.stored, seen.pattern, seen.evidence) for one in sources for seen in patterns[one.attempt.id]
+    ]

@@ -4,11 +4,11 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any
 
-from etude.core.attempts import CAUSES, Attempt, Cause, Outcome, Transcript, Verdict
+from etude.core.attempts import Attempt, Cause, Outcome, Transcript, Verdict
 from etude.core.messages import Message, ToolCall
 from etude.core.tools import ToolSpec
 from etude.store.database import Database, decode, encode
@@ -37,13 +37,13 @@ class Mark:
 
 
 @dataclass(frozen=True, slots=True)
-class Totals:
-    attempts: int
-    passed: int
-    failed: int
-    errors: int
-    causes: dict[Cause, int]
-    first_error: str | None
+class Wanted:
+    """Attempts with these values. None matches any."""
+
+    task_id: str | None = None
+    chain: int | None = None
+    outcome: Outcome | None = None
+    cause: Cause | None = None
 
 
 class Attempts:
@@ -76,11 +76,14 @@ class Attempts:
         sql = f"UPDATE attempts SET {columns} WHERE id = ? AND origin = 'served'"
         self._database.execute(sql, *_verdict_columns(verdict), attempt_id)
 
-    def get(self, attempt_id: str) -> Attempt:
+    def find(self, attempt_id: str) -> Attempt | None:
         row = self._database.execute(f"{_SELECT} WHERE attempts.id = ?", attempt_id)
-        if row is None:
-            raise KeyError(attempt_id)
-        return _attempt(row)
+        return _attempt(row) if row else None
+
+    def get(self, attempt_id: str) -> Attempt:
+        if attempt := self.find(attempt_id):
+            return attempt
+        raise KeyError(attempt_id)
 
     def of_run(self, run: str) -> Iterator[Attempt]:
         """Streamed, in order of task, chain and retry."""
@@ -95,6 +98,14 @@ class Attempts:
         )
         return [_attempt(row) for row in self._database.rows(sql, encode(list(runs)), task_id)]
 
+    def matching(self, run: str, wanted: Wanted, limit: int, offset: int = 0) -> list[Attempt]:
+        """A portion, in order of task, chain and retry."""
+        given = {name: value for name, value in asdict(wanted).items() if value is not None}
+        order = "ORDER BY task_id, chain, retry"
+        page = f"SELECT rowid FROM attempts WHERE {' = ? AND '.join(['run', *given])} = ? {order} LIMIT ? OFFSET ?"
+        sql = f"{_SELECT} WHERE attempts.rowid IN ({page}) {order}"
+        return [_attempt(row) for row in self._database.rows(sql, run, *given.values(), limit, offset)]
+
     def task_ids(self, runs: Iterable[str]) -> list[str]:
         sql = (
             "SELECT DISTINCT task_id FROM attempts "
@@ -108,32 +119,6 @@ class Attempts:
             "SELECT id, task_id, chain, retry, outcome, cause, task_digest FROM attempts WHERE run = ? ORDER BY 2, 3, 4"
         )
         return (Mark(*row) for row in self._database.rows(sql, run))
-
-    def totals(self, run: str) -> Totals:
-        rows = list(
-            self._database.rows("SELECT outcome, cause, count(*) FROM attempts WHERE run = ? GROUP BY 1, 2", run)
-        )
-        passed, failed, errors = (sum(n for found, _, n in rows if found == one) for one in ("pass", "fail", "error"))
-        causes = {cause: n for cause in CAUSES for _, found, n in rows if found == cause}
-        first_error = self._database.value(
-            "SELECT feedback FROM attempts WHERE run = ? AND outcome = 'error' LIMIT 1", run
-        )
-        return Totals(sum(n for *_, n in rows), passed, failed, errors, causes, first_error)
-
-    def tokens(self, run: str) -> tuple[int | None, int | None]:
-        """Those of the prompts and of the completions."""
-        [row] = self._database.rows(
-            "SELECT sum(prompt_tokens), sum(completion_tokens) FROM attempts WHERE run = ?", run
-        )
-        return row[0], row[1]
-
-    def guards(self, run: str) -> dict[str, int]:
-        """Violations, by the guard's name."""
-        sql = (
-            "SELECT coalesce(json_extract(details, '$.guard'), 'unnamed'), count(*) FROM attempts "
-            "WHERE run = ? AND cause = 'guard' GROUP BY 1"
-        )
-        return {str(name): count for name, count in self._database.rows(sql, run)}
 
     def _prompt_id(self, transcript: Transcript) -> int:
         """Recent prompts are remembered, unless a transaction that may yet be undone stored them."""

@@ -49,6 +49,11 @@ class Gates:
         tests = [row for row in rows if row["baseline"] in baselines]
         return tests[-1]["id"] if tests and tests[-1]["decision"] == "better" else None
 
+    def newest(self, most: int) -> list[tuple[str, Any]]:
+        """Each test's time and result, newest first."""
+        rows = self._database.rows("SELECT created, result FROM gates ORDER BY id DESC LIMIT ?", most)
+        return [(created, decode(result)) for created, result in rows]
+
     def results(self, candidate: str) -> list[Any]:
         """Oldest first."""
         rows = self._database.rows("SELECT result FROM gates WHERE candidate = ? ORDER BY id", candidate)

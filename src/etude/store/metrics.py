@@ -1,4 +1,4 @@
-"""What can be measured of a run while it goes on: its training steps, and the rewards of its attempts."""
+"""What a run's training steps measured."""
 
 import math
 from collections.abc import Mapping
@@ -25,8 +25,3 @@ class Metrics:
     def steps(self, run: str) -> list[Step]:
         rows = self._database.rows("SELECT step, measured FROM metrics WHERE run = ? ORDER BY step", run)
         return [Step(step, decode(measured)) for step, measured in rows]
-
-    def rewards(self, run: str) -> dict[str, float]:
-        """The mean of each part, over the attempts that have it."""
-        sql = "SELECT part.key, avg(part.value) FROM attempts, json_each(rewards) AS part WHERE run = ? GROUP BY 1"
-        return {row[0]: row[1] for row in self._database.rows(sql, run)}

@@ -10,6 +10,7 @@ from etude.core.pairs import Pair, PairKind, PairStatus
 from etude.store.attempts import Attempts
 from etude.store.database import Database, encode
 
+_PLACE = "coalesce((SELECT rowid FROM pairs WHERE id = ?1), 0)"
 _WITH_CHOSEN = "pairs JOIN attempts ON attempts.id = chosen"
 
 
@@ -56,6 +57,20 @@ class Pairs:
         """How many there are, by the task's digest, the chosen attempt's policy, and kind."""
         sql = f"SELECT task_digest, policy, kind FROM {_WITH_CHOSEN} WHERE pairs.task_id = ?"
         return Counter((row[0], row[1], row[2]) for row in self._database.rows(sql, task_id))
+
+    def counts(self) -> Counter[PairStatus]:
+        return Counter(dict(map(tuple, self._database.rows("SELECT status, count(*) FROM pairs GROUP BY 1"))))
+
+    def next(self, after: str | None, status: PairStatus | None = None) -> str | None:
+        """In the order in which they were made, starting again at the first. Never `after` itself."""
+        sql = f"SELECT id FROM pairs WHERE status = coalesce(?2, status) AND rowid {{}} {_PLACE} ORDER BY rowid LIMIT 1"
+        found = (self._database.value(sql.format(side), after, status) for side in "><")
+        return next(filter(None, found), None)
+
+    def previous(self, before: str) -> str | None:
+        sql = f"SELECT id FROM pairs WHERE rowid < {_PLACE} ORDER BY rowid DESC LIMIT 1"
+        found: str | None = self._database.value(sql, before)
+        return found
 
     def statuses(self, run: str) -> Counter[PairStatus]:
         return Counter(row[0] for row in self._database.rows(f"SELECT status FROM {_WITH_CHOSEN} WHERE run = ?", run))

@@ -1,11 +1,15 @@
 """Policies, and the stack of promotions that says which one is current."""
 
 import sqlite3
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from pydantic import TypeAdapter
 
 from etude.core.policy import Policy, Training
 from etude.store.database import NOW, Database, decode, encode
 
+_TRAINING = TypeAdapter(Training)
 _NEWEST = "FROM promotions WHERE model = ? AND rolled_back IS NULL ORDER BY id DESC LIMIT 1"
 
 
@@ -36,6 +40,14 @@ class Policies:
         """Oldest first."""
         return [_stored(row) for row in self._database.rows("SELECT * FROM policies ORDER BY rowid")]
 
+    def ancestry(self, policy: str) -> Iterator[StoredPolicy]:
+        """The policy, the one that it was built on, and so on."""
+        stored = {one.policy.id: one for one in self.all()}
+        step = stored.pop(policy, None)
+        while step:
+            yield step
+            step = stored.pop(step.training.parent, None) if step.training else None
+
     def promoted(self, model: str) -> Policy | None:
         """The newest promotion for a base model that was not rolled back."""
         row = self._database.execute(f"SELECT * FROM policies WHERE id = (SELECT policy {_NEWEST})", model)
@@ -45,6 +57,10 @@ class Policies:
         """Oldest first."""
         rows = self._database.rows("SELECT * FROM promotions WHERE model = ? ORDER BY id", model)
         return [Promotion(row["policy"], row["gate"] is not None, row["created"], row["rolled_back"]) for row in rows]
+
+    def models(self) -> list[str]:
+        """The base models that have had a promotion."""
+        return [row[0] for row in self._database.rows("SELECT DISTINCT model FROM promotions")]
 
     def promote(self, model: str, policy: Policy, gate: int | None) -> None:
         self._database.execute("INSERT INTO promotions (model, policy, gate) VALUES (?, ?, ?)", model, policy.id, gate)
@@ -56,5 +72,5 @@ class Policies:
 
 
 def _stored(row: sqlite3.Row) -> StoredPolicy:
-    training = decode(row["training"])
-    return StoredPolicy(Policy(**decode(row["content"])), training and Training(**training), row["created"])
+    training = _TRAINING.validate_json(row["training"]) if row["training"] else None
+    return StoredPolicy(Policy(**decode(row["content"])), training, row["created"])

@@ -1,6 +1,7 @@
 """Runs. A run's id is a hash of its settings, so the same command resumes it and a changed one starts another."""
 
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ class Run:
     settings: Mapping[str, Any]
     result: Any
     name: str | None = None
+    seconds: float = 0
+    """Spent working on it, and on the runs within it. The time of a process that was killed is not known."""
 
     @property
     def died(self) -> bool:
@@ -41,12 +44,13 @@ class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._locks = database.path.parent / "locks"
-        self._open: list[str] = []
+        self._open: dict[str, float] = {}
+        """The runs that this process works on, each with the time at which it began."""
 
     @property
     def innermost(self) -> str | None:
         """The run that this process is working on now."""
-        return self._open[-1] if self._open else None
+        return next(reversed(self._open), None)
 
     @staticmethod
     def id_of(kind: str, settings: Mapping[str, object]) -> str:
@@ -64,7 +68,7 @@ class Runs:
             tell(f"Waiting for another process that is working on run {run}.")
         with self._lock(run):
             self._begin(run, kind, settings)
-            self._open.append(run)
+            self._open[run] = time.monotonic()
             try:
                 yield run
             except BaseException as error:
@@ -73,11 +77,12 @@ class Runs:
                     self.finish(run, {"error": str(error)} if status == "failed" else None, status)
                 raise
             finally:
-                self._open.remove(run)
+                del self._open[run]
 
     def finish(self, run: str, result: object, status: Status = "done") -> None:
-        sql = f"UPDATE runs SET status = ?, result = ?, ended = {NOW} WHERE id = ?"
-        self._database.execute(sql, status, encode(result), run)
+        now = time.monotonic()
+        sql = f"UPDATE runs SET status = ?, result = ?, ended = {NOW}, seconds = seconds + ? WHERE id = ?"
+        self._database.execute(sql, status, encode(result), now - self._open.get(run, now), run)
 
     def all(self) -> list[Run]:
         """Oldest first."""
@@ -104,9 +109,12 @@ class Runs:
         sql = "SELECT runs.* FROM run_parts JOIN runs ON id = part WHERE whole = ? ORDER BY run_parts.rowid"
         return [self._run(row) for row in list(self._database.rows(sql, run))]
 
+    def around(self, run: str) -> list[Run]:
+        """The runs that it was worked on within, oldest first."""
+        return self._where("id IN (SELECT whole FROM run_parts WHERE part = ?)", run)
+
     def launches_around(self, run: str) -> list[Run]:
-        """The launched runs that it is a part of, oldest first."""
-        return self._where("kind = ? AND id IN (SELECT whole FROM run_parts WHERE part = ?)", LAUNCH, run)
+        return [whole for whole in self.around(run) if whole.kind == LAUNCH]
 
     def pid(self, run: str) -> int | None:
         """Of the last process that worked on it."""
@@ -143,7 +151,8 @@ class Runs:
         status: Status = "interrupted" if died else row["status"]
         settings, result = decode(row["settings"]), decode(row["result"])
         name = settings.get("name") if row["kind"] == LAUNCH else None
-        return Run(row["id"], row["kind"], status, row["started"], row["ended"], settings, result, name)
+        times = (row["started"], row["ended"])
+        return Run(row["id"], row["kind"], status, *times, settings, result, name, row["seconds"])
 
     def _tended(self, run: str) -> bool:
         """The parts of a Ray job have their process elsewhere, and only the launch has one here."""

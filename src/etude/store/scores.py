@@ -26,6 +26,11 @@ class Scores:
         row = self._database.execute(sql, attempt, scorer, version)
         return _score(row) if row else None
 
+    def all(self, attempt: str) -> list[Score]:
+        """Newest first."""
+        rows = self._database.rows("SELECT * FROM scores WHERE attempt = ? ORDER BY id DESC", attempt)
+        return [_score(row) for row in rows]
+
     def newest(self, attempts: Iterable[str]) -> dict[str, Score]:
         """By attempt id, for those that have a score."""
         sql = "SELECT * FROM scores WHERE attempt IN (SELECT value FROM json_each(?)) ORDER BY id"

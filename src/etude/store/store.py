@@ -15,6 +15,7 @@ from etude.store.policies import Policies
 from etude.store.repairs import Repairs
 from etude.store.runs import Runs
 from etude.store.scores import Scores
+from etude.store.tallies import Tallies
 from etude.store.transfer import Transfer
 
 FILE = "etude.db"
@@ -38,6 +39,7 @@ class Store:
         self.repairs = Repairs(database)
         self.runs = Runs(database)
         self.scores = Scores(database)
+        self.tallies = Tallies(database)
         self.transfer = Transfer(database, self.attempts)
         self.transaction = database.transaction
         self.close = database.close

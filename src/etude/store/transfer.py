@@ -21,12 +21,13 @@ _PORTION = 2000
 _PARTS = "SELECT part FROM run_parts WHERE whole = ?1"
 # In an order that keeps their references valid. Runs and metrics change; the other rows never do.
 _WHOLE = {
-    "runs": f"SELECT id, kind, status, settings, result, started, ended FROM runs WHERE id IN ({_PARTS})",
+    "runs": f"SELECT id, kind, status, settings, result, started, ended, seconds FROM runs WHERE id IN ({_PARTS})",
     "run_parts": f"SELECT * FROM run_parts WHERE part IN ({_PARTS}) AND (whole = ?1 OR whole IN ({_PARTS}))",
     "repairs": f"SELECT * FROM repairs WHERE run IN ({_PARTS})",
 }
 _ON_CONFLICT = {
-    "runs": "UPDATE SET status = excluded.status, result = excluded.result, ended = excluded.ended",
+    "runs": "UPDATE SET (status, result, ended, seconds) = (excluded.status, excluded.result, excluded.ended, "
+    "excluded.seconds)",
     "metrics": "UPDATE SET measured = excluded.measured",
 }
 _GROWING = ("policies", "metrics", "attempts")

@@ -47,6 +47,6 @@ def _check_local(headers: Headers) -> None:
     except ValueError:
         local = False
     if not local:
-        raise HTTPException(403, "without an API key this server answers only to localhost. Start it with a key")
+        raise HTTPException(403, "without an API key, Etude answers only requests to localhost")
     if origin not in (None, f"http://{host}"):
-        raise HTTPException(403, "without an API key this server answers no page of another site. Start it with a key")
+        raise HTTPException(403, "without an API key, Etude answers no page of another site")

@@ -1,8 +1,8 @@
 """Routers behind the shared guards."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -13,20 +13,21 @@ from etude.web.errors import error_response
 from etude.web.guards import Guards
 
 
-def create_app(routers: Iterable[APIRouter], access: Access | None = None, max_body: int = MAX_BODY) -> FastAPI:
-    """A route may raise EtudeError, InputError or HTTPException: each gets its status and the one error body."""
+def create_app(
+    routers: Iterable[APIRouter],
+    access: Access | None = None,
+    max_body: int = MAX_BODY,
+    refuse: Callable[[Exception], Response] = error_response,
+) -> FastAPI:
+    """A route may raise EtudeError, InputError or HTTPException: `refuse` makes the response of it."""
     app = FastAPI(
         openapi_url=None,  # the pages about the schema load scripts from other hosts
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.add_middleware(Guards, access=access or Access(), max_body=max_body)
+    app.add_middleware(Guards, access=access or Access(), max_body=max_body, refuse=refuse)
     for kind in (HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, lambda _, error: refuse(error))
     for router in routers:
         app.include_router(router)
     return app
-
-
-async def _refuse(_: Request, error: Exception) -> Response:
-    return error_response(error)

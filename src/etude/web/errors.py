@@ -1,7 +1,8 @@
-"""Every error as one kind of body, which both TypeSafe's and OpenAI's clients can read."""
+"""The status of every error, and one kind of body for it, which both TypeSafe's and OpenAI's clients can read."""
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -38,26 +39,34 @@ _MOST_FAULTS = 20
 _log = logging.getLogger("uvicorn.error")
 
 
-def error_response(error: Exception) -> JSONResponse:
-    """`{"detail": {"error_type", "message"}, "error": {"type", "message"}}`. In a 422, `detail` lists the faults."""
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    status: int
+    message: str
+    faults: Sequence[object] = ()
+    headers: Mapping[str, str] | None = None
+
+
+def refusal(error: Exception) -> Refusal:
     if isinstance(error, RequestValidationError):
         faults = [_fault(fault) for fault in error.errors()[:_MOST_FAULTS]]
-        return _response(422, "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in faults), faults)
+        return Refusal(422, "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in faults), faults)
     if isinstance(error, HTTPException):
-        return _response(error.status_code, error.detail, headers=error.headers)
+        return Refusal(error.status_code, error.detail, headers=error.headers)
     if not isinstance(error, EtudeError):
         _log.error("A request failed", exc_info=error)
-        return _response(500, "the server failed. Its log says why")
+        return Refusal(500, "the server failed. Its log says why")
     status = next(status for kind, status in _STATUSES if isinstance(error, kind))
-    return _response(status, str(error), headers={"Retry-After": "1"} if status == 429 else None)
+    return Refusal(status, str(error), headers={"Retry-After": "1"} if status == 429 else None)
 
 
-def _response(
-    status: int, message: str, faults: Sequence[object] = (), headers: Mapping[str, str] | None = None
-) -> JSONResponse:
-    kind, message = _TYPES.get(status, "invalid_request_error"), _encodable(message)
-    body = {"detail": faults or {"error_type": kind, "message": message}, "error": {"type": kind, "message": message}}
-    return JSONResponse(body, status, headers)
+def error_response(error: Exception) -> JSONResponse:
+    """`{"detail": {"error_type", "message"}, "error": {"type", "message"}}`. In a 422, `detail` lists the faults."""
+    refused = refusal(error)
+    kind, message = _TYPES.get(refused.status, "invalid_request_error"), _encodable(refused.message)
+    detail = refused.faults or {"error_type": kind, "message": message}
+    body = {"detail": detail, "error": {"type": kind, "message": message}}
+    return JSONResponse(body, refused.status, refused.headers)
 
 
 def _fault(fault: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,15 +2,16 @@
 
 import asyncio
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from etude.web.access import Access
 from etude.web.bodies import read_body
-from etude.web.errors import error_response
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Guards:
     app: ASGIApp
     access: Access
     max_body: int
+    refuse: Callable[[Exception], Response]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -37,7 +39,7 @@ class Guards:
         except Exception as error:
             if reply.started:
                 raise
-            await error_response(error)(scope, receive, reply)
+            await self.refuse(error)(scope, receive, reply)
         return None
 
     async def _route(self, scope: Scope, body: bytes, receive: Receive, reply: "_Reply") -> None:

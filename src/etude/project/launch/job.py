@@ -18,12 +18,12 @@ from pydantic import BaseModel
 from etude.core.errors import EtudeError
 from etude.files.atomic import write_text
 from etude.files.bundle import Bundle, mirrored
-from etude.loop.improve import Improvement
+from etude.loop.improve import IMPROVEMENT, Improvement
 from etude.project.cluster import mirrored_models, model_files
 from etude.project.launch.control import command
 from etude.project.launch.courier import Courier
 from etude.project.launch.homecoming import decide_at_home
-from etude.project.launch.record import IMPROVEMENT, LaunchFolder, Posting
+from etude.project.launch.record import LaunchFolder, Posting
 from etude.project.parts import Parts
 from etude.rollout.ray.connection import connected, gist, live_nodes, start_actor
 from etude.store.runs import Run

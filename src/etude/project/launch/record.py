@@ -9,7 +9,6 @@ from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.settings import Settings
 from etude.files.atomic import write_text
-from etude.loop.improve import Improvement
 from etude.project.parts import STATE
 from etude.store.runs import LAUNCH, Runs
 
@@ -48,9 +47,6 @@ class Posting(Settings):
 
 
 _LAUNCH = TypeAdapter(Launch)
-
-IMPROVEMENT = TypeAdapter(Improvement)
-"""Reads a launched run's result."""
 
 
 @dataclass(frozen=True, slots=True)

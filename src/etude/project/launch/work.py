@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 
 from etude.core.errors import EtudeError
 from etude.core.progress import Progress
-from etude.loop.improve import Improvement
+from etude.loop.improve import IMPROVEMENT, Improvement
 from etude.project.cluster import on_ray
 from etude.project.improve import improve_project
-from etude.project.launch.record import IMPROVEMENT, Launch, LaunchFolder, Posting
+from etude.project.launch.record import Launch, LaunchFolder, Posting
 from etude.project.parts import Parts
 from etude.project.snapshot import Snapshot, SnapshotParts
 from etude.project.terminal import TerminalProgress

@@ -1,0 +1,44 @@
+"""`etude view` and `etude report`."""
+
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from etude.cli.options import Json
+from etude.cli.output import emit, working
+
+
+def view(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser, if run from a terminal.")] = True,
+    json: Json = False,
+) -> None:
+    """Read the results, and review pairs and repairs, on a local web page."""
+    with working(json):
+        from etude.web.access import Access
+        from etude.web.listener import Listener
+        from etude.web.viewer.app import viewer_app
+
+        app, listener = viewer_app(context.obj), Listener("127.0.0.1", port, Access())
+    emit(json, {"url": listener.url}, [f"The viewer is at {listener.url}. Ctrl-C stops it."])
+    if browser and sys.stdout.isatty():  # in a thread, since some browsers return only when they are closed
+        threading.Thread(target=webbrowser.open, args=(listener.url,), daemon=True).start()
+    with working(False), suppress(KeyboardInterrupt):
+        listener.serve(app)
+
+
+def report(
+    context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE.html")], json: Json = False
+) -> None:
+    """Write the findings as one file to send to a colleague."""
+    with working(json):
+        from etude.web.viewer.report import write_report
+
+        write_report(context.obj, file)
+    emit(json, {"file": file}, [f"Wrote {file}. It quotes prompts and replies, so read it before you send it."])

@@ -1,0 +1,45 @@
+"""Numbers and records as short phrases, the same in a terminal and on a page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from etude.core.policy import Training
+
+OPINION = "These rates, and any gain, are the judge's opinion: no program checked the replies. Read some of them."
+_NAMED = 5
+
+
+def percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{100 * rate:.1f}%"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+.1f}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes:02}:{rest:02}"
+
+
+def counts(by_name: Mapping[Any, int]) -> str:
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in by_name.items()) or "none"
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+
+
+def one_line(text: str, width: int = 40) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def training(made: Training) -> str:
+    if made.edit:
+        return f'the edit "{one_line(made.edit, 100)}"'
+    rows = f"{sum(made.rows.values())} {'verified' if made.verified else 'UNVERIFIED'} rows ({counts(made.rows)})"
+    return f"{made.method.upper()} on {rows}" + (f"; left out: {counts(made.skipped)}" if made.skipped else "")

@@ -1,0 +1,166 @@
+"""Counts over attempts, and portions of them. A run of any size is summed up here without being loaded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from etude.core.attempts import CAUSES, Cause, Outcome
+from etude.core.rates import BAND
+from etude.store.database import Database, encode
+
+Among = Literal["all", "band", "unsolved", "errors"]
+Change = Literal["broken", "fixed", "error", "still failing", "still passing"]
+CHANGES: tuple[Change, ...] = get_args(Change)
+
+_TASKS = """
+SELECT task_id, count(*) FILTER (WHERE retry = 0 AND outcome IN ('pass', 'fail')) AS samples,
+    count(*) FILTER (WHERE retry = 0 AND outcome = 'pass') AS passed, max(chain) + 1 AS chains,
+    max(outcome = 'pass') AS solved, max(outcome = 'fail') AS failed, max(outcome = 'error') AS erred
+FROM attempts WHERE run = ? GROUP BY task_id
+"""
+_AMONG: dict[Among, str] = {
+    "all": "TRUE",
+    "band": f"1.0 * passed / samples BETWEEN {BAND[0]} AND {BAND[1]}",
+    "unsolved": "failed AND NOT solved",
+    "errors": "erred",
+}
+_CHANGE = """
+CASE one.outcome || ' ' || two.outcome
+    WHEN 'pass fail' THEN 0 WHEN 'fail pass' THEN 1 WHEN 'fail fail' THEN 3 WHEN 'pass pass' THEN 4 ELSE 2
+END
+"""
+_BOTH = """
+FROM attempts AS one JOIN attempts AS two ON (two.run, two.task_id, two.chain, two.retry) = (?2, one.task_id, 0, 0)
+WHERE one.run = ?1 AND one.chain = 0 AND one.retry = 0
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    attempts: int
+    passed: int
+    failed: int
+    errors: int
+    causes: dict[Cause, int]
+    prompt_tokens: int | None
+    """Over the attempts whose engine gave a count. None if none did."""
+    completion_tokens: int | None
+
+    @property
+    def pass_rate(self) -> float | None:
+        """Errors are left out of it."""
+        return self.passed / graded if (graded := self.passed + self.failed) else None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskTally:
+    task_id: str
+    samples: int
+    """First attempts, without errors."""
+    passed: int
+    chains: int
+
+
+@dataclass(frozen=True, slots=True)
+class Alike:
+    """Tasks with the same result."""
+
+    samples: int
+    passed: int
+    unsolved: bool
+    erred: bool
+    tasks: int
+
+
+@dataclass(frozen=True, slots=True)
+class RewardPart:
+    attempts: int
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """A chain, by its last attempt."""
+
+    task_id: str
+    chain: int
+    retry: int
+    attempt: str
+    outcome: Outcome | None
+    cause: Cause | None
+
+
+class Tallies:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def totals(self, run: str) -> Totals:
+        counted = [f"outcome = '{one}'" for one in get_args(Outcome)] + [f"cause = '{one}'" for one in CAUSES]
+        columns = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in counted)
+        sql = f"SELECT count(*), sum(prompt_tokens), sum(completion_tokens), {columns} FROM attempts WHERE run = ?"
+        [(attempts, read, written, passed, failed, errors, *causes)] = self._database.rows(sql, run)
+        by_cause = {cause: count for cause, count in zip(CAUSES, causes, strict=True) if count}
+        return Totals(attempts, passed, failed, errors, by_cause, read, written)
+
+    def first_error(self, run: str) -> str | None:
+        sql = "SELECT feedback FROM attempts WHERE run = ? AND outcome = 'error' LIMIT 1"
+        feedback: str | None = self._database.value(sql, run)
+        return feedback
+
+    def guards(self, run: str) -> dict[str, int]:
+        """Violations, by the guard's name."""
+        sql = (
+            "SELECT coalesce(json_extract(details, '$.guard'), 'unnamed'), count(*) FROM attempts "
+            "WHERE run = ? AND cause = 'guard' GROUP BY 1"
+        )
+        return {str(name): count for name, count in self._database.rows(sql, run)}
+
+    def rewards(self, run: str, most: int = -1) -> dict[str, RewardPart]:
+        """Each part, over those of the first `most` attempts that have it."""
+        sql = (
+            "SELECT key, count(*), avg(value), min(value), max(value) "
+            "FROM (SELECT rewards FROM attempts WHERE run = ? LIMIT ?), json_each(rewards) GROUP BY 1"
+        )
+        return {name: RewardPart(*numbers) for name, *numbers in self._database.rows(sql, run, most)}
+
+    def feedback(self, run: str, cause: Cause | None, sample: int, most: int) -> list[tuple[str, int]]:
+        """What was said most often in the first `sample` failures of that cause or, without one, errors."""
+        sql = (
+            "SELECT said, count(*) FROM (SELECT substr(feedback, 1, 300) AS said FROM attempts "
+            "WHERE run = ? AND outcome = ? AND cause IS ? LIMIT ?) GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?"
+        )
+        rows = self._database.rows(sql, run, "fail" if cause else "error", cause, sample, most)
+        return [(said, count) for said, count in rows]
+
+    def tasks(self, run: str, among: Among = "all", limit: int = -1, offset: int = 0) -> Iterator[TaskTally]:
+        """In order of id."""
+        sql = f"{_TASKS} HAVING {_AMONG[among]} ORDER BY task_id LIMIT ? OFFSET ?"
+        return (TaskTally(*row[:4]) for row in self._database.rows(sql, run, limit, offset))
+
+    def spread(self, run: str) -> list[Alike]:
+        sql = f"SELECT samples, passed, failed AND NOT solved, erred, count(*) FROM ({_TASKS}) GROUP BY 1, 2, 3, 4"
+        rows = self._database.rows(sql, run)
+        return [Alike(n, passed, bool(unsolved), bool(erred), tasks) for n, passed, unsolved, erred, tasks in rows]
+
+    def cells(self, run: str, task_ids: Sequence[str], chains: int) -> Iterator[Cell]:
+        """Of the tasks' first `chains` chains."""
+        sql = (
+            "SELECT task_id, chain, max(retry), attempts.id, outcome, cause FROM json_each(?) AS wanted "
+            "CROSS JOIN attempts ON run = ? AND task_id = wanted.value AND chain < ? GROUP BY 1, 2"
+        )
+        return (Cell(*row) for row in self._database.rows(sql, encode(task_ids), run, chains))
+
+    def changes(self, before: str, after: str) -> dict[Change, int]:
+        """How the first attempts of two runs differ, on the tasks that both have."""
+        rows = self._database.rows(f"SELECT {_CHANGE}, count(*) {_BOTH} GROUP BY 1", before, after)
+        return {CHANGES[change]: count for change, count in rows}
+
+    def changed(self, before: str, after: str, limit: int, offset: int) -> list[tuple[Change, str, str]]:
+        """Those attempts' ids, in the order of `CHANGES`."""
+        page = f"SELECT {_CHANGE} AS change, one.task_id, one.rowid AS a, two.rowid AS b {_BOTH} ORDER BY 1, 2"
+        ids = ", ".join(f"(SELECT id FROM attempts WHERE rowid = {side})" for side in "ab")
+        sql = f"SELECT change, {ids} FROM ({page} LIMIT ?3 OFFSET ?4)"
+        rows = self._database.rows(sql, before, after, limit, offset)
+        return [(CHANGES[change], one, two) for change, one, two in rows]

@@ -1,0 +1,112 @@
+"""Findings in plain words."""
+
+from collections.abc import Iterable
+
+from etude.core.attempts import Attempt, Cause
+from etude.core.messages import Message
+from etude.core.words import percent, points
+from etude.loop.gate import GateResult
+from etude.loop.improve import Improvement
+from etude.project.viewing.overview import Learned
+from etude.store.runs import Run
+
+CAUSES: dict[Cause | None, tuple[str, str]] = {
+    "wrong": ("Wrong", "The reply was read, and was not right."),
+    "format": ("Format", "The grader could not find an answer in the reply."),
+    "cut_off": ("Cut off", "The reply reached the limit on tokens or turns."),
+    "guard": ("Guard", "The reply did something that the environment forbids."),
+    "timeout": ("Time-out", "The reply's code ran for too long."),
+    None: ("Errors", "The machinery failed, not the model. These are in no rate, and a resumed run makes them again."),
+}
+ORIGINS = {
+    "collected": "the model's own attempts",
+    "repair": "repairs",
+    "imported": "imported logs",
+    "served": "served replies",
+}
+_RAREST = 10_000
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def headline(result: Improvement) -> str:
+    if result.candidate is None:
+        return "Nothing was learned"
+    fate, test = "Promoted" if result.promoted else "Not promoted", result.test
+    return (
+        f"{fate}: {percent(test.before)} to {percent(test.after)} on {counted(test.n, 'test task')}" if test.n else fate
+    )
+
+
+def decision(gate: GateResult) -> str:
+    return {
+        "better": "The candidate is better than its baseline.",
+        "worse": "The candidate is worse than its baseline.",
+        "not enough evidence": "The gate cannot tell the candidate from its baseline.",
+    }[gate.decision]
+
+
+def evidence(gate: GateResult) -> str:
+    dev, said = gate.dev, []
+    if dev.before is not None and dev.after is not None:
+        low, high = map(points, dev.interval)
+        said.append(
+            f"Of {counted(dev.n, 'dev task')} it fixed {len(dev.fixed)} and broke {len(dev.broken)}: "
+            f"{points(dev.after - dev.before)} points, and with {100 * dev.confidence:.3g}% confidence between {low} "
+            f"and {high}."
+        )
+    if dev.errors:
+        said.append(f"{counted(dev.errors, 'task')} met an error, which counts against the candidate.")
+    if gate.decision != "worse":
+        said.append(
+            f"A candidate that is no better would do this well {_how_often(gate.p_value)}; the gate accepts "
+            f"{_how_often(gate.alpha)}."
+        )
+    if gate.number > 1:
+        said.append(f"This is test {gate.number} against that baseline, so it is {gate.number} times as strict.")
+    return " ".join(said)
+
+
+def standing(candidate: Learned) -> str:
+    if (promotion := candidate.promotion) is None:
+        return "not promoted"
+    state = "rolled back" if promotion.rolled_back else "current" if candidate.current else "superseded"
+    return state if promotion.proven else f"{state}, unproven"
+
+
+def title(run: Run) -> str:
+    return run.name or (f"{run.kind} on {run.settings['split']}" if "split" in run.settings else run.kind)
+
+
+def speaker(message: Message) -> str:
+    if message.role == "user" and message.speaker == "environment":
+        return "environment"
+    return "tool result" if message.role == "tool" else message.role
+
+
+def question(attempt: Attempt) -> str:
+    """The last thing that a person asked."""
+    prompt = attempt.transcript.prompt
+    return next((message.text for message in reversed(prompt) if message.speaker == "human"), "")
+
+
+def as_text(messages: Iterable[Message]) -> str:
+    """Turns as one text, for a diff."""
+    parts = []
+    for message in messages:
+        label = "" if message.role == "assistant" else f"[{speaker(message)}] "
+        parts += [message.reasoning and f"[reasoning] {message.reasoning}", message.text and label + message.text]
+        parts += [f"[call] {call.name}({call.arguments})" for call in message.tool_calls]
+    return "\n".join(filter(None, parts))
+
+
+def _how_often(chance: float) -> str:
+    if chance < 1 / _RAREST:
+        return f"less than 1 time in {_RAREST:,}"
+    return f"1 time in {round(1 / chance):,}" if chance <= 0.1 else f"{round(100 * chance)} times in 100"
