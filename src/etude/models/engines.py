@@ -18,10 +18,8 @@ from etude.files.skills import Skills, read_skill
 from etude.models.adapters import Adapters
 from etude.models.command import Command
 from etude.models.loading import Checkpoint, hub_revision
-from etude.models.metered import MeteredModel
 from etude.models.settings import ModelSettings
-from etude.models.skilled import SkilledModel
-from etude.models.tagged import TaggedTools
+from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
 
 
 @dataclass(frozen=True)
@@ -182,9 +180,8 @@ class Engines:
             return named
         if on_server:
             return on_server[0].model_copy(update={"name": policy.model, "weights": None})
-        return ModelSettings(
-            name=policy.model, base_url=policy.base_url
-        )  # no key goes to a server it was not meant for
+        # No key goes to a server that it was not meant for.
+        return ModelSettings(name=policy.model, base_url=policy.base_url)
 
     def _weights(self, name: str) -> Policy:
         if name not in self._resolved:

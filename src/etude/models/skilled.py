@@ -5,12 +5,10 @@ they are pasted into it. Those turns have the speaker `system`, which tells them
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from etude.core.messages import Message
-from etude.core.sampling import Completion, Decoding, Model
 from etude.core.skill import Skill
-from etude.core.tools import ToolSpec
 
 
 def show_skill(skill: Skill, messages: Sequence[Message]) -> tuple[Message, ...]:
@@ -21,19 +19,3 @@ def show_skill(skill: Skill, messages: Sequence[Message]) -> tuple[Message, ...]
         system[-1:] = [Message("system", f"{system[-1].text}\n\n{text}" if system else text)]
     examples = [] if rest and rest[0].speaker == "system" else skill.examples_for(rest)
     return (*system, *(replace(turn, speaker="system") for example in examples for turn in example), *rest)
-
-
-@dataclass(frozen=True, slots=True)
-class SkilledModel:
-    model: Model
-    skill: Skill
-
-    @property
-    def capacity(self) -> int:
-        return self.model.capacity
-
-    async def sample(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
-    ) -> list[Completion]:
-        sent = show_skill(self.skill, messages)
-        return [replace(one, sent=sent) for one in await self.model.sample(sent, tools, decoding, seeds)]

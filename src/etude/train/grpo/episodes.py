@@ -14,7 +14,7 @@ from etude.core.hashing import digest
 from etude.files.atomic import write_text
 from etude.models.chat import ChatFormat
 from etude.models.local import LocalModel
-from etude.models.skilled import SkilledModel
+from etude.models.wrappers import SkilledModel
 from etude.rollout.chains import Chain, Rollout
 from etude.rollout.chat import ChatAgent
 from etude.train.checkpoints import saved_step

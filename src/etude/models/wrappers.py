@@ -1,0 +1,64 @@
+"""Models that pass each request on to another, and add one thing to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from etude.core.budget import Budget
+from etude.core.messages import Message
+from etude.core.sampling import Completion, Decoding, Model
+from etude.core.skill import Skill
+from etude.core.tools import ToolSpec
+from etude.models import tool_tags
+from etude.models.skilled import show_skill
+
+
+@dataclass(frozen=True, slots=True)
+class _Wrapper:
+    model: Model
+
+    @property
+    def capacity(self) -> int:
+        return self.model.capacity
+
+
+@dataclass(frozen=True, slots=True)
+class MeteredModel(_Wrapper):
+    """Each completion is one call of the budget."""
+
+    budget: Budget
+
+    async def sample(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
+    ) -> list[Completion]:
+        self.budget.spend(len(seeds))
+        return await self.model.sample(messages, tools, decoding, seeds)
+
+
+@dataclass(frozen=True, slots=True)
+class SkilledModel(_Wrapper):
+    skill: Skill
+
+    async def sample(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
+    ) -> list[Completion]:
+        sent = show_skill(self.skill, messages)
+        return [replace(one, sent=sent) for one in await self.model.sample(sent, tools, decoding, seeds)]
+
+
+@dataclass(frozen=True, slots=True)
+class TaggedTools(_Wrapper):
+    """Tags in a reply always count as calls. Unless `native`, the server sees tools and their results as text alone."""
+
+    native: bool
+
+    async def sample(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
+    ) -> list[Completion]:
+        sent = (messages, tools) if self.native else (tool_tags.flatten(messages, tools), ())
+        completions = await self.model.sample(*sent, decoding, seeds)
+        return [_with_calls(one, len(messages)) if tools and not one.message.tool_calls else one for one in completions]
+
+
+def _with_calls(completion: Completion, turn: int) -> Completion:
+    message = tool_tags.read_calls(completion.message.text, turn)
+    return replace(completion, message=replace(message, reasoning=completion.message.reasoning))
