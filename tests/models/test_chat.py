@@ -1,8 +1,10 @@
+from dataclasses import replace
 from itertools import groupby
 
 import pytest
 
 from etude import Message, Transcript
+from etude.core.errors import InputError
 from etude.core.messages import ToolCall
 from etude.core.tools import ToolSpec
 from etude.models.chat import ChatFormat
@@ -50,3 +52,19 @@ def test_calls_are_read_only_where_tools_were_offered():
     assert chat.reply(ids, [LOOK], turn=1) == CALL
     assert chat.reply(ids) == Message("assistant", CALL_TEXT)
     assert "Looks a word up." in tokenizer.decode(chat.prompt([Message("user", "Q")], [LOOK]))
+
+
+def test_a_template_is_given_what_a_server_would_be_sent():
+    tokenizer = tiny_tokenizer(
+        "{% for m in messages %}{{ m.name }}{{ m.reasoning_content }}{{ m.content }}"
+        "{% for c in m.tool_calls or [] %}<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}"
+        "<|im_end|>{% endfor %}{{ tools }}"
+    )
+    turns = [Message("user", "Q"), replace(CALL, reasoning="hm"), Message("tool", "a letter", call_id="call_1_0")]
+    prompt = tokenizer.decode(ChatFormat(tokenizer).prompt(turns, [LOOK]))
+    assert prompt.startswith(f"Q<|im_end|>{CALL_TEXT}<|im_end|>a letter<|im_end|>")
+
+
+def test_a_template_that_was_cut_short_is_refused():
+    with pytest.raises(InputError, match=r"chat template .* is broken"):
+        ChatFormat(tiny_tokenizer(CHATML[:40]))

@@ -12,14 +12,15 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
     from transformers import GenerationConfig
 
     from etude.models.chat import ChatFormat
+    from etude.models.local import stop_ids
 
     tokenizer = load_tokenizer(checkpoint)
     model: Any = load_model(checkpoint)
-    chat, ends = ChatFormat(tokenizer), model.generation_config.eos_token_id
+    chat = ChatFormat(tokenizer)
     tokenizer.chat_template = tokenizer.chat_template or chat.template
     # vLLM takes its default sampling from here, and the gate used none of the base model's.
     model.generation_config = GenerationConfig(
-        eos_token_id=sorted({chat.end_of_turn, *([ends] if isinstance(ends, int) else ends or ())}),
+        eos_token_id=sorted(stop_ids(model, chat)),
         bos_token_id=model.generation_config.bos_token_id,
         pad_token_id=model.generation_config.pad_token_id,
     )

@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from etude.core.attempts import Transcript
 from etude.core.errors import InputError
-from etude.core.messages import Message, ToolCall, to_chat
+from etude.core.messages import Message, ToolCall, for_template
 from etude.core.tools import ToolSpec
 from etude.models import tool_tags
 
@@ -21,6 +21,7 @@ _PLAIN_TEMPLATE = (
 )
 _QUOTE = "\ufdd0"  # a noncharacter: Unicode keeps it for a program's internal use
 _MARK = "\ufdd1"
+_UNSENT = ("name", "reasoning_content")
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,10 +110,8 @@ class ChatFormat:
             raise InputError(f"the model's chat template refuses the prompt: {error}") from error
 
     def _apply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], *, then_reply: bool = True) -> str:
-        chats = [to_chat(message) for message in messages]
-        for chat, message in zip(chats, messages, strict=True):  # templates take arguments as an object, not as text
-            for written, call in zip(chat.get("tool_calls", ()), message.tool_calls, strict=True):
-                written["function"]["arguments"] = call.parsed_arguments() or {}
+        # A server is sent neither, and a prompt must be the same whichever engine samples it.
+        chats = [{key: chat[key] for key in chat if key not in _UNSENT} for chat in for_template(messages)]
         text: str = self._tokenizer.apply_chat_template(
             chats,
             tools=[tool.to_chat() for tool in tools] or None,
@@ -142,7 +141,13 @@ class ChatFormat:
         return tool_tags.write_calls(called) in text and tool.description in text
 
     def _find_end_of_turn(self) -> int:
-        text = self._apply([Message("user", "?"), Message("assistant", "probe")], (), then_reply=False)
+        try:
+            text = self._apply([Message("user", "?"), Message("assistant", "probe")], (), then_reply=False)
+        except TemplateError as error:
+            raise InputError(
+                f"the chat template of {self._tokenizer.name_or_path!r} is broken: {error}. "
+                "Mend it, or copy or download the model again"
+            ) from error
         after = self._encode(text.rpartition("probe")[2])
         end: int | None = next((id for id in after if id in self._special), self._tokenizer.eos_token_id)
         if end is None:
