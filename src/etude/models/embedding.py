@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from etude.models.loading import Checkpoint, _loading, pick_device
+from etude.models.loading import Checkpoint, check_tokenizer, loading, pick_device
 
 _loading_one = threading.Lock()
 
@@ -25,12 +25,16 @@ class Embedder:
     """Vectors have length one. Text past the model's window is ignored."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        with _loading(checkpoint) as options:
+        with loading(checkpoint) as options:
             import torch
             from sentence_transformers import SentenceTransformer
 
             device, exact = pick_device(checkpoint.device), {"dtype": torch.float32}
             self._model: Any = SentenceTransformer(checkpoint.location, device=device, model_kwargs=exact, **options)
+            if hasattr(
+                tokenizer := self._model.tokenizer, "added_tokens_decoder"
+            ):  # static embeddings have another kind
+                check_tokenizer(tokenizer)
         self._turn = threading.Lock()  # a tokenizer cannot be shared between threads
 
     def documents(self, texts: Sequence[str]) -> NDArray[np.float32]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from etude.core.errors import EtudeError, InputError
+from etude.models.reading import reading
 
 if TYPE_CHECKING:
     import torch
@@ -30,22 +31,14 @@ class Checkpoint:
 
 def hub_revision(name: str) -> str:
     """The commit that a hub id stands for now, or stood for when the hub was last reached."""
-    _disable_telemetry()
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import hf_hub_download
 
-    try:
+    with reading(name):
         return Path(hf_hub_download(name, "config.json")).parent.name
-    except (errors.HFValidationError, errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
-        raise InputError(
-            f"the model {name!r} is neither a folder nor a model on the hub that you may read. Check its name in "
-            f"etude.toml; for a gated model run `hf auth login`; for a server's model set base_url ({_gist(error)})"
-        ) from error
-    except Exception as error:
-        raise EtudeError(f"cannot download the model {name!r}: {_gist(error)}") from error
 
 
 def load_config(checkpoint: Checkpoint) -> "PreTrainedConfig":
-    with _loading(checkpoint) as options:
+    with loading(checkpoint) as options:
         from transformers import AutoConfig
 
         config: PreTrainedConfig = AutoConfig.from_pretrained(checkpoint.location, **options)
@@ -53,11 +46,18 @@ def load_config(checkpoint: Checkpoint) -> "PreTrainedConfig":
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase":
-    with _loading(checkpoint) as options:
+    with loading(checkpoint) as options:
         from transformers import AutoTokenizer
 
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(checkpoint.location, **options)
+        check_tokenizer(tokenizer)
     return tokenizer
+
+
+def check_tokenizer(tokenizer: "PreTrainedTokenizerBase") -> None:
+    """For many architectures, a checkpoint without a tokenizer's files gives one that knows no word."""
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise ValueError("it has no tokenizer")
 
 
 def load_model(checkpoint: Checkpoint, *, trainable: bool = False) -> "PreTrainedModel":
@@ -66,15 +66,13 @@ def load_model(checkpoint: Checkpoint, *, trainable: bool = False) -> "PreTraine
     Nor is it merged into 4-bit weights, which would round most of it away.
     """
     gc.collect()  # the last model may be alive through reference cycles alone
-    with _loading(checkpoint) as options:
-        from transformers import AutoModelForCausalLM
-
+    with loading(checkpoint) as options:
         device = pick_device(checkpoint.device)
-        options["dtype"] = _dtype(device)
+        options["dtype"] = dtype_on(device)
         if checkpoint.four_bit:
             model = _load_in_four_bits(checkpoint.location, device, options)
         else:
-            model = AutoModelForCausalLM.from_pretrained(checkpoint.location, **options).to(device)
+            model = _whole_model(checkpoint.location, **options).to(device)
         if checkpoint.adapter:
             from peft import PeftModel
 
@@ -87,11 +85,9 @@ def load_model(checkpoint: Checkpoint, *, trainable: bool = False) -> "PreTraine
 
 def load_outline(checkpoint: Checkpoint) -> "PreTrainedModel":
     """The model without its adapter, in no memory: its files are fetched and read, and only the shapes are kept."""
-    with _loading(checkpoint) as options:
-        from transformers import AutoModelForCausalLM
-
-        dtype = _dtype(pick_device(checkpoint.device))
-        outline: PreTrainedModel = AutoModelForCausalLM.from_pretrained(
+    with loading(checkpoint) as options:
+        dtype = dtype_on(pick_device(checkpoint.device))
+        outline: PreTrainedModel = _whole_model(
             checkpoint.location, dtype=dtype, device_map="meta", use_kernels=False, **options
         )
     return outline
@@ -99,11 +95,6 @@ def load_outline(checkpoint: Checkpoint) -> "PreTrainedModel":
 
 def context_window(model: "PreTrainedModel") -> int | None:
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
-
-
-def out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception class for this; the CPU and MPS allocators raise a RuntimeError."""
-    return isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory"))
 
 
 def pick_device(wanted: str) -> str:
@@ -117,7 +108,7 @@ def pick_device(wanted: str) -> str:
     return wanted
 
 
-def _dtype(device: str) -> "torch.dtype":
+def dtype_on(device: str) -> "torch.dtype":
     """Checkpoints ask for bfloat16, which is several times slower than float32 on most CPUs."""
     import torch
 
@@ -125,10 +116,23 @@ def _dtype(device: str) -> "torch.dtype":
     return torch.bfloat16 if half else torch.float32
 
 
+def _whole_model(location: str, **options: Any) -> Any:
+    """`transformers` would fill the weights that a checkpoint lacks with random numbers."""
+    from transformers import AutoModelForCausalLM
+
+    model, report = AutoModelForCausalLM.from_pretrained(location, output_loading_info=True, **options)
+    if missing := report["missing_keys"]:
+        raise EtudeError(
+            f"cannot load the model {location!r}: it has no weights for {min(missing)}. "
+            "Name a model that writes text, or copy or download this one again"
+        )
+    return model
+
+
 def _load_in_four_bits(location: str, device: str, options: dict[str, Any]) -> Any:
     import torch
     from bitsandbytes.nn.modules import Linear4bit
-    from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+    from transformers import BitsAndBytesConfig
 
     nf4 = BitsAndBytesConfig(
         load_in_4bit=True,
@@ -137,7 +141,7 @@ def _load_in_four_bits(location: str, device: str, options: dict[str, Any]) -> A
         bnb_4bit_compute_dtype=options["dtype"],
     )
     place = torch.cuda.current_device() if device == "cuda" else device
-    model = AutoModelForCausalLM.from_pretrained(location, quantization_config=nf4, device_map={"": place}, **options)
+    model = _whole_model(location, quantization_config=nf4, device_map={"": place}, **options)
     for layer in model.modules():
         if isinstance(layer, Linear4bit):
             layer.support_avx512bf16_for_cpu = False  # or sampling repacks the weights into a form that cannot train
@@ -145,32 +149,12 @@ def _load_in_four_bits(location: str, device: str, options: dict[str, Any]) -> A
 
 
 @contextmanager
-def _loading(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
+def loading(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
+    """Yields the options of `from_pretrained`."""
     if checkpoint.four_bit and not find_spec("bitsandbytes"):
         raise InputError("four_bit = true needs bitsandbytes: pip install 'etude[four-bit]'")
-    _disable_telemetry()
-    from transformers.utils import logging
+    with reading(checkpoint.location):
+        from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    try:
+        logging.disable_progress_bar()
         yield {"revision": checkpoint.revision, "trust_remote_code": checkpoint.trust_remote_code}
-    except EtudeError:
-        raise
-    except Exception as error:
-        if "trust_remote_code" in str(error):
-            raise InputError(
-                f"the model {checkpoint.location!r} runs code of its own. "
-                "If you trust it, set trust_remote_code = true beside its name in etude.toml"
-            ) from error
-        raise EtudeError(f"cannot load the model {checkpoint.location!r}: {_gist(error)}") from error
-
-
-def _disable_telemetry() -> None:
-    """Turn off the hub's telemetry, through which TRL reports every trainer that it builds."""
-    from huggingface_hub import constants
-
-    constants.HF_HUB_DISABLE_TELEMETRY = True
-
-
-def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -17,7 +17,8 @@ from etude.core.tools import ToolSpec
 from etude.models.chat import ChatFormat
 from etude.models.faults import RefusedError
 from etude.models.live import new_sample
-from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer, out_of_memory
+from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer
+from etude.models.reading import out_of_memory
 from etude.models.sampler import plain, shared
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.packing import pack_linear_layers

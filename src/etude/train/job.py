@@ -12,7 +12,8 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState
 
 from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
-from etude.models.loading import Checkpoint, load_model, load_tokenizer, out_of_memory
+from etude.models.loading import Checkpoint, load_model, load_tokenizer
+from etude.models.reading import out_of_memory
 from etude.train.checkpoints import Checkpoints, checkpoint_folder, saved_step
 from etude.train.memory import lora
 from etude.train.settings import Schedule, TrainSettings

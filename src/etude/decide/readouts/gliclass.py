@@ -16,7 +16,7 @@ from etude.decide.settings import Artifact, LocalSettings
 from etude.decide.templates import takes
 from etude.models.networks.loading import Loaded
 from etude.models.networks.passes import Array, Pass
-from etude.models.networks.sources import reading
+from etude.models.reading import reading
 
 
 class GliclassSettings(LocalSettings):
@@ -39,8 +39,8 @@ class Gliclass(LocalReadout[GliclassSettings]):
     def __init__(self, settings: GliclassSettings) -> None:
         self._temperatures: dict[str | None, float] = {None: 1.0}
         if file := settings.temperature_file:
-            with reading(file.file):
-                saved = json.loads(file.path().read_bytes())
+            with reading(path := file.path()):
+                saved = json.loads(path.read_bytes())
                 self._temperatures = {None: saved["temperature"], **(saved.get("per_k") or {})}
         self._extra = [settings.abstain] if settings.abstain else []
         super().__init__(settings)

@@ -9,7 +9,7 @@ from etude.decide.heads import Head, Layer
 from etude.decide.readouts.candidates import Candidates, CandidateSettings
 from etude.decide.settings import Artifact
 from etude.models.networks.passes import Array
-from etude.models.networks.sources import reading
+from etude.models.reading import reading
 
 C = TypeVar("C", bound=CandidateSettings)
 
@@ -39,8 +39,8 @@ class Probe(CandidateStates[ProbeSettings]):
         self._head = Head(settings.head, trusted=settings.trust_remote_code, layers=settings.head_layers)
         self._temperature = 1.0
         if file := settings.temperature_file:
-            with reading(file.file):
-                self._temperature = float(json.loads(file.path().read_bytes())[settings.temperature_field])
+            with reading(path := file.path()):
+                self._temperature = float(json.loads(path.read_bytes())[settings.temperature_field])
         super().__init__(settings)
 
     def scalar(self, values: Array) -> Array:

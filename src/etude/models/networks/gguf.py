@@ -13,8 +13,9 @@ from scipy.special import log_softmax
 from etude.core.errors import InputError
 from etude.models.networks.loading import Loaded, Weights
 from etude.models.networks.passes import Array, Ids, Output, Pass, common_prefix, shared_prefixes
-from etude.models.networks.sources import Source, extra, reading
+from etude.models.networks.sources import Source, extra
 from etude.models.networks.vocabulary import Vocabulary, chat_messages
+from etude.models.reading import reading
 
 _WINDOW = 4096
 """Unless the entry says otherwise, since llama.cpp sets aside the KV cache for a whole window."""

@@ -1,13 +1,14 @@
 """Loading the models of third-party libraries, each of which is an extra."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etude.models.loading import pick_device
 from etude.models.networks.encoder import EncoderNetwork
-from etude.models.networks.loading import Loaded, Weights, load_parts
-from etude.models.networks.sources import extra, reading, untrusted
+from etude.models.networks.loading import Loaded, Weights, load_parts, load_words
+from etude.models.networks.sources import extra
 from etude.models.networks.vocabulary import HubVocabulary
+from etude.models.reading import reading, untrusted
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,16 +24,11 @@ def load_gliclass(weights: Weights) -> tuple[Loaded, Any]:
     """The network, which gives a logit for each label marker, and the model's configuration."""
     library, source = extra("gliclass", "gliclass"), weights.source
     with reading(source.location):
-        from transformers import AutoTokenizer
-
         model = library.GLiClassModel.from_pretrained(source.location, revision=source.revision)
-        words = weights.tokenizer or source
-        tokenizer = AutoTokenizer.from_pretrained(words.location, revision=words.revision, trust_remote_code=False)
         # A padded batch would change a row's mean-pooled text, in the checkpoints that pool so.
         network = EncoderNetwork(model.float().to(pick_device(weights.device)).eval(), batch_size=1)
-    return Loaded(
-        network, HubVocabulary(tokenizer), _window(weights, model.config.encoder_config), _size(model)
-    ), model.config
+    vocabulary = HubVocabulary(load_words(replace(weights, trust_remote_code=False)))
+    return Loaded(network, vocabulary, _window(weights, model.config.encoder_config), _size(model)), model.config
 
 
 def load_gliner2(weights: Weights) -> LibraryModel:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from etude.core.errors import InputError
-from etude.models.loading import context_window, pick_device
+from etude.models.loading import check_tokenizer, context_window, dtype_on, pick_device
 from etude.models.networks.passes import Network, Pass
-from etude.models.networks.sources import Source, reading
+from etude.models.networks.sources import Source
 from etude.models.networks.vocabulary import HubVocabulary, Vocabulary
+from etude.models.reading import reading
 
 Top = Literal["words", "classes", "states"]
 """What sits on the model: its output layer, a classifier, or nothing."""
@@ -58,19 +59,26 @@ def load_network(weights: Weights, top: Top) -> Loaded:
 
 def load_parts(weights: Weights, top: Top) -> tuple[Any, HubVocabulary, int]:
     """The model with its adapter merged in, its vocabulary and its window."""
-    from transformers import AutoTokenizer
-
-    model, source = _model(weights, top), weights.tokenizer or weights.source
-    tokenizer = AutoTokenizer.from_pretrained(
-        source.location, revision=source.revision, trust_remote_code=weights.trust_remote_code
-    )
+    model, tokenizer = _model(weights, top), load_words(weights)
     absolute = getattr(model.config, "position_biased_input", True)  # DeBERTa's positions are relative, as are T5's
     most = (context_window(model) if absolute else None) or _NO_LIMIT
     return model, HubVocabulary(tokenizer), min(weights.window or tokenizer.model_max_length, most)
 
 
+def load_words(weights: Weights) -> Any:
+    """The tokenizer."""
+    source = weights.tokenizer or weights.source
+    with reading(source.location):
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(
+            source.location, revision=source.revision, trust_remote_code=weights.trust_remote_code
+        )
+        check_tokenizer(tokenizer)
+    return tokenizer
+
+
 def _model(weights: Weights, top: Top) -> Any:
-    import torch
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -80,9 +88,8 @@ def _model(weights: Weights, top: Top) -> Any:
     config = transformers.AutoConfig.from_pretrained(location, **options)
     if weights.classes:
         config.num_labels = weights.classes
-    half = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     model, report = getattr(transformers, _class_name(config, top, location)).from_pretrained(
-        location, config=config, dtype=torch.bfloat16 if half else torch.float32, output_loading_info=True, **options
+        location, config=config, dtype=dtype_on(device), output_loading_info=True, **options
     )
     if top != "states" and report["missing_keys"] and not weights.adapter:
         raise InputError(f"{location} has no weights for {min(report['missing_keys'])}. Choose another readout for it")
@@ -112,7 +119,7 @@ def _with_adapter(model: Any, weights: Weights) -> Any:
         return model
     from peft import PeftModel
 
-    with warnings.catch_warnings():
+    with reading(weights.adapter.location), warnings.catch_warnings():
         warnings.filterwarnings("error", "Found missing adapter keys")  # it would do nothing, in silence
         folder: dict[str, Any] = {"subfolder": weights.adapter_folder} if weights.adapter_folder else {}
         adapted = PeftModel.from_pretrained(

@@ -3,18 +3,17 @@
 import importlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.files.fingerprint import file_digest
-from etude.models.loading import _disable_telemetry, _gist
 from etude.models.networks.passes import Array
+from etude.models.reading import gist, reading, untrusted
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +31,16 @@ class Source:
         if not self.on_hub:
             return path if (path := Path(self.location, name)).is_file() else None
         with reading(self.location):
-            from huggingface_hub import errors, hf_hub_download
+            from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
             try:
                 return Path(hf_hub_download(self.location, name, revision=self.revision))
             except errors.RemoteEntryNotFoundError:
                 return None
+            except errors.LocalEntryNotFoundError:
+                if try_to_load_from_cache(self.location, name, revision=self.revision) is None:
+                    raise
+                return None  # the cache remembers that there is none
 
     def file(self, name: str) -> Path:
         if (path := self.find(name)) is None:
@@ -46,9 +49,10 @@ class Source:
 
     def config(self) -> dict[str, Any]:
         """The checkpoint's config.json. An adapter has none."""
-        path = self.find("config.json")
-        with reading(self.location):
-            return dict(json.loads(path.read_bytes())) if path else {}
+        if (path := self.find("config.json")) is None:
+            return {}
+        with reading(path):
+            return dict(json.loads(path.read_bytes()))
 
     def commit(self) -> str | None:
         """What the revision of a model or an adapter on the hub stands for now."""
@@ -65,37 +69,12 @@ class Source:
         return digest({path.name: file_digest(path) for path in files})
 
 
-@contextmanager
-def reading(location: object) -> Iterator[None]:
-    """Whatever a library raises while it loads from there becomes an error that says what to do."""
-    _disable_telemetry()
-    from huggingface_hub import errors
-
-    try:
-        yield
-    except EtudeError:
-        raise
-    except (errors.HFValidationError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
-        raise InputError(
-            f"{location} is neither a path nor a model on the hub that you may read. Check its name and revision; "
-            f"for a gated model run `hf auth login` ({_gist(error)})"
-        ) from error
-    except Exception as error:
-        if "trust_remote_code" in str(error):
-            raise untrusted(f"the model {location} runs code of its own") from error
-        raise EtudeError(f"cannot load {location}: {_gist(error)}") from error
-
-
 def extra(module: str, name: str) -> Any:
     """A library that only the extra of that name installs."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f"this model needs {module}. Run `pip install 'etude[{name}]'` ({_gist(error)})") from error
-
-
-def untrusted(reason: str) -> InputError:
-    return InputError(f'{reason}. If you trust it, set "trust_remote_code": true in its entry in the registry')
+        raise InputError(f"this model needs {module}. Run `pip install 'etude[{name}]'` ({gist(error)})") from error
 
 
 def read_arrays(path: Path, *, trusted: bool) -> dict[str, Array]:

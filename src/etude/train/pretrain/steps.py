@@ -14,7 +14,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerContr
 from etude.core.errors import EtudeError
 from etude.core.hashing import derive_seed
 from etude.core.progress import Progress
-from etude.models.loading import out_of_memory
+from etude.models.reading import out_of_memory
 from etude.train.checkpoints import Checkpoints, checkpoint_folder, saved_step
 from etude.train.pretrain.settings import PretrainSettings, nearest_size
 
