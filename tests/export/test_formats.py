@@ -7,6 +7,11 @@ from markdown_it import MarkdownIt
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from etude.core.errors import EtudeError
+from etude.export.formats import FORMATS
+from etude.files.atomic import writing_folder
+from etude.models.loading import Checkpoint
+from tests.full_disk import disk_full_beyond
 from tests.projects import etude, invoke, questions, write_project
 from tests.tiny import END, tiny_model, tiny_tokenizer
 
@@ -81,3 +86,11 @@ def test_a_refused_export_leaves_nothing_and_overwrites_nothing(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == [".etude", "base", "etude.toml", "tasks.jsonl"]
     write_project(tmp_path, questions(), model={"name": "theirs", "base_url": "http://127.0.0.1:1/v1"})
     assert "no weights to export" in etude(tmp_path, "policy", "export", tmp_path / "out", status=2)["error"]
+
+
+@pytest.mark.parametrize("format", ["merged", "gguf"])
+def test_a_full_disk_is_an_error_that_names_the_place(tiny_folder, tmp_path, format):
+    refused = pytest.raises(EtudeError, match=f"cannot write in {tmp_path}:")
+    with refused, disk_full_beyond(30_000), writing_folder(tmp_path / "out") as draft:
+        FORMATS[format](Checkpoint(str(tiny_folder)), draft)
+    assert list(tmp_path.iterdir()) == []

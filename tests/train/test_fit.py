@@ -3,6 +3,7 @@ import torch
 from safetensors.torch import load_file
 
 from etude import Message
+from etude.core.errors import EtudeError
 from etude.core.messages import ToolCall
 from etude.core.policy import NothingToLearn
 from etude.models.chat import ChatFormat
@@ -10,6 +11,7 @@ from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.train import fit as fitting
 from etude.train import job
 from etude.train.settings import TrainSettings
+from tests.full_disk import disk_full_beyond
 from tests.records import attempt
 
 CALLED = [Message("assistant", tool_calls=(ToolCall("c", "look", "{}"),)), Message("tool", "found it", call_id="c")]
@@ -104,6 +106,31 @@ def test_out_of_memory_means_fewer_rows_at_once_and_the_same_steps(fit, monkeypa
     monkeypatch.setattr(job, "load_model", cramped)
     assert fit(name="cramped").losses == pytest.approx(roomy, abs=1e-3)
     assert len(heard.warnings) == 2
+
+
+@pytest.mark.parametrize(("seconds", "room"), [(1000, 20_000), (0, 20_000), (0, 100_000)])
+def test_a_full_disk_stops_training_and_the_same_call_then_finishes(fit, tmp_path, seconds, room):
+    """It is met by the adapter, by a checkpoint's weights, and by its optimizer's state."""
+    with pytest.raises(EtudeError, match="cannot write in"), disk_full_beyond(room):
+        fit(checkpoint_seconds=seconds)
+    assert fit(checkpoint_seconds=seconds).losses == fit(name="roomy").losses
+
+
+@pytest.mark.parametrize("batch_size", [4, 1])
+def test_a_run_that_stopped_after_its_last_step_takes_no_further_step(fit, tmp_path, batch_size):
+    options = {"epochs": None, "steps": 2, "batch_size": batch_size, "checkpoint_seconds": 0}
+    losses, trained = fit(**options).losses, weights(tmp_path / "out")
+    assert fit(**options).losses == losses
+    assert torch.equal(weights(tmp_path / "out"), trained)
+
+
+@pytest.mark.parametrize("name", ["optimizer.pt", "adapter_model.safetensors", "trainer_state.json"])
+def test_a_damaged_checkpoint_is_named_with_what_to_delete(fit, tmp_path, name):
+    fit(checkpoint_seconds=0)
+    file = tmp_path / "out.work" / "checkpoint-1" / name
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(EtudeError, match=r"cannot resume from .*checkpoint-1.* delete .*out\.work"):
+        fit(checkpoint_seconds=0)
 
 
 def test_each_step_is_reported_as_it_ends(fit, heard):

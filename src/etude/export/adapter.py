@@ -8,6 +8,7 @@ from pathlib import Path
 from etude.core.errors import InputError
 from etude.export.usage import NAME, OLLAMA, Usage, llama_server
 from etude.models.loading import Checkpoint, load_tokenizer
+from etude.models.saving import saving
 
 _TEMPLATE = "chat_template.jinja"
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # --max-lora-rank takes no others
@@ -18,9 +19,10 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
 
     if checkpoint.adapter is None:
         raise InputError("this policy has no adapter. Use --format merged or gguf, or name another with --policy")
-    for name in ("adapter_config.json", "adapter_model.safetensors"):
-        shutil.copyfile(checkpoint.adapter / name, folder / name)
-    (folder / _TEMPLATE).write_text(ChatFormat(load_tokenizer(checkpoint)).template, encoding="utf-8")
+    with saving(folder.parent):
+        for name in ("adapter_config.json", "adapter_model.safetensors"):
+            shutil.copyfile(checkpoint.adapter / name, folder / name)
+        (folder / _TEMPLATE).write_text(ChatFormat(load_tokenizer(checkpoint)).template, encoding="utf-8")
 
     rank = json.loads((folder / "adapter_config.json").read_bytes())["r"]
     limit = next((allowed for allowed in _VLLM_RANKS if allowed >= rank), rank)

@@ -12,6 +12,7 @@ from etude.core.errors import InputError
 from etude.export.errors import Unconvertible
 from etude.export.usage import NAME, OLLAMA, Usage, llama_server
 from etude.models.loading import Checkpoint, load_config, load_model, load_tokenizer
+from etude.models.saving import saving
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
@@ -28,7 +29,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
     from etude.export.vocabulary import add_vocabulary
 
     config = load_config(checkpoint)
-    with closing(gguf.GGUFWriter(folder / _FILE, "llama")) as writer:
+    with saving(folder.parent), closing(gguf.GGUFWriter(folder / _FILE, "llama")) as writer:
         try:
             _add_shape(writer, config)
             add_vocabulary(writer, load_tokenizer(checkpoint), config.vocab_size)

@@ -5,6 +5,7 @@ from typing import Any
 
 from etude.export.usage import NAME, OLLAMA, Usage, llama_server
 from etude.models.loading import Checkpoint, load_config, load_model, load_tokenizer
+from etude.models.saving import saving
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> Usage:
@@ -24,8 +25,10 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
         bos_token_id=model.generation_config.bos_token_id,
         pad_token_id=model.generation_config.pad_token_id,
     )
-    model.to(load_config(checkpoint).dtype or model.dtype).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    model.to(load_config(checkpoint).dtype or model.dtype)
+    with saving(folder.parent):
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
     return Usage(
         what=f"the whole model in safetensors, as {str(model.dtype).removeprefix('torch.')}",
         library="transformers",

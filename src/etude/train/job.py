@@ -14,7 +14,8 @@ from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.models.reading import out_of_memory
-from etude.train.checkpoints import Checkpoints, checkpoint_folder, saved_step
+from etude.models.saving import saving
+from etude.train.checkpoints import train_on
 from etude.train.memory import lora
 from etude.train.settings import Schedule, TrainSettings
 from etude.train.shortcuts import take_shortcuts
@@ -81,15 +82,15 @@ class Job:
         raise OutOfMemory  # outside the handler, whose traceback would keep the model alive
 
     def _train(self, each: Pass, report: Report) -> list[Step]:
-        model, done = self._with_adapter(), saved_step(self.work)
+        model = self._with_adapter()
         trainer: Any = self.make_trainer(Bench(self, each, model, load_tokenizer(self.checkpoint), report))
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Steps(report))
-        trainer.add_callback(Checkpoints(self.work, self.settings.checkpoint_seconds))
         take_shortcuts(model)
-        trainer.train(resume_from_checkpoint=str(checkpoint_folder(self.work, done)) if done else None)
+        train_on(trainer, self.work, self.settings.checkpoint_seconds)
         if trainer.is_world_process_zero():
-            model.save_pretrained(self.output, selected_adapters=["default"], save_embedding_layers=False)
+            with saving(self.output):
+                model.save_pretrained(self.output, selected_adapters=["default"], save_embedding_layers=False)
             (self.output / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
         return [_step(entry["step"], entry) for entry in trainer.state.log_history if "loss" in entry]
 

@@ -92,6 +92,8 @@ def _work(link: Connection) -> None:
         link.send(job.run(each, report))
     except EtudeError as error:
         link.send(error)
+    except OSError as error:
+        link.send(EtudeError(str(error)))
 
 
 def _end_with_the_command() -> None:

@@ -1,12 +1,13 @@
 import json
 import random
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy.special import expit
 
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
 from etude.decide.decider import Decider
 from etude.decide.fitting.evaluate import evaluate
 from etude.decide.fitting.fit import fit
@@ -15,6 +16,7 @@ from etude.decide.plans import Reading
 from etude.decide.questions import Choice, Noul
 from etude.decide.readouts.base import Logits
 from tests.deciders import decider_of
+from tests.full_disk import disk_full_beyond
 
 TOPICS = {"billing": "charged twice money", "tech": "card letter word", "sales": "want team Tickets"}
 TEAM, BILLING = Choice(instructions="Which team?", criteria=dict.fromkeys(TOPICS)), Noul(instructions="Is it billing?")
@@ -129,3 +131,18 @@ def test_what_cannot_be_fitted_is_refused_and_changes_nothing(tmp_path, rows, op
     with pytest.raises(InputError, match=cause):
         fit(Decider(tmp_path / "r.json"), rows, into=tmp_path / "r.json", **{"name": "new"} | options)
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+def test_a_full_disk_leaves_the_earlier_fit_whole(tiny, tmp_path):
+    again = partial(fit, decider_of(tiny("bert")), tickets(30, 0), name="t", into=tmp_path / "r.json", method="head")
+    again()
+    files = {path: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+    with pytest.raises(EtudeError, match="cannot write in"), disk_full_beyond(500):
+        again()
+    assert {path: path.read_bytes() for path in tmp_path.glob("[!.]*")} == files
+
+
+def test_a_registry_that_cannot_be_written_is_refused_before_the_model_is_loaded(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=r"cannot write .*r\.json"):
+        fit(decider_of(tmp_path), tickets(30, 0), name="t", into=tmp_path / "file" / "r.json")

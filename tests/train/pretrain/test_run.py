@@ -1,10 +1,12 @@
 import math
 import random
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import torch
 
+from etude.core.errors import EtudeError
 from etude.core.messages import Message, ToolCall, to_chat
 from etude.core.progress import Progress
 from etude.files.cache import StageCache
@@ -16,6 +18,7 @@ from etude.train.pretrain.measure import bits_per_byte
 from etude.train.pretrain.run import pretrain
 from etude.train.pretrain.settings import SIZES, PretrainSettings, Size
 from etude.train.pretrain.tokens import pack
+from tests.full_disk import disk_full_beyond
 from tests.log_files import chat, etude, write_lines
 
 SOUNDS = {"cat": "purrs", "dog": "barks", "owl": "hoots"}
@@ -123,6 +126,22 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_a_finished_one_is_no
     assert not (tmp_path / "broken").exists()
     assert run("broken", Interrupted(None)) == (3, unbroken)
     assert run("broken", Interrupted(None)) == (0, unbroken)
+
+
+@pytest.mark.parametrize("seconds", [0, 1000])
+def test_a_full_disk_leaves_no_model_and_the_same_call_then_finishes(log, tmp_path, seconds):
+    settings, cache = PretrainSettings(steps=2, checkpoint_seconds=seconds), StageCache(tmp_path / "cache")
+    run = partial(pretrain, [log], tmp_path / "out", ReadSettings(), WriteSettings(), settings, cache, Progress())
+    with pytest.raises(EtudeError, match="cannot write in"), disk_full_beyond(300_000):
+        run()
+    assert not (tmp_path / "out").exists()
+    assert run().steps == 2
+
+
+def test_a_folder_that_cannot_be_made_is_refused_before_training(log, tmp_path):
+    error = etude("-C", tmp_path, "pretrain", log, "-o", log / "model", status=2)["error"]
+    assert "Name another --out" in error
+    assert not (tmp_path / ".etude").exists()
 
 
 def test_minutes_end_a_run_before_its_steps(log, tmp_path):

@@ -15,8 +15,9 @@ from etude.core.errors import InputError
 from etude.decide.fitting.labelled import Labelled
 from etude.decide.registry import BUILT_IN, Registry, read_object
 from etude.decide.settings import LocalSettings, ReadoutSettings
-from etude.files.atomic import write_text
+from etude.files.atomic import write_text, writing
 from etude.models.networks.passes import Array
+from etude.models.saving import check_writable, saving
 
 _LOCATIONS = ("model", "base_model", "tokenizer", "adapter", "repo")
 
@@ -29,16 +30,17 @@ class Destination:
             raise InputError(f"the name {name!r} must be made of letters, digits, dots and dashes")
         self._registry, self._name = registry.absolute(), name
         self._document()
+        check_writable(registry, "Name a registry in another folder")
 
     def save(self, settings: ReadoutSettings, head: Mapping[str, Array], rows: Sequence[Labelled]) -> None:
         """The arrays go first, under a name of their own, so a crash leaves the entry that was there whole."""
         arrays = {name: np.ascontiguousarray(array, dtype=np.float32) for name, array in head.items()}
         content = save(arrays | {"rows": np.unique([row.mark for row in rows])}, metadata={"version": "1"})
         file = self._registry.with_name(f"{self._name}.{hashlib.sha256(content).hexdigest()[:8]}.safetensors")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content)
         entry = self._entry(settings, file.name, bool(head), rows)
-        with FileLock(self._registry.with_name(f".{self._registry.name}.lock")):
+        with saving(file.parent), FileLock(file.with_name(f".{self._registry.name}.lock")):
+            with writing(file) as draft:  # an equal fit has the same name
+                draft.buffer.write(content)
             document = self._document()
             document["models"][self._name] = entry
             write_text(self._registry, json.dumps(document, indent=2, ensure_ascii=False) + "\n")

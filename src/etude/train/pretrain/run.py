@@ -22,6 +22,7 @@ from etude.logs.documents import Markers
 from etude.logs.export import export
 from etude.logs.settings import ReadSettings, WriteSettings
 from etude.logs.summary import Inspection
+from etude.models.saving import check_writable, saving
 from etude.train.pretrain.measure import BitsPerByte, bits_per_byte, samples
 from etude.train.pretrain.model import earlier_model, new_model
 from etude.train.pretrain.settings import SIZES, PretrainSettings
@@ -62,10 +63,12 @@ def pretrain(
     """The same documents and settings resume an unfinished run, and return a finished one. Nothing is overwritten."""
     if settings.start and not (settings.start / "config.json").is_file():
         raise InputError(f"--from {settings.start} is no model's folder: it has no config.json")
+    out = out.resolve()
     with TemporaryDirectory(prefix="etude-corpus-") as folder:
         corpus, markers = Path(folder), Markers.of(writing.scheme, writing.markers)
-        read = export(files, corpus, reading, writing, progress).read
-        _hold_out_something(corpus)
+        with saving(corpus.parent):
+            read = export(files, corpus, reading, writing, progress).read
+            _hold_out_something(corpus)
         inputs = (
             _content(corpus / "train.jsonl"),
             _content(corpus / "dev.jsonl"),
@@ -77,13 +80,15 @@ def pretrain(
         run = short_id(stage)
         if out.exists() and (out.is_file() or any(out.iterdir())):
             return _finished(out, run)
+        check_writable(out, "Name another --out")
 
         def produce(artifacts: Path, work: Path) -> None:
             report = _make(run, read, corpus, markers, settings, artifacts, work, progress)
             (artifacts / REPORT).write_bytes(_REPORT.dump_json(report, indent=2))
 
         artifacts = cache.run(stage, produce, lambda artifacts: artifacts).value
-    copy_folder(artifacts, out)
+    with saving(out.parent):
+        copy_folder(artifacts, out)
     shutil.rmtree(artifacts)
     return _finished(out, run)
 
@@ -117,8 +122,9 @@ def _make(
     steps, seen = train(model, trained, settings, work, progress)
     quality = bits_per_byte(model, tokenizer, trained, held_out)
     model.config.use_cache = True
-    model.save_pretrained(artifacts)
-    tokenizer.save_pretrained(artifacts)
+    with saving(artifacts):
+        model.save_pretrained(artifacts)
+        tokenizer.save_pretrained(artifacts)
     counts = model.num_parameters(), len(tokenizer), len(trained), steps, seen
     return Pretrained(run, read, *counts, quality, samples(model, tokenizer))
 

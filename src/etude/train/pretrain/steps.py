@@ -15,7 +15,7 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import derive_seed
 from etude.core.progress import Progress
 from etude.models.reading import out_of_memory
-from etude.train.checkpoints import Checkpoints, checkpoint_folder, saved_step
+from etude.train.checkpoints import saved_step, train_on
 from etude.train.pretrain.settings import PretrainSettings, nearest_size
 
 _TOKENS_PER_PARAMETER = 20
@@ -61,8 +61,7 @@ def train(
     label, parts = ("pretrain, percent", 100) if settings.minutes else ("pretrain", steps)
     try:
         with _bar(progress, label, parts, done / steps, lambda: budget.share(trainer.state.global_step)) as advance:
-            trainer.add_callback(Checkpoints(work, settings.checkpoint_seconds, advance))
-            trainer.train(resume_from_checkpoint=str(checkpoint_folder(work, done)) if done else None)
+            train_on(trainer, work, settings.checkpoint_seconds, advance)
     except (RuntimeError, MemoryError) as error:
         if out_of_memory(error):
             raise EtudeError("out of memory in training. Lower --context, or use a smaller --size") from error

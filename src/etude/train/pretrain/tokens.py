@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from etude.logs.documents import END, NAMES, Markers
+from etude.models.saving import saving
 
 _TOKENIZER_BYTES = 100 * 2**20
 _AT_ONCE = 64
@@ -42,7 +43,7 @@ def train_tokenizer(path: Path, vocabulary: int, markers: Markers) -> Any:
 def pack(texts: Iterable[str], tokenizer: Any, path: Path) -> NDArray[np.uint32]:
     """`<|endoftext|>`, then every document with another after it. The stream stays on disk."""
     end, texts = tokenizer.convert_tokens_to_ids(END), iter(texts)
-    with path.open("wb") as file:
+    with saving(path.parent), path.open("wb") as file:
         file.write(np.uint32(end).tobytes())
         while batch := list(islice(texts, _AT_ONCE)):
             for encoded in tokenizer.backend_tokenizer.encode_batch_fast(batch, add_special_tokens=False):
