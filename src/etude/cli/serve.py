@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.decide import BatchSize, RegistryFile
+from etude.cli.decide_options import BatchSize, RegistryFile
 from etude.cli.options import Json
 from etude.cli.output import emit, working
 from etude.core.errors import EtudeError, InputError
