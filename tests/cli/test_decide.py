@@ -10,6 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 from etude.cli.app import app
+from etude.decide.fitting import labelled
+from etude.decide.readouts.base import PlannedReadout
 from tests.deciders import QUESTIONS, STATE, tiny  # noqa: F401
 
 
@@ -61,6 +63,34 @@ def test_fit_then_eval_then_ask(folder):
     assert decide("--model", "words", "--state", "money money money .").startswith("answer: Money (")
     assert "every one of these rows" in decide("eval", "train.csv", "--model", "words", "--json", status=2)["error"]
     assert [one["usable"] for one in decide("models", "--json")["models"]] == [True, True, False, True]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["--states", "rows.csv"],
+        ["eval", "rows.csv"],
+        ["fit", "rows.csv", "--name", "new"],
+        ["fit", "rows.csv", "--name", "new", "--method", "probe"],
+    ],
+)
+def test_after_ctrl_c_the_same_command_reads_only_the_rest(folder, command, monkeypatch):
+    (folder / "rows.csv").write_text("state,label\n" + "".join(f"{'word ' * n}.,{n % 2}\n" for n in range(12)))
+    arguments, read, sizes = [*command, "--ask", "Is it?", "--json"], PlannedReadout.read, []
+
+    def interrupted_once(readout, requests):
+        sizes.append(len(requests))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return read(readout, requests)
+
+    monkeypatch.setattr(labelled, "_BATCH", 8)
+    unbroken = decide(*arguments)
+    assert not (folder / ".etude").exists()
+    monkeypatch.setattr(PlannedReadout, "read", interrupted_once)
+    assert "interrupted" in decide(*arguments, status=130)["error"]
+    assert (decide(*arguments), sizes) == (unbroken, [8, 4, 4])
+    assert not list(folder.rglob("*.npz"))
 
 
 @pytest.mark.parametrize(

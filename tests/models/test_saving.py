@@ -32,7 +32,7 @@ def test_a_full_disk_is_one_error_whichever_library_meets_it(write, tmp_path):
 )
 def test_so_is_a_read_only_folder(error, tmp_path):
     """The errors are made up, since no folder is read-only to root."""
-    with pytest.raises(EtudeError, match="Permission denied. See .* may write there"), saving(tmp_path):
+    with pytest.raises(EtudeError, match=r"Permission denied\. See .* may write there"), saving(tmp_path):
         raise error
 
 

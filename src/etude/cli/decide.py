@@ -22,6 +22,7 @@ from etude.cli.decide_options import (
     RegistryFile,
     fitted_question,
     open_decider,
+    open_journal,
     read_questions,
 )
 from etude.cli.options import Json
@@ -75,7 +76,9 @@ def decide(
             decision = decider.ask(sys.stdin.read() if state == "-" else state, typed, model)
         else:
             requests = [parse_request(one, typed) for one in read_states(states, Columns(column or ["state"]))]
-            outcomes = in_batches(requests, lambda some: decider.ask_many(some, model), TerminalProgress())
+            with open_journal(context) as journal:
+                read = journal.around(decider.settings(model), lambda some: decider.read(some, model))
+                outcomes = in_batches(requests, lambda some: decider.ask_many(some, model, read), TerminalProgress())
     if states is None:
         emit(json, decision, _answers(decision))
     else:

@@ -23,6 +23,7 @@ from etude.cli.decide_options import (
     RegistryFile,
     fitted_question,
     open_decider,
+    open_journal,
     read_questions,
 )
 from etude.cli.options import Json
@@ -71,7 +72,17 @@ def fit(
         decider = open_decider(registry if registry.exists() else None, model, readout, batch_size)
         if rows is not None:
             labelled = _table(context, rows, column, label, asked or fitted_question(decider, model))
-        made = fit(decider, labelled, name=name, into=registry, model=model, method=method, progress=TerminalProgress())
+        with open_journal(context) as journal:
+            made = fit(
+                decider,
+                labelled,
+                name=name,
+                into=registry,
+                model=model,
+                method=method,
+                progress=TerminalProgress(),
+                journal=journal,
+            )
     lines = [
         f"Fitted a {method} on {made.rows} rows, as the model {name} in {registry}. On held-back rows:",
         *_metrics({"before": made.before, "after": made.held_back}),
@@ -111,7 +122,8 @@ def evaluate(
         decider = open_decider(registry, model, readout, batch_size)
         if rows is not None:
             labelled = _table(context, rows, column, label, asked or fitted_question(decider, model))
-        found = evaluate(decider, labelled, model, TerminalProgress())
+        with open_journal(context) as journal:
+            found = evaluate(decider, labelled, model, TerminalProgress(), journal)
     notes = [f"Left out {found.seen} rows that the model was fitted on."] if found.seen else []
     result = {"model": found.model, **asdict(found.metrics), "skipped": found.skipped, "seen": found.seen}
     emit(json, result, [*_metrics({found.model: found.metrics}), *notes])

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from etude.core.errors import InputError
+from etude.project.terminal import TerminalProgress
 
 if TYPE_CHECKING:
     from etude.decide.decider import Decider
+    from etude.decide.journal import Journal
 
 RegistryFile = Annotated[Path | None, typer.Option("--registry", help="A registry in place of the built-in one.")]
 BatchSize = Annotated[int | None, typer.Option(help="Inputs in one forward pass, for every model.")]
@@ -31,6 +33,13 @@ def open_decider(registry: Path | None, model: str | None, readout: str | None, 
         raise InputError("--readout goes with --model")
     found = Registry.load(registry)
     return Decider(found.including(model, readout) if model else found, batch_size=batch_size)
+
+
+def open_journal(context: typer.Context) -> Journal:
+    from etude.decide.journal import Journal
+    from etude.project.parts import STATE
+
+    return Journal(context.obj.expanduser() / STATE / "cache" / "decide", TerminalProgress())
 
 
 def read_questions(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from etude.core.hashing import digest
 from etude.decide.answers import Answer, Decision, Unsupported, answer
 from etude.decide.plans import Reading, run_plans
 from etude.decide.questions import Question, QuestionType, Request, parse_request
-from etude.decide.readouts.base import Logits, Readout
+from etude.decide.readouts.base import Logits, Read, Readout
 from etude.decide.readouts.classifiers import Classifier
 from etude.decide.readouts.state_head import StateHeadSettings
 from etude.decide.readouts.table import READOUTS
@@ -62,11 +63,17 @@ class Decider:
             raise outcome
         return outcome
 
-    def ask_many(self, requests: Sequence[Request], model: str | None = None) -> list[Decision | EtudeError]:
-        """One outcome for each request, in order. Raises only where none can succeed, as when the model cannot load."""
+    def ask_many(
+        self, requests: Sequence[Request], model: str | None = None, read: Read | None = None
+    ) -> list[Decision | EtudeError]:
+        """One outcome for each request, in order. Raises only where none can succeed, as when the model cannot load.
+
+        `read` takes the place of the method of that name, as a journal's does.
+        """
         name, supported = self.registry.entry(model).name, self._question_types(model)
         parts = [_supported_part(request, supported) for request in requests]
-        readings = iter(self.read([part for part in parts if part], name) if any(parts) else ())
+        read = read or partial(self.read, model=name)
+        readings = iter(read([part for part in parts if part]) if any(parts) else ())
         outcomes = (next(readings) if part else Reading((), 0) for part in parts)
         return [
             outcome if isinstance(outcome, EtudeError) else self._decision(name, request, outcome)
@@ -76,7 +83,7 @@ class Decider:
     def read(self, requests: Sequence[Request], model: str | None = None) -> list[Reading[Logits] | EtudeError]:
         """The logits behind `ask_many`, before calibration."""
         with self._using(model) as readout:
-            return list(_confined(readout, requests))
+            return list(read_confined(readout, requests))
 
     def rewards(self, exchanges: Sequence[tuple[str, str]], model: str | None = None) -> list[Reward | EtudeError]:
         """A reward model's scalar for each prompt and reply. Its entry must have the classifier readout."""
@@ -92,8 +99,7 @@ class Decider:
             return readout.window
 
     def version(self, model: str | None = None) -> str:
-        """Changes with the weights, the head or a setting that bears on answers, and not with a name or a path."""
-        return digest(_PRODUCER, self.settings(model).fingerprint())
+        return version_of(self.settings(model))
 
     def settings(self, model: str | None = None) -> ReadoutSettings:
         entry = self.registry.entry(model)
@@ -131,6 +137,11 @@ class Decider:
         return Decision(name, answers, reading.input_tokens, reading.output_tokens, shortened)
 
 
+def version_of(settings: ReadoutSettings) -> str:
+    """Changes with the weights, the head or a setting that bears on answers, and not with a name or a path."""
+    return digest(_PRODUCER, settings.fingerprint())
+
+
 def probabilities(settings: ReadoutSettings, question: Question, logits: Array) -> Array:
     calibration = settings.calibration.get(question.type) or Calibration(temperature=settings.temperature)
     bias = [calibration.bias.get(option.key, 0.0) for option in question.options]
@@ -142,7 +153,7 @@ def _supported_part(request: Request, supported: Sequence[QuestionType]) -> Requ
     return request.model_copy(update={"questions": questions}) if questions else None
 
 
-def _confined(readout: Readout[Any], requests: Sequence[Request]) -> Iterator[Reading[Logits] | EtudeError]:
+def read_confined(readout: Readout[Any], requests: Sequence[Request]) -> Iterator[Reading[Logits] | EtudeError]:
     """A fault inside the model, such as a lack of memory, takes its whole batch down. Each half is then tried alone."""
     try:
         outcomes = list(readout.read(requests))
@@ -152,8 +163,8 @@ def _confined(readout: Readout[Any], requests: Sequence[Request]) -> Iterator[Re
         if len(requests) == 1:
             yield EtudeError(f"{readout.settings.model} failed on this request: {type(error).__name__}: {error}")
         else:
-            yield from _confined(readout, requests[: len(requests) // 2])
-            yield from _confined(readout, requests[len(requests) // 2 :])
+            yield from read_confined(readout, requests[: len(requests) // 2])
+            yield from read_confined(readout, requests[len(requests) // 2 :])
         return
     for outcome in outcomes:
         finite = isinstance(outcome, EtudeError) or all(np.isfinite(one.values).all() for one in outcome.results)

@@ -1,4 +1,4 @@
-"""A disk that refuses a write, as one error. Each library has an exception of its own for it, and few name the place."""
+"""A disk that refuses a write, as one error. Each library has its own exception for it, and few name the place."""
 
 import errno
 import os

@@ -14,7 +14,7 @@ from etude.decide.fitting.fit import fit
 from etude.decide.fitting.labelled import Labelled
 from etude.decide.plans import Reading
 from etude.decide.questions import Choice, Noul
-from etude.decide.readouts.base import Logits
+from etude.decide.readouts.base import Logits, PlannedReadout
 from tests.deciders import decider_of
 from tests.full_disk import disk_full_beyond
 
@@ -146,3 +146,15 @@ def test_a_registry_that_cannot_be_written_is_refused_before_the_model_is_loaded
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=r"cannot write .*r\.json"):
         fit(decider_of(tmp_path), tickets(30, 0), name="t", into=tmp_path / "file" / "r.json")
+
+
+def test_a_head_is_read_in_smaller_batches_when_memory_runs_out(tiny, tmp_path, monkeypatch):
+    read = PlannedReadout.read
+
+    def cramped(readout, requests):
+        if len(requests) > 10:
+            raise RuntimeError("out of memory")
+        return read(readout, requests)
+
+    monkeypatch.setattr(PlannedReadout, "read", cramped)
+    assert fit(decider_of(tiny("bert")), tickets(30, 0), name="t", into=tmp_path / "r.json", method="head").rows == 30

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from scipy.special import softmax
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.progress import Progress
-from etude.decide.decider import Decider, probabilities
+from etude.decide.decider import Decider, probabilities, read_confined
 from etude.decide.fitting.labelled import Labelled, answered
 from etude.decide.fitting.metrics import Metrics, measure
 from etude.decide.fitting.regression import FOLDS, Examples, Indices, Line, Penalty, Trial, regress
 from etude.decide.fitting.saving import Destination
+from etude.decide.journal import Journal
+from etude.decide.readouts.base import Read
 from etude.decide.readouts.candidates import CandidateSettings
 from etude.decide.readouts.probe import CandidateStates
 from etude.decide.readouts.state_head import Embedding
@@ -54,6 +57,7 @@ def fit(
     model: str | None = None,
     method: str = "calibration",
     progress: Progress | None = None,
+    journal: Journal | None = None,
 ) -> Fit:
     """Fit on top of the decider's `model`, and save the result as the entry `name` in the registry file `into`.
 
@@ -61,14 +65,15 @@ def fit(
     """
     _check(rows, method)
     destination, base, kind = Destination(into, name), decider.settings(model), rows[0].question.type
+    ask: Read
     if method == "calibration":
         if kind not in base.question_types:
             raise InputError(f"{base.model} answers no {kind} questions, so there is nothing to calibrate")
-        settings, found = base, answered(rows, lambda some: decider.read(some, model), progress or Progress())
+        settings, ask = base, lambda some: decider.read(some, model)
     else:
         settings = _frozen(base, method, rows[0])
-        reader = (CandidateStates if method == "probe" else Embedding)(settings)
-        found = answered(rows, reader.read, progress or Progress())
+        ask = partial(read_confined, (CandidateStates if method == "probe" else Embedding)(settings))
+    found = answered(rows, (journal or Journal()).around(settings, ask), progress or Progress())
     read = [(row, reading.results[0].values) for row, reading in found]
     kept = [row for row, _ in read]
     _check(kept, method)

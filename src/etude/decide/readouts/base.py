@@ -31,6 +31,9 @@ class Logits:
     shortened: bool = False
 
 
+Read = Callable[[Sequence[Request]], Iterable[Reading[Logits] | EtudeError]]
+
+
 class Readout(ABC, Generic[S]):
     """Making one loads its model."""
 
