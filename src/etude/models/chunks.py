@@ -7,6 +7,7 @@ from typing import Any
 from etude.core.messages import from_chat
 from etude.models.faults import complaint
 from etude.models.live import Listen
+from etude.models.transport import check_size
 from etude.net.retry import TransientError
 
 DONE = "[DONE]"
@@ -20,6 +21,7 @@ class Chunks:
         self._calls: defaultdict[object, dict[str, str]] = defaultdict(lambda: {"id": "", "name": "", "arguments": ""})
         self._finish: object = None
         self._usage: object = None
+        self._size = 0
 
     @property
     def passed_on(self) -> bool:
@@ -53,7 +55,10 @@ class Chunks:
                 call, function = self._calls[part.get("index", part.get("id"))], part.get("function") or {}
                 call["id"], call["name"] = call["id"] or part.get("id"), call["name"] or function.get("name") or ""
                 call["arguments"] += function.get("arguments") or ""
+                self._size += len(function.get("arguments") or "")
             piece = from_chat(delta | {"role": "assistant", "tool_calls": None})
+            self._size += len(piece.text) + len(piece.reasoning)
+            check_size(self._size)
             if piece.text or piece.reasoning:
                 self._text.append(piece.text)
                 self._reasoning.append(piece.reasoning)

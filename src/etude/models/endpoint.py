@@ -7,13 +7,12 @@ from typing import Any
 
 import httpx2
 
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import AttemptError, EtudeError, InputError
 from etude.models.batcher import BusyError
 from etude.models.faults import complaint
 from etude.models.keys import hide_key, read_key
+from etude.models.transport import DIRECT, LONGEST_ERROR, Body
 from etude.net.retry import Backoff, TransientError, is_transient, with_retries
-
-_LONGEST_ERROR = 700
 
 
 class UpstreamError(EtudeError):
@@ -31,7 +30,7 @@ class Endpoint:
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=timeout,
             follow_redirects=False,  # States go to no host that the user did not name.
-            mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")},  # Never through a proxy.
+            mounts=DIRECT,
         )
 
     def post(self, body: Mapping[str, Any]) -> Any:
@@ -51,7 +50,9 @@ class Endpoint:
 
     def _try(self, body: Mapping[str, Any]) -> Any:
         try:
-            response = self._client.post(self._url, json=body)
+            response = self._fetch(body)
+        except AttemptError as error:
+            raise UpstreamError(self._said(error)) from None
         except httpx2.RequestError as error:
             raise TransientError(f"no answer ({type(error).__name__}: {error})") from None
         if not response.is_success:
@@ -66,5 +67,12 @@ class Endpoint:
         except (ValueError, RecursionError):
             raise self.nonsense("is not JSON") from None
 
+    def _fetch(self, body: Mapping[str, Any]) -> httpx2.Response:
+        with self._client.stream("POST", self._url, json=body) as response:
+            received = Body(response)
+            for piece in response.iter_bytes():
+                received.add(piece)
+        return received.response()
+
     def _said(self, what: object) -> str:
-        return hide_key(f"the server at {self._url}: {what}", self._key)[:_LONGEST_ERROR]
+        return hide_key(f"the server at {self._url}: {what}", self._key)[:LONGEST_ERROR]

@@ -21,13 +21,13 @@ from etude.models.faults import status_error
 from etude.models.keys import hide_key, read_key
 from etude.models.live import Listen, Live
 from etude.models.settings import ModelSettings
+from etude.models.transport import DIRECT, LONGEST_ERROR, Body
 from etude.models.wire import check_extra_body, read_completion, request_bodies
 from etude.net.retry import Backoff, TransientError, with_retries
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 15
-_LONGEST_ERROR = 700
 
 
 class ServerModel:
@@ -149,7 +149,7 @@ class _Routes:
             limits=httpx2.Limits(max_connections=0),  # To aiohttp, no limit.
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             follow_redirects=False,  # Prompts go to no host that the user did not name.
-            mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")},  # Never through a proxy.
+            mounts=DIRECT,
         )
 
     async def post(
@@ -162,9 +162,11 @@ class _Routes:
                 if chunks and _streams(response):
                     async for event in httpx2.EventSource(response):
                         chunks.add(event.data)
-                else:
-                    await response.aread()
-                return response
+                    return response
+                received = Body(response)
+                async for piece in response.aiter_bytes():
+                    received.add(piece)
+                return received.response()
         except (httpx2.RequestError, aiohttp.ClientError) as error:
             raise _connection_error(error) from None
         except TimeoutError:
@@ -202,4 +204,4 @@ def _connection_error(error: Exception) -> TransientError:
 
 def _shorten(text: str) -> str:
     line = " ".join(text.encode(errors="replace").decode().split())
-    return line if len(line) <= _LONGEST_ERROR else f"{line[:_LONGEST_ERROR]}..."
+    return line if len(line) <= LONGEST_ERROR else f"{line[:LONGEST_ERROR]}..."

@@ -6,6 +6,7 @@ from fastapi.responses import JSONResponse
 
 from etude.core.errors import InputError
 from etude.decide.questions import parse_request
+from etude.models import transport
 from etude.models.batcher import BusyError
 from etude.models.endpoint import UpstreamError
 from etude.web import decisions
@@ -80,6 +81,12 @@ def test_a_servers_fault_fails_one_request(upstream, state, error):
         [parse_request(one, TEAM) for one in (state, reply(billing=1, tech=0, sales=0))]
     )
     assert (type(failed), answered.answers["q"].choice) == (error, "billing")
+
+
+def test_an_answer_over_the_limit_is_the_servers_fault(upstream, monkeypatch):
+    monkeypatch.setattr(transport, "MAX_RESPONSE", 1000)
+    with pytest.raises(UpstreamError, match="is larger than"):
+        decider_of("m", readout="systemone", endpoint=upstream[0]).ask({"body": "x" * 1000}, TEAM)
 
 
 def chat_reply(**shares):
