@@ -45,6 +45,11 @@ def test_one_state_from_an_option_or_standard_input(folder):
     )
 
 
+@pytest.mark.parametrize(("data", "times", "cause"), [(b"caf\xe9", 1, "not UTF-8"), (b"x", 20_000_001, "than 20 MB")])
+def test_standard_input_must_be_text_within_the_limit(folder, data, times, cause):
+    assert cause in decide("--state", "-", "--ask", "?", "--json", input=data * times, status=2)["error"]
+
+
 def test_a_file_of_states_keeps_its_order_and_its_errors(folder):
     (folder / "states.csv").write_text(f"text\nshort\n{'word ' * 3000}\nshort too\n")
     found = decide("--states", "states.csv", "--column", "text", "--option", "a", "--option", "b", "--json")

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from etude.core.errors import InputError
@@ -36,3 +38,11 @@ def test_one_option_is_certain(question):
 def test_a_bad_request_names_its_cause(state, questions, cause):
     with pytest.raises(InputError, match=cause):
         parse_request(state, questions)
+
+
+def test_a_state_may_be_nested_100_deep_and_16_million_characters_long():
+    deep, questions = json.loads("[" * 100 + "]" * 100), {"q": {"type": "noul", "instructions": "?"}}
+    assert parse_request(deep, questions).model_dump()["state"] == deep
+    for state, cause in (([deep], "100 deep"), ("x" * 16_000_001, "longer than")):
+        with pytest.raises(InputError, match=cause):
+            parse_request(state, questions)

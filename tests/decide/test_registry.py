@@ -1,9 +1,11 @@
 import json
+import random
 import shutil
 
 import pytest
 
 from etude.core.errors import InputError
+from etude.decide import peer
 from etude.decide.decider import Decider
 from etude.decide.registry import Registry
 from tests.deciders import QUESTIONS, STATE, decider_of
@@ -71,6 +73,10 @@ def test_a_checkpoint_can_neither_trust_itself_nor_name_a_server(tiny, tmp_path)
         ({"models": {"m": {"model": "a/b", "config": {"question_types": "noul"}}}}, "question_types"),
         ({"models": {"m": {"model": "a/b", "config": {"decision": []}}}}, "must be an object"),
         ({"models": {"m": {"model": "a/b", "config_path": "gone.json"}}}, "cannot be read"),
+        ({"models": {"m": {"model": "a/b", "config": {"a." * 2000 + "a": 1, "a." * 2000 + "b": 1}}}}, "100 deep"),
+        ({"models": {"m": {"model": "a/b", "config": {"a": json.loads("[" * 101 + "]" * 101)}}}}, "100 deep"),
+        ({"models": {"m": {"model": "~no-such-user/m"}}}, "usable path"),
+        ({"models": {"m": {"model": "m" * 5000}}}, "usable path"),
         ({"version": 2, "models": {"m": {"model": "a/b"}}}, "version"),
         ({"models": {}}, "at least 1"),
     ],
@@ -112,3 +118,17 @@ def test_a_name_that_is_there_twice_is_refused(tmp_path):
     (tmp_path / "r.json").write_text('{"models": {"m": {"model": "a/b"}, "m": {"model": "a/c"}}}')
     with pytest.raises(InputError, match="'m' is there twice"):
         Registry.load(tmp_path / "r.json")
+
+
+def test_any_value_under_a_peers_key_loads_or_is_refused_by_the_models_name(tmp_path):
+    chance, keys, refusals = random.Random(0), sorted({*peer._RENAMED, *peer._OTHER}), []
+    for key in keys * 8:
+        values = chance.choices([0, 5, -1.5, True, None, "", "{", "text", [], [1], {}, {"a": 1}], k=2)
+        config = dict(zip([key, chance.choice(keys)], values, strict=True))
+        model = {"model": "a/b", "recipe": chance.choice(list(peer.RECIPES)), "config": config}
+        try:
+            Registry.parse({"models": {"m": model}}, tmp_path)
+        except InputError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all("model 'm'" in refusal for refusal in refusals)

@@ -59,3 +59,10 @@ def test_several_columns_make_one_state(tmp_path):
 def test_a_bad_row_is_named(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         labelled(tmp_path, text)
+
+
+def test_a_table_over_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.decide.tables._MOST_ROWS", 2)
+    assert len(labelled(tmp_path, "state,label\na,yes\nb,no\n")) == 2
+    with pytest.raises(InputError, match="more than 2 rows"):
+        labelled(tmp_path, "state,label\na,yes\nb,no\nc,no\n")

@@ -62,6 +62,7 @@ def decide(
         return
     with working(json):
         from etude.decide.fitting.labelled import in_batches
+        from etude.decide.inputs import read_whole
         from etude.decide.questions import parse_request
         from etude.decide.tables import Columns, read_states
 
@@ -73,7 +74,8 @@ def decide(
             raise InputError("give a question with --ask or --questions")
         typed = {key: {"type": "noul"} | one if ask else one for key, one in asked.items()}
         if states is None:
-            decision = decider.ask(sys.stdin.read() if state == "-" else state, typed, model)
+            text = read_whole(sys.stdin.buffer, "standard input") if state == "-" else state
+            decision = decider.ask(text, typed, model)
         else:
             requests = [parse_request(one, typed) for one in read_states(states, Columns(column or ["state"]))]
             with open_journal(context) as journal:

@@ -46,7 +46,7 @@ def read_questions(
     file: Path | None, ask: str | None, options: list[str] | None, levels: list[str] | None
 ) -> dict[str, Any]:
     """A question from --ask alone has no type yet."""
-    from etude.decide.registry import read_object
+    from etude.decide.inputs import read_object
 
     if (file and (ask or options or levels)) or (options and levels):
         raise InputError("give one of: --questions; --ask; --ask with --option; --ask with --level")

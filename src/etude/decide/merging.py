@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
+from etude.decide.inputs import check_depth
+from etude.files.rows import MAX_DEPTH
+
 Table = dict[str, Any]
 
 
@@ -19,7 +22,7 @@ def merged(*layers: Mapping[str, Any]) -> Table:
 
 def nested(path: str, value: object) -> Table:
     """`{"a": {"b": value}}` for the path "a.b"."""
-    *outer, last = path.split(".")
+    *outer, last = path.split(".", MAX_DEPTH)  # which is too deep already
     return reduce(lambda inner, key: {key: inner}, reversed(outer), {last: value})
 
 
@@ -37,4 +40,7 @@ def decision_table(config: Mapping[str, Any]) -> Table:
 
 
 def _undotted(table: Mapping[str, Any]) -> Table:
-    return merged(*(nested(key, table[key]) for key in sorted(table, key=lambda key: key.count("."))))
+    layers = [nested(key, table[key]) for key in sorted(table, key=lambda key: key.count("."))]
+    for layer in layers:
+        check_depth(layer)
+    return merged(*layers)

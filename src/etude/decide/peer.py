@@ -141,7 +141,9 @@ def translate(table: Mapping[str, Any]) -> tuple[Table, Table]:
     if name == "openjev_scalar_head":  # its entries carry a template that the peer does not use
         renamed.pop("template", None)
     implied = merged(recipe, renamed, *_derived(table))
-    templates = {key: _respelled(text) for key, text in implied.items() if key.endswith("template") and text}
+    templates = {
+        key: _respelled(text) for key, text in implied.items() if key.endswith("template") and isinstance(text, str)
+    }
     own = {key: value for key, value in table.items() if key not in _KEYS}
     return own | ({"readout": recipe["readout"]} if recipe else {}), implied | templates
 
@@ -156,7 +158,7 @@ def _derived(table: Mapping[str, Any]) -> Iterator[Table]:
         yield {"template": start + table["input"].get("tail_template", "")}
     for document in _at(table, "candidates.noul.no_criteria_template"):
         for template in _at(table, "encoder.document_template"):
-            yield {"noul_template": template.replace("{document}", document)}
+            yield {"noul_template": str(template).replace("{document}", document)}
     if "preserve_tail" in _at(table, "input.truncation"):
         yield {"shorten": "end"}
     if "shared_state" in _at(table, "input.mode"):

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter, 
 
 from etude.core.errors import InputError
 from etude.core.settings import explain
+from etude.decide.inputs import check_depth
+from etude.files.rows import MAX_ROW
 
 MAX_OPTIONS = 255
 MAX_OPTIONS_IN_ALL = 4096
@@ -25,10 +27,13 @@ def as_text(content: object) -> str:
 def _content(value: object) -> Any:
     if not isinstance(value, str | dict | list):
         raise ValueError("must be text, a JSON object or a JSON array")
+    check_depth(value)
     try:
-        as_text(value).encode()
-    except (TypeError, ValueError, RecursionError):
+        (text := as_text(value)).encode()
+    except (TypeError, ValueError):
         raise ValueError("must hold only valid Unicode and finite JSON values") from None
+    if len(text) > MAX_ROW:
+        raise ValueError(f"is longer than {MAX_ROW:,} characters. Shorten it")
     return value
 
 

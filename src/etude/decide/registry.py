@@ -1,8 +1,6 @@
 """The registry: a JSON file that names models and says how to read each."""
 
 import datetime
-import json
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,16 +12,14 @@ from etude.core.errors import InputError
 from etude.core.settings import Settings, explain
 from etude.decide import peer
 from etude.decide.entry import Entry
+from etude.decide.inputs import read_object
 from etude.decide.merging import decision_table, merged
 from etude.decide.readouts.table import READOUTS
 from etude.decide.settings import locate
-from etude.files.text import read_text
 
 BUILT_IN = Path(__file__).with_name("registry.json")
 ALIASES = ("jev-latest", "jev-preview")
 """The names by which TypeSafe's clients ask for the default."""
-
-_LARGEST_FILE = 20_000_000
 
 
 class _Model(Settings):
@@ -108,26 +104,6 @@ class Registry:
         return replace(
             self, entries={**self.entries, **self.parse({"models": {name: model}}, folder.absolute()).entries}
         )
-
-
-def read_object(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as stream:
-            document = json.loads(read_text(stream, path.name, _LARGEST_FILE), object_pairs_hook=_distinct)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path.name} is not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise InputError(f"{path.name} must hold one JSON object")
-    return document
-
-
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A model or a question that was copied and not renamed would silently replace the first."""
-    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-        raise ValueError(f"the key {twice[0]!r} is there twice in one object")
-    return dict(pairs)
 
 
 def _entry(name: str, model: _Model, recipes: Mapping[str, Mapping[str, Any]], folder: Path) -> Entry:

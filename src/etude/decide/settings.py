@@ -5,17 +5,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, model_validator
 
+from etude.core.errors import InputError
 from etude.core.settings import Settings
 from etude.decide.questions import Question, QuestionType
 from etude.files.fingerprint import file_digest
 from etude.models.networks.loading import Weights
 from etude.models.networks.sources import Source
+from etude.models.reading import gist
 
 
 def locate(name: str, folder: Path) -> str:
     """The absolute path, where `name` is one from the folder. Otherwise it stays a hub id."""
-    path = folder / Path(name).expanduser()
-    return str(path.resolve()) if path.exists() else name
+    try:
+        path = folder / Path(name).expanduser()
+        return str(path.resolve()) if path.exists() else name
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{name[:200]!r} is neither a hub id nor a usable path: {gist(error)[:200]}") from None
 
 
 def _located(name: str, info: ValidationInfo) -> str:

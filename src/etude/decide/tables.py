@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from etude.decide.fitting.labelled import Labelled
 from etude.decide.questions import Question, parse_question
 from etude.files.tables import Row, column, read_rows
 
+_MOST_ROWS = 1_000_000
 _TRUTH = dict.fromkeys(("true", "yes", "y", "1", "pass"), "true") | dict.fromkeys(
     ("false", "no", "n", "0", "fail"), "false"
 )
@@ -23,7 +25,7 @@ class Columns:
 
 
 def read_states(path: Path, columns: Columns) -> list[object]:
-    return [_state(row, columns.state) for row in read_rows(path)]
+    return [_state(row, columns.state) for row in _rows(path)]
 
 
 def read_labelled(path: Path, columns: Columns, asked: Mapping[str, Any]) -> list[Labelled]:
@@ -32,7 +34,7 @@ def read_labelled(path: Path, columns: Columns, asked: Mapping[str, Any]) -> lis
     A `question` column says the rest, as instructions or as a whole question. A question that still has no type is
     a noul if every label is a yes or a no, and else a choice among the labels.
     """
-    rows = list(read_rows(path))
+    rows = _rows(path)
     labels = [_label(row, columns.label) for row in rows]
     implied, own = _implied(labels), "question" not in map(str.lower, columns.state)
     questions: dict[str, tuple[Question, dict[str, str]]] = {}
@@ -50,6 +52,12 @@ def read_labelled(path: Path, columns: Columns, asked: Mapping[str, Any]) -> lis
         group = str(cells["group"]) if cells.get("group") not in (None, "") else None
         labelled.append(Labelled(_state(row, columns.state), question, key, group))
     return labelled
+
+
+def _rows(path: Path) -> list[Row]:
+    if len(rows := list(islice(read_rows(path), _MOST_ROWS + 1))) > _MOST_ROWS:
+        raise InputError(f"{path.name} has more than {_MOST_ROWS:,} rows. Split it, or take a sample.")
+    return rows
 
 
 def _state(row: Row, names: Sequence[str]) -> object:

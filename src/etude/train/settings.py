@@ -32,10 +32,10 @@ class TrainSettings(Settings):
     rows_per_task: int = Field(default=1, ge=1)
     unverified: bool = False
     learning_rate: float | None = Field(default=None, gt=0)
-    batch_size: int | None = Field(default=None, ge=1)
-    epochs: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1, le=65_536)
+    epochs: int | None = Field(default=None, ge=1, le=1000)
     steps: int | None = Field(default=None, ge=1, le=1_000_000)
-    lora_rank: int = Field(default=16, ge=1)
+    lora_rank: int = Field(default=16, ge=1, le=4096)
     beta: float = Field(default=0.1, gt=0)
     kl: float = Field(default=0, ge=0)
     sampler: Literal["etude", "vllm"] = "etude"

@@ -158,3 +158,9 @@ def test_a_head_is_read_in_smaller_batches_when_memory_runs_out(tiny, tmp_path, 
 
     monkeypatch.setattr(PlannedReadout, "read", cramped)
     assert fit(decider_of(tiny("bert")), tickets(30, 0), name="t", into=tmp_path / "r.json", method="head").rows == 30
+
+
+def test_a_probe_too_large_for_memory_is_refused_before_the_model_is_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.decide.fitting.fit._MOST_CANDIDATES", 89)
+    with pytest.raises(InputError, match="rows times options"):
+        fit(decider_of(tmp_path), tickets(30, 0), name="t", into=tmp_path / "r.json", method="probe")

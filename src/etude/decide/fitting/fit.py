@@ -28,6 +28,7 @@ from etude.models.networks.passes import Array
 
 METHODS = ("calibration", "probe", "head")
 FEWEST_ROWS = 10
+_MOST_CANDIDATES = 1_000_000  # a probe holds a hidden state for each, all in memory
 
 _Read = Sequence[tuple[Labelled, Array]]
 
@@ -99,6 +100,8 @@ def _check(rows: Sequence[Labelled], method: str) -> None:
         raise InputError("the rows mix types of question. Fit one type at a time")
     if method == "head" and any(row.question != rows[0].question for row in rows):
         raise InputError("a head answers one question, and the rows ask several. Fit a probe instead")
+    if method == "probe" and len(rows) * max(len(row.keys) for row in rows) > _MOST_CANDIDATES:
+        raise InputError(f"a probe takes at most {_MOST_CANDIDATES:,} rows times options. Take a sample, or fit a head")
 
 
 def _frozen(base: ReadoutSettings, method: str, row: Labelled) -> Any:

@@ -13,7 +13,8 @@ from safetensors.numpy import save
 
 from etude.core.errors import InputError
 from etude.decide.fitting.labelled import Labelled
-from etude.decide.registry import BUILT_IN, Registry, read_object
+from etude.decide.inputs import read_object
+from etude.decide.registry import BUILT_IN, Registry
 from etude.decide.settings import LocalSettings, ReadoutSettings
 from etude.files.atomic import write_text, writing
 from etude.models.networks.passes import Array

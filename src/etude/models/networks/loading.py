@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from etude.core.errors import InputError
-from etude.models.loading import check_tokenizer, context_window, dtype_on, pick_device
+from etude.models.loading import Checkpoint, context_window, dtype_on, load_tokenizer, pick_device
 from etude.models.networks.passes import Network, Pass
 from etude.models.networks.sources import Source
 from etude.models.networks.vocabulary import HubVocabulary, Vocabulary
@@ -68,14 +68,7 @@ def load_parts(weights: Weights, top: Top) -> tuple[Any, HubVocabulary, int]:
 def load_words(weights: Weights) -> Any:
     """The tokenizer."""
     source = weights.tokenizer or weights.source
-    with reading(source.location):
-        from transformers import AutoTokenizer
-
-        tokenizer = AutoTokenizer.from_pretrained(
-            source.location, revision=source.revision, trust_remote_code=weights.trust_remote_code
-        )
-        check_tokenizer(tokenizer)
-    return tokenizer
+    return load_tokenizer(Checkpoint(source.location, source.revision, trust_remote_code=weights.trust_remote_code))
 
 
 def _model(weights: Weights, top: Top) -> Any:
