@@ -120,7 +120,8 @@ def _whole_model(location: str, **options: Any) -> Any:
     """`transformers` would fill the weights that a checkpoint lacks with random numbers."""
     from transformers import AutoModelForCausalLM
 
-    model, report = AutoModelForCausalLM.from_pretrained(location, output_loading_info=True, **options)
+    loaded: Any = AutoModelForCausalLM.from_pretrained(location, output_loading_info=True, **options)
+    model, report = loaded
     if missing := report["missing_keys"]:
         raise EtudeError(
             f"cannot load the model {location!r}: it has no weights for {min(missing)}. "
