@@ -5,6 +5,7 @@ from typing import Any
 
 from etude.export.usage import NAME, OLLAMA, Usage, llama_server
 from etude.models.loading import Checkpoint, load_config, load_model, load_tokenizer
+from etude.models.saving import saving
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> Usage:
@@ -12,19 +13,22 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
     from transformers import GenerationConfig
 
     from etude.models.chat import ChatFormat
+    from etude.models.local import stop_ids
 
     tokenizer = load_tokenizer(checkpoint)
     model: Any = load_model(checkpoint)
-    chat, ends = ChatFormat(tokenizer), model.generation_config.eos_token_id
+    chat = ChatFormat(tokenizer)
     tokenizer.chat_template = tokenizer.chat_template or chat.template
     # vLLM takes its default sampling from here, and the gate used none of the base model's.
     model.generation_config = GenerationConfig(
-        eos_token_id=sorted({chat.end_of_turn, *([ends] if isinstance(ends, int) else ends or ())}),
+        eos_token_id=sorted(stop_ids(model, chat)),
         bos_token_id=model.generation_config.bos_token_id,
         pad_token_id=model.generation_config.pad_token_id,
     )
-    model.to(load_config(checkpoint).dtype or model.dtype).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    model.to(load_config(checkpoint).dtype or model.dtype)
+    with saving(folder.parent):
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
     return Usage(
         what=f"the whole model in safetensors, as {str(model.dtype).removeprefix('torch.')}",
         library="transformers",

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from scipy.special import softmax
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.progress import Progress
-from etude.decide.decider import Decider, probabilities
+from etude.decide.decider import Decider, probabilities, read_confined
 from etude.decide.fitting.labelled import Labelled, answered
 from etude.decide.fitting.metrics import Metrics, measure
 from etude.decide.fitting.regression import FOLDS, Examples, Indices, Line, Penalty, Trial, regress
 from etude.decide.fitting.saving import Destination
+from etude.decide.journal import Journal
+from etude.decide.readouts.base import Read
 from etude.decide.readouts.candidates import CandidateSettings
 from etude.decide.readouts.probe import CandidateStates
 from etude.decide.readouts.state_head import Embedding
@@ -25,6 +28,7 @@ from etude.models.networks.passes import Array
 
 METHODS = ("calibration", "probe", "head")
 FEWEST_ROWS = 10
+_MOST_CANDIDATES = 1_000_000  # a probe holds a hidden state for each, all in memory
 
 _Read = Sequence[tuple[Labelled, Array]]
 
@@ -54,6 +58,7 @@ def fit(
     model: str | None = None,
     method: str = "calibration",
     progress: Progress | None = None,
+    journal: Journal | None = None,
 ) -> Fit:
     """Fit on top of the decider's `model`, and save the result as the entry `name` in the registry file `into`.
 
@@ -61,14 +66,15 @@ def fit(
     """
     _check(rows, method)
     destination, base, kind = Destination(into, name), decider.settings(model), rows[0].question.type
+    ask: Read
     if method == "calibration":
         if kind not in base.question_types:
             raise InputError(f"{base.model} answers no {kind} questions, so there is nothing to calibrate")
-        settings, found = base, answered(rows, lambda some: decider.read(some, model), progress or Progress())
+        settings, ask = base, lambda some: decider.read(some, model)
     else:
         settings = _frozen(base, method, rows[0])
-        reader = (CandidateStates if method == "probe" else Embedding)(settings)
-        found = answered(rows, reader.read, progress or Progress())
+        ask = partial(read_confined, (CandidateStates if method == "probe" else Embedding)(settings))
+    found = answered(rows, (journal or Journal()).around(settings, ask), progress or Progress())
     read = [(row, reading.results[0].values) for row, reading in found]
     kept = [row for row, _ in read]
     _check(kept, method)
@@ -94,6 +100,8 @@ def _check(rows: Sequence[Labelled], method: str) -> None:
         raise InputError("the rows mix types of question. Fit one type at a time")
     if method == "head" and any(row.question != rows[0].question for row in rows):
         raise InputError("a head answers one question, and the rows ask several. Fit a probe instead")
+    if method == "probe" and len(rows) * max(len(row.keys) for row in rows) > _MOST_CANDIDATES:
+        raise InputError(f"a probe takes at most {_MOST_CANDIDATES:,} rows times options. Take a sample, or fit a head")
 
 
 def _frozen(base: ReadoutSettings, method: str, row: Labelled) -> Any:
