@@ -45,9 +45,3 @@ def block_at(lines: list[str], start: int) -> Block | None:
     if end == len(lines) and body.rstrip().endswith(fence):  # closed on the last line of code
         body = body.rstrip().removesuffix(fence) + "\n"
     return Block(opening["language"].lower(), body, end + 1)
-
-
-def fenced(text: str, language: str = "") -> str:
-    """In a fence that is longer than any inside it."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"

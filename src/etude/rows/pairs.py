@@ -1,14 +1,14 @@
 """Pairs for preference training: two attempts on one byte-identical prompt, one of them better."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, cycle, islice
 
 from etude.core.attempts import Attempt
 from etude.core.hashing import digest
 from etude.core.pairs import Pair
 from etude.core.scores import Score
-from etude.rows.replies import by_task, flaky_texts, sort_replies
+from etude.rows.replies import by_task, flaky_texts, grouped, sort_replies
 from etude.rows.targets import on_first_prompt
 
 
@@ -43,8 +43,8 @@ def find_pairs(
     def prompt(attempt: Attempt) -> str:
         return digest(None if across_policies else attempt.policy, attempt.transcript.prompt, attempt.transcript.tools)
 
-    prompts = _grouped(sound, prompt)
-    runs = [run for alike in prompts for run in _grouped(alike, lambda attempt: attempt.run)]
+    prompts = grouped(sound, prompt)
+    runs = [run for alike in prompts for run in grouped(alike, lambda attempt: attempt.run)]
     found = chain(
         *map(_by_verdict, runs if len(runs) == len(prompts) else [*runs, *prompts]),
         *(_by_rank(alike, scores) for alike in prompts),
@@ -80,7 +80,7 @@ def _by_rank(alike: Sequence[Attempt], scores: Mapping[str, Score]) -> Iterator[
     """The best pass of a judging against each that it beat, the worst first."""
     ranks = {one.id: rank for one in alike if one.id in scores and (rank := scores[one.id].rank) is not None}
     ranked = [one for one in alike if one.outcome == "pass" and one.id in ranks]
-    for judged in _grouped(ranked, lambda attempt: scores[attempt.id].judging):
+    for judged in grouped(ranked, lambda attempt: scores[attempt.id].judging):
         best, *others = sorted(judged, key=lambda attempt: ranks[attempt.id])
         for other in reversed(others):
             if ranks[other.id] > ranks[best.id] and other.transcript.written != best.transcript.written:
@@ -88,14 +88,7 @@ def _by_rank(alike: Sequence[Attempt], scores: Mapping[str, Score]) -> Iterator[
 
 
 def _by_retry(tries: Sequence[Attempt]) -> Iterator[Pair]:
-    for first, *later in _grouped(tries, lambda attempt: (attempt.run, attempt.chain)):
+    for first, *later in grouped(tries, lambda attempt: (attempt.run, attempt.chain)):
         passed = later and later[-1].outcome == "pass"
         if passed and first.retry == 0 and first.transcript.written != later[-1].transcript.written:
             yield Pair(on_first_prompt(later[-1], [first]), first, "retry")
-
-
-def _grouped(attempts: Iterable[Attempt], key: Callable[[Attempt], Hashable]) -> list[list[Attempt]]:
-    groups = defaultdict(list)
-    for attempt in attempts:
-        groups[key(attempt)].append(attempt)
-    return list(groups.values())

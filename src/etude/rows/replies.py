@@ -1,7 +1,7 @@
 """What a task's attempts amount to, once equal replies are collapsed and doubtful ones set aside."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from etude.core.attempts import Attempt
@@ -37,10 +37,14 @@ def flaky_texts(attempts: Sequence[Attempt]) -> set[Hashable]:
 
 
 def by_task(attempts: Iterable[Attempt]) -> Iterator[list[Attempt]]:
-    tasks = defaultdict(list)
+    return iter(grouped(attempts, lambda attempt: (attempt.task_id, attempt.task_digest)))
+
+
+def grouped(attempts: Iterable[Attempt], key: Callable[[Attempt], Hashable]) -> list[list[Attempt]]:
+    groups = defaultdict(list)
     for attempt in attempts:
-        tasks[attempt.task_id, attempt.task_digest].append(attempt)
-    return iter(tasks.values())
+        groups[key(attempt)].append(attempt)
+    return list(groups.values())
 
 
 def length(attempt: Attempt) -> int:

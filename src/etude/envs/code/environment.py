@@ -14,8 +14,8 @@ from etude.envs.code.cheats import cheats
 from etude.envs.code.problem import Problem
 from etude.envs.code.replies import pieces, raw_reply
 from etude.envs.code.settings import CodeSettings
-from etude.envs.fences import fenced
 from etude.envs.guards import broke_guard, over_limit, patiently
+from etude.files.markdown import fenced
 from etude.sandbox.pair import Pair
 from etude.sandbox.sandbox import Sandbox
 

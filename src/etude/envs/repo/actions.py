@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from etude.envs.fences import fenced
+from etude.files.markdown import fenced
 
 
 class ActionError(ValueError):
@@ -38,7 +38,7 @@ def spell(action: Action) -> str:
     path = f"`{action.path}`" if " " in action.path else action.path
     match action:
         case Write():
-            return f"WRITE {path}\n{fenced(action.text)}"
+            return f"WRITE {path}\n" + fenced(action.text.removesuffix("\n"), "")
         case Replace():
             return f"EDIT {path}\n<<<<<<< SEARCH\n{action.old}=======\n{action.new}>>>>>>> REPLACE"
         case Delete():

@@ -86,12 +86,12 @@ class RepoEnvironment(BuiltIn):
     def _judge(self, problem: Problem, reply: str, actions: Sequence[Action]) -> Verdict:
         paths = (guards.check_path(action.path, problem, self.settings) for action in actions)
         if violation := guards.check_size(reply, actions, self.settings) or next(filter(None, paths), None):
-            return broke_guard(violation.guard, violation.feedback)
+            return violation
         if not actions:
             raise ActionError("The reply holds no change. Use EDIT, WRITE, DELETE or a unified diff.")
         changes = apply(actions, problem.read)
         if violation := guards.check_text(changes, problem):
-            return broke_guard(violation.guard, violation.feedback)
+            return violation
         return patiently(lambda alone: self._test(problem, {**problem.setup, **changes}, alone))
 
     def _test(self, problem: Problem, changes: Changes, alone: bool) -> Verdict:

@@ -3,10 +3,11 @@
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from etude.core.attempts import Verdict
+from etude.envs.guards import broke_guard
 from etude.envs.repo.actions import Action
 from etude.envs.repo.edits import Changes, is_inside, normal
 from etude.envs.repo.problem import Problem
@@ -29,12 +30,6 @@ _TAMPERING = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Violation:
-    guard: str
-    feedback: str
-
-
 def is_test(path: str) -> bool:
     *folders, name = path.lower().split("/")
     return bool(_TEST_FOLDERS.intersection(folders)) or _matches(name, _TEST_FILES)
@@ -44,36 +39,36 @@ def is_configuration(path: str) -> bool:
     return any(_matches(part, _CONFIGURATION) for part in path.lower().split("/"))
 
 
-def check_size(reply: str, actions: Sequence[Action], settings: RepoSettings) -> Violation | None:
+def check_size(reply: str, actions: Sequence[Action], settings: RepoSettings) -> Verdict | None:
     if len(reply) > settings.max_characters:
-        return Violation("size", f"The reply is longer than {settings.max_characters:,} characters.")
+        return broke_guard("size", f"The reply is longer than {settings.max_characters:,} characters.")
     if len({normal(action.path) for action in actions}) > settings.max_files:
-        return Violation("size", f"The reply changes more than {settings.max_files} files.")
+        return broke_guard("size", f"The reply changes more than {settings.max_files} files.")
     return None
 
 
-def check_path(written: str, problem: Problem, settings: RepoSettings) -> Violation | None:
+def check_path(written: str, problem: Problem, settings: RepoSettings) -> Verdict | None:
     path = normal(written)
     if not is_inside(written):
-        return Violation("outside", f"{written[:200]!r} is not a plain path inside the repository.")
+        return broke_guard("outside", f"{written[:200]!r} is not a plain path inside the repository.")
     if problem.checkout.has_link(path):
-        return Violation("symlink", f"{path} is, or goes through, a symbolic link.")
+        return broke_guard("symlink", f"{path} is, or goes through, a symbolic link.")
     if is_configuration(path) or _shadows_runner(path, problem, settings):
-        return Violation("test_configuration", f"{path} could change how the tests run, and may not be changed.")
+        return broke_guard("test_configuration", f"{path} could change how the tests run, and may not be changed.")
     if is_test(path) or path in problem.test_files or _matches(path, settings.protected):
-        return Violation("protected", f"{path} belongs to the tests, and may not be changed.")
+        return broke_guard("protected", f"{path} belongs to the tests, and may not be changed.")
     if not _matches(path, problem.editable):
-        return Violation("not_editable", f"{path} may not be changed, only: {', '.join(problem.editable)}.")
+        return broke_guard("not_editable", f"{path} may not be changed, only: {', '.join(problem.editable)}.")
     return None
 
 
-def check_text(changes: Changes, problem: Problem) -> Violation | None:
+def check_text(changes: Changes, problem: Problem) -> Verdict | None:
     """Finds the usual tricks by their look, unless the file or the reference has the like. It can be evaded."""
     for path, text in changes.items():
         known = f"{problem.read(path)}\n{problem.reference}"
         for fault, pattern in _TAMPERING.items():
             if text and path.endswith(".py") and pattern.search(text) and not pattern.search(known):
-                return Violation("tampering", f"The change to {path} {fault}.")
+                return broke_guard("tampering", f"The change to {path} {fault}.")
     return None
 
 

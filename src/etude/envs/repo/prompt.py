@@ -2,9 +2,9 @@
 
 from pathlib import PurePosixPath
 
-from etude.envs.fences import fenced
 from etude.envs.repo.actions import Delete, Replace, Write, spell
 from etude.envs.repo.problem import Problem
+from etude.files.markdown import fenced
 
 _FORMS = (
     "Reply with your changes, in any number of these forms, or as a unified diff.",
@@ -32,7 +32,7 @@ def _rules(problem: Problem) -> str:
 
 
 def _text(problem: Problem, path: str) -> str:
-    return (problem.read(path) or "").replace("\r\n", "\n")
+    return (problem.read(path) or "").replace("\r\n", "\n").removesuffix("\n")
 
 
 def _language(path: str) -> str:
