@@ -1,4 +1,5 @@
 import asyncio
+import tempfile
 
 import pytest
 
@@ -9,6 +10,8 @@ from etude.core.sampling import Completion
 from etude.models.scripted import ScriptedModel
 from etude.rollout.chains import Chain, Rollout
 from etude.rollout.chat import ChatAgent
+from etude.rollout.checking import check_task, prompt_of
+from etude.rollout.grading import grade_turns, play
 from etude.rollout.settings import CollectSettings
 from tests.records import task
 
@@ -108,3 +111,26 @@ def test_a_failed_request_is_an_error_and_a_dead_model_stops_the_run():
     assert collect(raising(AttemptError("busy")))[0].verdict == Verdict.error("busy")
     with pytest.raises(EtudeError, match="no such model"):
         collect(raising(EtudeError("no such model")), k=8)
+
+
+def test_without_a_temporary_folder_every_verdict_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    turns = [Message("assistant", "no")]
+    verdicts = [one.verdict for one in collect(lambda *_: "no", k=2)]
+    verdicts += [grade_turns(Yes(), task(1), turns), play(Yes(), task(1), turns)[1]]
+    assert [(one.outcome, "set TMPDIR" in one.feedback) for one in verdicts] == [("error", True)] * 4
+    assert {fault.kind for fault in check_task(Yes(), task(1), 1).faults} == {"error"}
+    assert prompt_of(Yes(), task(1)) == task(1).messages
+
+
+def test_no_folder_is_left_however_deep(tmp_path, monkeypatch):
+    class Digs(Yes):
+        def start(self, task, folder):
+            for depth in range(1, 1200):
+                folder.joinpath("a/" * depth).mkdir()
+            return Opening(task.messages)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert collect(lambda *_: "yes", Digs())[0].outcome == "pass"
+    assert grade_turns(Digs(), task(1), [Message("assistant", "yes")]).outcome == "pass"
+    assert not any(tmp_path.iterdir())

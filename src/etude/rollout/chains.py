@@ -1,8 +1,8 @@
 """Chains: a first attempt and its retries, and many of them at once."""
 
 import asyncio
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -51,21 +51,21 @@ class Rollout:
         """As `run_all`, for chains that arrive over time, until `take` gives None."""
         spent: list[BudgetSpent] = []
 
-        async def work(scratch: Scratch) -> None:
+        async def work() -> None:
             try:
-                while chain := await take():
-                    async for attempt in self._attempts(chain, scratch):
-                        on_attempt(attempt)
+                with closing(Scratch()) as scratch:
+                    while chain := await take():
+                        async for attempt in self._attempts(chain, scratch):
+                            on_attempt(attempt)
             except BudgetSpent as error:  # the other workers' calls are paid for, so they may finish
                 spent.append(error)
 
-        with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as root:
-            try:
-                async with asyncio.TaskGroup() as workers:
-                    for _ in range(in_flight):
-                        workers.create_task(work(Scratch(Path(root))))
-            except ExceptionGroup as errors:
-                raise errors.exceptions[0] from None
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(in_flight):
+                    workers.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
         if spent:
             raise spent[0]
 
@@ -73,24 +73,24 @@ class Rollout:
         task, last = chain.task, chain.last
         for retry in range(last.retry + 1 if last else 0, self.plan.retries + 1):
             seed = derive_seed(self.plan.seed, task.id, chain.number, retry)
-            async with scratch.folder() as folder:
-                transcript, verdict = await self._try(task, last, folder, seed)
+            transcript, verdict = await self._try(task, last, scratch, seed)
             last = Attempt(self.run, task.id, task.digest, self.policy, chain.number, retry, transcript, verdict)
             yield last
             if verdict.outcome != "fail":
                 return
 
-    async def _try(self, task: Task, last: Attempt | None, folder: Path, seed: int) -> tuple[Transcript, Verdict]:
+    async def _try(self, task: Task, last: Attempt | None, scratch: Scratch, seed: int) -> tuple[Transcript, Verdict]:
         opening = Opening(task.messages)
         try:
-            opening = await asyncio.to_thread(self._start, task, last, folder)
-            transcript = await self.agent.act(opening, folder, seed)
+            async with scratch.folder() as folder:
+                opening = await asyncio.to_thread(self._start, task, last, folder)
+                transcript = await self.agent.act(opening, folder, seed)
+                unaided = replace(transcript, prompt=tuple(opening.messages))  # a skill must not speak to the grader
+                return transcript, await asyncio.to_thread(grade, self.environment, task, unaided)
         except Exception as error:
             if isinstance(error, EtudeError) and not isinstance(error, AttemptError):
                 raise
             return Transcript(tuple(opening.messages), (), finish="error"), error_verdict(error)
-        unaided = replace(transcript, prompt=tuple(opening.messages))  # a skill must not speak to the grader
-        return transcript, await asyncio.to_thread(grade, self.environment, task, unaided)
 
     def _start(self, task: Task, last: Attempt | None, folder: Path) -> Opening:
         """A retry gets fresh tools and a fresh folder, and the conversation so far with the grader's feedback."""

@@ -1,10 +1,8 @@
 """Whether a task's verdicts can be trusted, found out without a model."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from etude.core.attempts import Verdict
@@ -12,6 +10,7 @@ from etude.core.environment import Environment
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.rollout.grading import error_verdict, grade_turns, play
+from etude.sandbox.scratch import scratch
 
 FaultKind = Literal["reference", "cheat", "flaky", "error"]
 
@@ -52,8 +51,8 @@ def check_task(environment: Environment, task: Task, repeats: int) -> TaskCheck:
 
 def prompt_of(environment: Environment, task: Task) -> Sequence[Message]:
     """As the model gets it; or the task's own messages, if the environment fails, which `check_task` reports."""
-    with tempfile.TemporaryDirectory(prefix="etude-") as folder, suppress(Exception):
-        return environment.start(task, Path(folder)).messages
+    with suppress(Exception), scratch() as folder:
+        return environment.start(task, folder).messages
     return task.messages
 
 

@@ -1,7 +1,6 @@
 """The boundary around an environment: whatever it does, a verdict comes out."""
 
 import re
-import tempfile
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from etude.core.errors import AttemptError
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.core.tools import Tool, answer_call
+from etude.sandbox.scratch import scratch
 
 _NOT_ACCEPTED = "That was not accepted."
 _CUT_OFF = {"length": "The reply was cut off at the token limit.", "turns": "You ran out of turns before answering."}
@@ -32,26 +32,26 @@ def grade(environment: Environment, task: Task, transcript: Transcript) -> Verdi
 
 def grade_turns(environment: Environment, task: Task, turns: Sequence[Message]) -> Verdict:
     """Grade turns that no model made here, as an attempt of their own in a fresh folder."""
-    with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
-        try:
-            prompt = tuple(environment.start(task, Path(folder)).messages)
-        except Exception as error:
-            return error_verdict(error)
-        return grade(environment, task, Transcript(prompt, tuple(turns), folder=Path(folder)))
+    try:
+        with scratch() as folder:
+            prompt = tuple(environment.start(task, folder).messages)
+            return grade(environment, task, Transcript(prompt, tuple(turns), folder=folder))
+    except Exception as error:
+        return error_verdict(error)
 
 
 def play(environment: Environment, task: Task, turns: Sequence[Message]) -> tuple[Transcript, Verdict]:
     """Like `grade_turns`, but the turns' tool calls are really made, and their results replace any that were given."""
-    with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
-        try:
-            opening = environment.start(task, Path(folder))
+    try:
+        with scratch() as folder:
+            opening = environment.start(task, folder)
             tools = {tool.spec.name: tool for tool in map(Tool, opening.tools)}
             made = tuple(_with_results(turns, tools) if tools else turns)
-        except Exception as error:
-            return Transcript(task.messages, (), finish="error"), error_verdict(error)
-        specs = tuple(tool.spec for tool in tools.values())
-        transcript = Transcript(tuple(opening.messages), made, specs, folder=Path(folder))
-        return transcript, grade(environment, task, transcript)
+            specs = tuple(tool.spec for tool in tools.values())
+            transcript = Transcript(tuple(opening.messages), made, specs, folder=folder)
+            return transcript, grade(environment, task, transcript)
+    except Exception as error:
+        return Transcript(task.messages, (), finish="error"), error_verdict(error)
 
 
 def _with_results(turns: Sequence[Message], tools: Mapping[str, Tool]) -> Iterator[Message]:

@@ -1,32 +1,30 @@
 """An empty folder for each attempt."""
 
 import asyncio
-import shutil
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+
+from etude.sandbox.scratch import is_unused, new_folder, remove
 
 
 class Scratch:
     """For one attempt at a time. A folder that was left empty serves the next: making one costs more than a request."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._spare: Path | None = None
+    def __init__(self) -> None:
+        self._folder: Path | None = None
 
     @asynccontextmanager
     async def folder(self) -> AsyncIterator[Path]:
-        folder, self._spare = self._spare or Path(tempfile.mkdtemp(dir=self._root)), None
-        yield folder
-        if _is_empty(folder):
-            self._spare = folder
-        else:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        """Raises AttemptError if none can be made."""
+        folder = self._folder = self._folder or new_folder()
+        try:
+            yield folder
+        finally:
+            if not is_unused(folder):
+                await asyncio.to_thread(remove, folder)
+                self._folder = None
 
-
-def _is_empty(folder: Path) -> bool:
-    try:
-        return not any(folder.iterdir())
-    except OSError:
-        return False
+    def close(self) -> None:
+        if self._folder:
+            remove(self._folder)

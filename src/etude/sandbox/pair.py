@@ -6,6 +6,7 @@ from pathlib import Path
 
 from etude.sandbox.jobs import ANSWER, REQUEST, Ending, Limits, Program
 from etude.sandbox.sandbox import Sandbox
+from etude.sandbox.scratch import is_unused
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,18 +30,13 @@ class Pair:
             ending = server.run(self.sandbox.job(programs, self.limits, keep=keep))
             answer = _take(own / ANSWER)
             (own / REQUEST).unlink(missing_ok=True)
-            if not (_is_empty(own) and _is_empty(other)):
+            if not (is_unused(own) and is_unused(other)):
                 server.renew_folder()
         return ending, answer
 
     def _program(self, function: Callable[[], object], folder: Path) -> Program:
         name = f"{function.__module__}:{function.__name__}"
         return Program((name,), str(folder), readable=self.readable, warm=True)
-
-
-def _is_empty(folder: Path) -> bool:
-    """Under a wrapper, a program can also take the folder's permissions away."""
-    return folder.is_dir() and folder.stat().st_mode & 0o700 == 0o700 and not any(folder.iterdir())
 
 
 def _take(path: Path) -> bytes | None:

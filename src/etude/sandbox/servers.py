@@ -15,7 +15,7 @@ import psutil
 from etude.core.errors import AttemptError
 from etude.sandbox.jobs import Ending, Job
 from etude.sandbox.program import BOOT, VARIABLES
-from etude.sandbox.scratch import scratch
+from etude.sandbox.scratch import require_room, scratch
 
 
 class Servers:
@@ -61,6 +61,8 @@ class Servers:
 
 class Server:
     def __init__(self) -> None:
+        self._scratch = ExitStack()
+        self.renew_folder()
         # A fork can read its parent's memory, so the user's variables must never reach the server.
         self._process = subprocess.Popen(
             [sys.executable, "-P", BOOT, "etude.sandbox.server:serve"],
@@ -69,8 +71,6 @@ class Server:
             env={**VARIABLES, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             start_new_session=True,  # it must outlive a killed driver for long enough to end the job
         )
-        self._scratch = ExitStack()
-        self.renew_folder()
 
     def renew_folder(self) -> None:
         """An empty folder that stays with this server, since a kept process is confined to one."""
@@ -88,6 +88,8 @@ class Server:
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             _kill_session(self._process.pid)
             raise AttemptError(f"the sandbox's server ended with status {self._process.wait()}") from None
+        if ending.limit != "files":
+            require_room(self.folder)
         if not ending.started:
             raise AttemptError(f"the sandbox did not start: {ending.output.strip()[-500:] or 'no reason was given'}")
         return ending
