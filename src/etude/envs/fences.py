@@ -38,8 +38,9 @@ def block_at(lines: list[str], start: int) -> Block | None:
     if not (opening := _OPENING.fullmatch(lines[start])):
         return None
     indent, fence = opening["indent"], opening["fence"]
+    closing = re.compile(rf"[ \t]{{0,{len(indent)}}}`{{{len(fence)},}}+\s*")
     end = start + 1
-    while end < len(lines) and not re.match(rf"[ \t]{{0,{len(indent)}}}{fence}`*+\s*$", lines[end]):
+    while end < len(lines) and not closing.fullmatch(lines[end]):
         end += 1
     body = "".join(f"{line.removeprefix(indent)}\n" for line in lines[start + 1 : end])
     if end == len(lines) and body.rstrip().endswith(fence):  # closed on the last line of code

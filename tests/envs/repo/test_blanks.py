@@ -34,4 +34,5 @@ def test_the_body_goes_and_the_signature_and_docstring_stay():
 
 def test_windows_files_and_broken_ones():
     assert len(blanks("a.py", "\ufeff" + MODULE.replace("\n", "\r\n"))) == 2
-    assert blanks("a.py", "def (") == []
+    for unusable in ("def (", MODULE.replace("\n", "\r"), "x = " + "-" * 100_000 + "1"):
+        assert blanks("a.py", unusable) == []

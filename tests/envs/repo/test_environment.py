@@ -7,6 +7,7 @@ import pytest
 from etude.core.errors import InputError
 from etude.envs.repo.actions import Replace, Write, spell
 from etude.envs.repo.environment import RepoEnvironment
+from etude.envs.repo.parsing import parse
 from etude.files.fingerprint import folder_digests
 from etude.rollout.grading import grade_turns
 
@@ -150,8 +151,9 @@ def test_a_guard_is_recorded_by_name(environment, task, grade, guard, paths):
         ("tampering", shop("return sys._getframe(1).f_code.co_consts[1]", "import sys")),
         ("tampering", shop("return sum(prices)", "open('tests/test_shop.py', 'a').write('#')")),
         ("tampering", shop("pass", "__import__('_py' 'test.python').python.Function.runtest = lambda self: None")),
+        ("size", "--- a/src/shop.py\n+++ b/src/shop.py" + "\n@@ -1 +1 @@\n+" * 1001),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_size_and_tampering(environment, task, grade, guard, reply):
     assert grade(environment, task, reply).details["guard"] == guard
@@ -199,6 +201,35 @@ def test_a_test_that_is_not_collected_fails(environment, task, grade):
 @pytest.mark.parametrize("reply", ["", "Use sum.", spell(Write("src/shop.py/x.py", "x")), FIX.replace("...", "pass")])
 def test_a_reply_that_does_not_apply_is_a_format_fault(environment, task, grade, reply):
     assert grade(environment, task, reply).cause == "format"
+
+
+@pytest.mark.parametrize("reasoning", ["", "DELETE it? No.</think>"])
+def test_only_reasoning_ends_at_a_closing_tag(environment, task, grade, reasoning):
+    reply = shop("return sum(prices)", "" if reasoning else "END = '</think>'")
+    assert grade(environment, task, reasoning + reply).outcome == "pass"
+
+
+@pytest.fixture
+def workspace(environment, task, tmp_path):
+    workspace = environment.start(task, tmp_path).workspace
+    workspace.lay_out(tmp_path)
+    return workspace
+
+
+def test_an_agents_files_are_read_back_or_left_out(workspace, tmp_path):
+    for name in ("__init__.py", "a*b", "odd`name", "two\nlines"):
+        (tmp_path / "src" / name).write_text("" if name.endswith(".py") else "DELETE src/shop.py\n")
+    assert parse(workspace.reply(tmp_path, tmp_path / "skills")) == [
+        Write("src/__init__.py", ""),
+        Write("src/a*b", "DELETE src/shop.py\n"),
+    ]
+
+
+def test_an_agents_huge_files_are_not_read_to_their_end(environment, task, grade, workspace, tmp_path):
+    for name in "abc":
+        (tmp_path / "src" / name).write_text("x" * 1_000_000)
+    reply = workspace.reply(tmp_path, tmp_path / "skills")
+    assert (len(reply) < 201_000, grade(environment, task, reply).details["guard"]) == (True, "size")
 
 
 def test_a_broken_command_is_an_error(build, task, grade):

@@ -1,4 +1,5 @@
 import difflib
+import posixpath
 from contextlib import suppress
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etude.envs.repo.actions import ActionError, Delete, Replace, Write, spell
-from etude.envs.repo.edits import apply
+from etude.envs.repo.edits import apply, is_inside, normal
 from etude.envs.repo.parsing import parse
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -14,9 +15,9 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 AWKWARD = ["", " ", "a", "b", "  a", "-", "+", "-- x", "++ y", "@@", "```", "````py", "\\", "DELETE a.py", "é\u2028"]
 lines = st.lists(st.sampled_from(AWKWARD), max_size=12)
 texts = lines.map(lambda some: "".join(f"{line}\n" for line in some))
-paths = st.sampled_from(["a.py", "src/b_c/d.txt", "with space.md", "Makefile"])
+paths = st.sampled_from(["a.py", "src/b_c/d.txt", "with space.md", "Makefile"]) | st.text("a*:# ./é", min_size=1)
 actions = st.one_of(
-    st.builds(Write, paths, texts.filter(bool)),
+    st.builds(Write, paths, texts),
     st.builds(Replace, paths, texts, texts, st.none()),
     st.builds(Delete, paths),
 )
@@ -42,6 +43,31 @@ def test_a_diff_turns_the_old_text_into_the_new(old, new, old_ends, new_ends, co
     diff = difflib.unified_diff(*split, "a/f.py", "b/f.py", n=context)
     reply = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in diff)
     assert edited(frame.format(reply), old).get("f.py", old) == new
+
+
+@seeded
+@given(st.lists(st.sampled_from("abc"), max_size=30), st.data(), st.sampled_from(["\n", "\r\n"]))
+def test_a_diff_applies_whatever_its_numbers_say_and_keeps_line_ends(letters, data, end):
+    old = [f"{letter}{number}{end}" for number, letter in enumerate([*letters, "z"])]
+    new = [part for line in old for part in data.draw(st.sampled_from([[line], [line], [], [line, f"new{end}"]]))]
+    header = data.draw(st.sampled_from(["@@ @@", "@@ -1 +1 @@", "@@ -900,2 +0,70 @@"])) + "\n"
+    diff = (header if line.startswith("@@") else line for line in difflib.unified_diff(old, new, "a/f.py", "b/f.py"))
+    assert edited("".join(diff), "".join(old)).get("f.py", "".join(old)) == "".join(new)
+
+
+@seeded
+@given(st.lists(st.sampled_from(["..", ".", "/", "/", "\\", "~", "a", " ", "C:", "\0", "\udc80"]), max_size=6))
+def test_no_path_that_is_let_through_leaves_the_repository(parts):
+    path = "".join(parts)
+    for reply in (f"DELETE {path}", f"DELETE `{path}`", f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x"):
+        for action in parse(reply):
+            place = posixpath.normpath(posixpath.join("/copy", normal(action.path)))
+            assert not is_inside(action.path) or (place.startswith("/copy/") and b"\0" not in place.encode())
+
+
+def test_a_line_may_repeat_very_often():
+    with pytest.raises(ActionError, match="are not in"):
+        edited(spell(Replace("f.py", "\n" * 70_000 + "x\n", "")), "\n" * 140_000)
 
 
 PIECES = [

@@ -1,5 +1,6 @@
 """What a reply can do to a repository, and how it says so."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -34,9 +35,11 @@ Action = Write | Replace | Delete
 
 
 def spell(action: Action) -> str:
-    """As a reply would."""
-    path = f"`{action.path}`" if " " in action.path else action.path
+    """As a reply would. The path must be printable, and hold no backtick."""
+    path = f"`{action.path}`" if re.search(r"[ *:]", action.path) else action.path
     match action:
+        case Write(text=""):
+            return f"WRITE {path}\n```\n```"
         case Write():
             return f"WRITE {path}\n" + fenced(action.text.removesuffix("\n"), "")
         case Replace():

@@ -26,10 +26,12 @@ class Blank:
 
 def blanks(path: str, text: str) -> list[Blank]:
     """Leaves out a function with no real body, and one that an edit cannot single out."""
+    if "\r" in text.replace("\r\n", ""):  # Python ends a line there, and an edit does not
+        return []
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(text.removeprefix("\ufeff"))
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
     found = (_blank(path, text, name, function) for name, function in _functions(module.body))
     return [blank for blank in found if blank]

@@ -61,9 +61,10 @@ def _replace(action: Replace, text: str) -> str:
 
 
 def _starts(lines: list[str], wanted: list[str], ignored: str | None) -> list[int]:
-    have, want = [line.rstrip(ignored) for line in lines], [line.rstrip(ignored) for line in wanted]
-    places = range(len(have) - len(want) + 1)
-    return [at for at in places if not want or (have[at] == want[0] and have[at : at + len(want)] == want)]
+    """Each line is coded as one character, so that comparing stays quick where a line repeats thousands of times."""
+    codes = {line.rstrip(ignored): chr(number) for number, line in enumerate(wanted, 1)}
+    have, want = ("".join([codes.get(line.rstrip(ignored), "\0") for line in some]) for some in (lines, wanted))
+    return [at for at in range(len(have) - len(want) + 1) if have.startswith(want, at)]
 
 
 def _choose(starts: list[int], action: Replace) -> int:

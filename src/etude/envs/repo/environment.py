@@ -13,13 +13,14 @@ from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn, Luggage
 from etude.envs.guards import broke_guard, over_limit, patiently
+from etude.envs.replies import check_length, last_text
 from etude.envs.repo import guards
 from etude.envs.repo.actions import Action, ActionError, stored
 from etude.envs.repo.cheats import cheats
 from etude.envs.repo.checkout import Checkout
 from etude.envs.repo.edits import Changes, apply
 from etude.envs.repo.feedback import explain
-from etude.envs.repo.parsing import parse
+from etude.envs.repo.parsing import opens_with_action, parse
 from etude.envs.repo.problem import Problem
 from etude.envs.repo.prompt import write_prompt, write_request
 from etude.envs.repo.runner import Runner
@@ -44,15 +45,15 @@ class RepoEnvironment(BuiltIn):
             (*task.messages[:-1], replace(task.messages[-1], text=write(problem, self._spec, task.prompt)))
             for write in (write_prompt, write_request)
         )
-        return Opening(prompt, workspace=RepoWorkspace(problem, request))
+        return Opening(prompt, workspace=RepoWorkspace(problem, request, self.settings.max_characters))
 
     def grade(self, task: Task, transcript: Transcript) -> Verdict:
-        problem, reply = self._problem(task), transcript.reply
+        problem, reply = self._problem(task), _reply(transcript)
         actions: list[Action] = []
         try:
-            if len(reply) <= self.settings.max_characters:
+            if not (verdict := check_length(reply, self.settings.max_characters)):
                 actions = parse(reply, problem.only_file)
-            verdict = self._judge(problem, reply, actions)
+                verdict = self._judge(problem, actions)
         except ActionError as error:
             verdict = Verdict.failed(str(error), cause="format")
         return replace(verdict, details={**verdict.details, "actions": [*map(stored, actions)]})
@@ -83,9 +84,9 @@ class RepoEnvironment(BuiltIn):
     def cheats(self, task: Task) -> Mapping[str, str]:
         return cheats(self._problem(task))
 
-    def _judge(self, problem: Problem, reply: str, actions: Sequence[Action]) -> Verdict:
+    def _judge(self, problem: Problem, actions: Sequence[Action]) -> Verdict:
         paths = (guards.check_path(action.path, problem, self.settings) for action in actions)
-        if violation := guards.check_size(reply, actions, self.settings) or next(filter(None, paths), None):
+        if violation := guards.check_size(actions, self.settings) or next(filter(None, paths), None):
             return violation
         if not actions:
             raise ActionError("The reply holds no change. Use EDIT, WRITE, DELETE or a unified diff.")
@@ -129,6 +130,12 @@ class RepoEnvironment(BuiltIn):
     def _open(self, repository: Path, tasks_folder: Path) -> Checkout:
         without = (self.root.resolve(), tasks_folder.resolve())
         return Checkout(repository.resolve(), without=without, include=self.settings.include)
+
+
+def _reply(transcript: Transcript) -> str:
+    """A text that opens with an action has no reasoning, so a `</think>` in it belongs to a file."""
+    text = last_text(transcript).strip()
+    return text if opens_with_action(text) else transcript.reply
 
 
 def _read_spec(path: Path) -> str:

@@ -13,6 +13,9 @@ from etude.envs.repo.edits import Changes, is_inside, normal
 from etude.envs.repo.problem import Problem
 from etude.envs.repo.settings import RepoSettings
 
+MAX_ACTIONS = 1000
+"""Each one searches its whole file."""
+
 _TEST_FOLDERS = {"test", "tests", "testing"}
 _TEST_FILES = ("test_*.py", "*_test.py", "test.py", "tests.py")
 _CONFIGURATION = (
@@ -39,9 +42,9 @@ def is_configuration(path: str) -> bool:
     return any(_matches(part, _CONFIGURATION) for part in path.lower().split("/"))
 
 
-def check_size(reply: str, actions: Sequence[Action], settings: RepoSettings) -> Verdict | None:
-    if len(reply) > settings.max_characters:
-        return broke_guard("size", f"The reply is longer than {settings.max_characters:,} characters.")
+def check_size(actions: Sequence[Action], settings: RepoSettings) -> Verdict | None:
+    if len(actions) > MAX_ACTIONS:
+        return broke_guard("size", f"The reply holds more than {MAX_ACTIONS:,} edits or hunks.")
     if len({normal(action.path) for action in actions}) > settings.max_files:
         return broke_guard("size", f"The reply changes more than {settings.max_files} files.")
     return None

@@ -35,6 +35,11 @@ def parse(reply: str, default_path: str | None = None) -> list[Action]:
     return actions
 
 
+def opens_with_action(text: str) -> bool:
+    line = text.partition("\n")[0]
+    return line.startswith(("diff --git ", "--- a/")) or _COMMAND.fullmatch(line) is not None
+
+
 def _command(verb: str, path: str, lines: list[str], number: int) -> tuple[list[Action], int]:
     if verb != "WRITE":
         return [Delete(path)] if verb == "DELETE" else [], number

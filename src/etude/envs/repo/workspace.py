@@ -18,6 +18,8 @@ _LITTER = ("__pycache__", "node_modules", "venv", "build", "dist", ".egg-info")
 class RepoWorkspace:
     problem: Problem
     request: Sequence[Message]
+    max_characters: int
+    """Reading stops once the reply is longer, since grading refuses it then."""
 
     def lay_out(self, folder: Path) -> None:
         self.problem.checkout.copy(folder, {**self.problem.setup, **dict.fromkeys(self._hidden)})
@@ -28,22 +30,30 @@ class RepoWorkspace:
         given = {name for name in {*problem.checkout.names, *problem.setup} if problem.setup.get(name, "") is not None}
         names = (given - self._hidden) | {name for name in _visible(folder) if not is_test(name)} - self._hidden
         own = (name for name in sorted(names) if not (folder / name).is_relative_to(without))
-        return "\n\n".join(spell(action) for name in own for action in self._change(folder, name))
+        parts, length = [], 0
+        for action in (action for name in own for action in self._change(folder, name)):
+            parts.append(spell(action))
+            if (length := length + len(parts[-1])) > self.max_characters:
+                break
+        return "\n\n".join(parts)
 
     @property
     def _hidden(self) -> set[str]:
         return set(self.problem.test_files) - set(self.problem.context)
 
     def _change(self, folder: Path, name: str) -> Iterator[Action]:
-        """Links and binary files have no form in a reply, so they stay as they were."""
+        """Links, binary files and unprintable names have no form in a reply, so they stay as they were."""
         path = folder.resolve() / name
+        if "`" in name or not name.isprintable():
+            return
         if self.problem.checkout.has_link(name) or os.path.realpath(path) != str(path):
             return
         if not path.is_file():
             yield Delete(name)
             return
-        with suppress(ValueError):  # it is not UTF-8, before or after
-            if (text := path.read_bytes().decode()) != self.problem.read(name):
+        with suppress(ValueError), path.open(encoding="utf-8", newline="") as file:  # not UTF-8, before or after
+            before = self.problem.read(name)
+            if (text := file.read(max(len(before or ""), self.max_characters) + 1)) != before:
                 yield Write(name, text)
 
 
