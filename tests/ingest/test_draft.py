@@ -121,3 +121,9 @@ def test_public_data(name, match, count):
     result = draft(folder / name)
     assert result.env == {"match": match}
     assert len(load_tasks(TaskSettings(path=name, **result.tasks), folder)) == count
+
+
+@pytest.mark.parametrize("name", ["ticket\ntext", "text {raw}"])
+def test_a_column_that_no_template_can_show_is_refused(drafted, name):
+    with pytest.raises(InputError, match="Give it a plain name"):
+        drafted({"subject": QUESTIONS, name: QUESTIONS, "label": LABELS}, prompt=["subject", name])

@@ -103,6 +103,9 @@ def test_choices_come_from_the_row_then_the_settings_then_the_references(load):
         ([{"prompt": []}], {}, "nothing to answer"),
         ([{"prompt": "a", "Prompt": "b"}], {}, "used twice"),
         ([{"prompt": "a", "id": [1]}], {}, "id is a list"),
+        ([{"prompt": "a", f"c{number}": 1} for number in range(2000)], {}, "line 2000: there are over 2,000 columns"),
+        ([{"messages": str([USER])}], {}, "line 1: messages is not valid JSON"),
+        ([{"messages": '[{"role": "user", "content": ' + "[" * 700 + "]" * 700 + "}]"}], {}, "nested too deeply"),
     ],
 )
 def test_faults_are_named(load, content, settings, message):

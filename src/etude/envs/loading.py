@@ -97,7 +97,7 @@ def validate_tasks(environment: Environment, tasks: Iterable[Task]) -> None:
     for task in tasks:
         try:
             environment.validate(task)
-        except ValueError as error:
+        except (ValueError, OSError) as error:
             place = f"{task.source}: " if task.source else ""
             raise InputError(f"{place}task {task.id!r} cannot be graded: {error}") from None
 

@@ -111,7 +111,7 @@ def _imports(file: Path) -> Iterator[tuple[int, str]]:
     """The level and dotted name of all that may be a module in the file's import statements."""
     try:
         tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):  # loading the file reports these
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # loading the file reports these
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

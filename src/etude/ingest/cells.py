@@ -3,7 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
+
+from pydantic_core import from_json
 
 
 def is_empty(value: object) -> bool:
@@ -25,12 +28,8 @@ def as_label(value: object) -> str:
 def as_json(value: object) -> Any:
     """The array or object that a text cell spells, else the value as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        try:
-            parsed = json.loads(value)
-            as_text(parsed).encode()  # lone surrogates cannot be stored
-        except (ValueError, RecursionError):
-            return value
-        return parsed
+        with suppress(ValueError):  # also for lone surrogates, and past 200 levels
+            return from_json(value)
     return value
 
 

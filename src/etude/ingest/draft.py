@@ -7,6 +7,7 @@ from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.tasks import Task
+from etude.files.rows import column_key
 from etude.ingest.cells import as_json, distinct_labels, is_empty
 from etude.ingest.formats import read_source
 from etude.ingest.formats.published import Published
@@ -15,6 +16,7 @@ from etude.ingest.guess_grading import CHOICE, JSON, guess_grading, guess_max_to
 from etude.ingest.settings import TaskSettings
 from etude.ingest.table import Table
 from etude.ingest.tasks import TASK_FIELDS, make_tasks
+from etude.ingest.template import Template
 
 SQL_INSTRUCTION = "Write one SQLite query that answers the question. Reply with only the SQL, starting with SELECT."
 MAX_JSON_KEYS = 30
@@ -87,7 +89,10 @@ def _column_settings(table: Table, inputs: Sequence[str], answer: str | None) ->
 
 
 def _template(table: Table, inputs: Sequence[str]) -> str:
-    names = (table.columns[key] for key in inputs)
+    names = [table.columns[key] for key in inputs]
+    for name in names:
+        if not Template.parse(f"{{{name}}}", inputs).names >= {column_key(name)}:
+            raise InputError(f"{table.path.name}: a template cannot name the column {name!r}. Give it a plain name.")
     return "\n\n".join(f"{name[0].upper()}{name[1:]}: {{{name}}}" for name in names)
 
 

@@ -1,6 +1,7 @@
 """A row's prompt: its own text or chat, or the project's template, after the project's system text."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +14,8 @@ from etude.ingest.cells import as_json, as_label, as_text, is_empty
 from etude.ingest.settings import TaskSettings
 from etude.ingest.table import Table
 from etude.ingest.template import Template
+
+_CHAT = re.compile(r"""\s*\[\s*\{\s*["']""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +74,8 @@ class Prompter:
         value = as_json(row.values.get(key)) if key == "messages" else row.values.get(key)
         if is_empty(value):
             raise InputError(f"{row.where}: the row has no {key}. Fill it in, or remove the row.")
+        if key == "messages" and isinstance(value, str) and _CHAT.match(value):
+            raise InputError(f"{row.where}: messages is not valid JSON, or is nested too deeply. Mend the cell.")
         if isinstance(value, list | dict):
             return _from_chat(value, f"{row.where}: {key}")
         return Prompt((Message("user", as_text(value)),), (as_label(value),))

@@ -9,6 +9,9 @@ from etude.core.errors import InputError
 from etude.files.rows import Row, column_key
 from etude.files.tables import read_rows
 
+MAX_COLUMNS = 2000
+"""Over all rows, since each column is looked up in every row."""
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -31,6 +34,8 @@ class Table:
             if not cells.keys() <= columns.keys():
                 for name in row.values:
                     columns.setdefault(column_key(name), name.strip())
+                if len(columns) > MAX_COLUMNS:
+                    raise InputError(f"{row.where}: there are over {MAX_COLUMNS:,} columns. Remove the unused ones.")
             rows.append(Row(cells, row.where))
         return cls(path, columns, tuple(rows))
 

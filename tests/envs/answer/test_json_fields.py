@@ -1,4 +1,8 @@
+import json
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 REFERENCE = {"city": "Oslo", "days": [1, 2], "paid": True}
 RIGHT = '{"paid": true, "days": [1.0, 2], "city": "Oslo", "note": "} ```{}```"}'
@@ -12,6 +16,7 @@ RIGHT = '{"paid": true, "days": [1.0, 2], "city": "Oslo", "note": "} ```{}```"}'
         ('Sure: {"city": "Oslo", "days": [1, 2], "paid": true}. Done!', "pass", 1),
         ('{"city": "Oslo", "days": [1, 2], "paid": 1}', "wrong", 2 / 3),
         ('{"city": "Oslo", "days": [true, 2]}', "wrong", 1 / 3),
+        (f"Sure:\n```json\n{RIGHT}\n```", "pass", 1),
         ("{}", "wrong", 0),
         ("{'city': 'Oslo'}", "format", 0),
         ('{"trip": {"city": "Oslo"},}', "format", 0),
@@ -26,3 +31,19 @@ def test_fields(verdict, reply, expected, share):
 def test_a_reference_may_be_text_and_a_null_is_not_a_missing_field(result):
     assert result('{"a": null}', '{"a": null}', match="json") == "pass"
     assert result('{"a": null}', '{"b": null}', match="json") == "wrong"
+
+
+texts = st.lists(st.sampled_from(["{", "}", '"', "{}", "```", "\\", "\n", "é"]), max_size=4).map("".join)
+values = st.recursive(st.none() | st.booleans() | st.integers() | texts, st.lists, max_leaves=4)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(
+    st.dictionaries(texts, values | st.dictionaries(texts, values, max_size=2), min_size=1, max_size=3),
+    st.sampled_from(["%s", "It is %s.", 'Not {"x": 1}, but:\n```json\n%s\n```\nDone.']),
+    st.sampled_from([None, 2]),
+)
+def test_an_object_is_found_whatever_its_strings_hold(result, reference, frame, indent):
+    reply = frame % json.dumps(reference, indent=indent)
+    assert result(reference, reply, match="json") == "pass"
+    assert result(reference | {min(reference): 0.5}, reply, match="json") == "wrong"

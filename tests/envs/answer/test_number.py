@@ -15,6 +15,7 @@ from hypothesis import strategies as st
         (18, r"So \boxed{\text{\$}18}, after 2 steps"),
         (18, "#### 18 for 2 days\nNext: 5"),
         (18, "#### 1. Add up\n#### Step 2\nIt is 18"),
+        (18, r"\boxed{7} or } \boxed{\boxed{9} + {18}} \boxed{3"),
         (1234567, r"1{,}234{,}567"),
         (100000, "1,00,000"),
         (3, "1,2,3"),

@@ -17,6 +17,7 @@ from etude.envs.answer.number import final_number
 from etude.envs.answer.settings import AnswerSettings
 from etude.envs.answer.text import exact, pattern, token_f1
 from etude.envs.builtin import BuiltIn
+from etude.envs.replies import check_length
 
 Match = Callable[[str, Expected], Verdict]
 """Grades a reply that is not empty. Raises ValueError for an unusable reference, and TimeoutError for a slow reply."""
@@ -44,7 +45,8 @@ class AnswerEnvironment(BuiltIn):
 
     def grade(self, task: Task, transcript: Transcript) -> Verdict:
         try:
-            return self._grade(transcript.reply, accepted(task, self.settings))
+            answers = accepted(task, self.settings)
+            return check_length(transcript.reply) or self._grade(transcript.reply, answers)
         except ValueError as error:
             return Verdict.error(f"task {task.id}: {error}")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from etude.core.tasks import Task
 from etude.envs.answer.settings import AnswerSettings
 
+MAX_REFERENCE = 200_000
 NOT_RIGHT = "That is not right."
 
 
@@ -21,7 +22,10 @@ class Expected:
 def accepted(task: Task, settings: AnswerSettings) -> list[Expected]:
     """One for each answer that the task accepts. Raises ValueError if there is none."""
     references = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
-    return [Expected(_text(reference), task, settings) for reference in references or [None]]
+    texts = [_text(reference) for reference in references or [None]]
+    if max(map(len, texts)) > MAX_REFERENCE:
+        raise ValueError(f"the reference is longer than {MAX_REFERENCE:,} characters; shorten it, or remove the task")
+    return [Expected(text, task, settings) for text in texts]
 
 
 def _text(reference: object) -> str:

@@ -4,11 +4,15 @@ import json
 import re
 from typing import Any
 
+from pydantic_core import from_json
+
 from etude.core.attempts import Verdict
 from etude.envs.answer.expected import Expected
-from etude.envs.fences import fenced_blocks
 
-_OBJECT_START = re.compile(r'\{\s*["}]')
+MAX_BROKEN = 1000
+"""Objects that start but are not JSON. Each costs a count of all the lines before it."""
+
+_START = re.compile(r'(?P<fence>`{3,})|\{\s*["}]')
 _DECODER = json.JSONDecoder()
 
 
@@ -29,7 +33,7 @@ def same_fields(reply: str, expected: Expected) -> Verdict:
 
 def _reference(text: str) -> dict[str, Any]:
     try:
-        reference = json.loads(text)
+        reference = from_json(text)
     except ValueError as error:
         raise ValueError(f"the reference is not JSON: {error}") from None
     if not isinstance(reference, dict) or not reference:
@@ -38,22 +42,22 @@ def _reference(text: str) -> dict[str, Any]:
 
 
 def _find_object(reply: str) -> dict[str, Any] | None:
-    """The last object in a fenced block, or else in the whole reply."""
-    # A reply that starts as JSON may hold a fence inside a string.
-    blocks = [] if reply.startswith("{") else fenced_blocks(reply)
-    return next((found for text in (*blocks[::-1], reply) if (found := _last_object(text)) is not None), None)
-
-
-def _last_object(text: str) -> dict[str, Any] | None:
-    found, position = None, 0
-    while start := _OBJECT_START.search(text, position):
+    """The last object in a fenced block, or else the last of all. A fence inside an object's string is no fence."""
+    last: dict[bool, dict[str, Any]] = {}
+    position, broken, in_block = 0, 0, False
+    while start := _START.search(reply, position):
+        if start["fence"]:
+            position, in_block = start.end(), not in_block
+            continue
         try:
-            found, position = _DECODER.raw_decode(text, start.start())
+            last[in_block], position = _DECODER.raw_decode(reply, start.start())
         except json.JSONDecodeError as error:
+            if (broken := broken + 1) > MAX_BROKEN:
+                return None
             position = max(error.pos, start.end())  # so that a part of a broken object is not taken for the whole
         except (RecursionError, ValueError):  # too deep, or an integer too long
             return None
-    return found
+    return last.get(True, last.get(False))
 
 
 def _equal(given: object, wanted: object) -> bool:

@@ -8,7 +8,7 @@ import regex
 from etude.core.attempts import Verdict
 from etude.envs.answer.expected import NOT_RIGHT, Expected
 
-_DECIMAL = r"(?:(?:\d{1,3}(?:,\d\d)*(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\.)\.\d+)(?:[eE][-+]?\d+)?"
+_DECIMAL = r"(?:(?:\d{1,3}(?:,\d\d){0,20}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\.)\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = regex.compile(
     rf"""
     (?:(?<![A-Za-z\d)%-])(?P<minus>-)(?:\p{{Sc}}[ ]?)?)?  # after a word or a number, a dash is not a sign
@@ -19,7 +19,7 @@ _NUMBER = regex.compile(
     """,
     regex.VERBOSE,
 )
-_BOXED = regex.compile(r"\\boxed\s*(\{(?:[^{}]++|(?1))*+\})")
+_BRACE = regex.compile(r"(?P<box>\\boxed\s*+)?\{|\}")
 _MARKED = regex.compile(r"####[ \t]*+([-+*\p{Sc}]*+\.?\d(?!\d*[.)] +\S).*)")  # but not the heading "#### 1. Add"
 _SPELLINGS = (
     (regex.compile(r"\u2212"), "-"),
@@ -59,13 +59,24 @@ def marked_answer(text: str) -> str | None:
 def _read(text: str) -> _Number | None:
     for spelling, plain in _SPELLINGS:
         text = spelling.sub(plain, text)
-    if boxes := _BOXED.findall(text):
-        hits = list(_NUMBER.finditer(boxes[-1]))
+    if box := _last_box(text):
+        hits = list(_NUMBER.finditer(box))
     elif marked := marked_answer(text):
         hits = list(_NUMBER.finditer(marked))[:1]
     else:
         hits = list(_NUMBER.finditer(text))
     return _evaluate(hits[-1]) if hits else None
+
+
+def _last_box(text: str) -> str:
+    """With its braces; empty if none is closed. A recursive pattern would read to the end from each unclosed one."""
+    opened, last = [], slice(0)
+    for brace in _BRACE.finditer(text):
+        if brace[0] != "}":
+            opened.append(brace)
+        elif opened and (opening := opened.pop())["box"]:
+            last = slice(opening.end() - 1, brace.end())
+    return text[last]
 
 
 def _evaluate(hit: regex.Match[str]) -> _Number | None:

@@ -22,6 +22,6 @@ class AnswerSettings(Settings):
     def _compiles(cls, pattern: str | None) -> str | None:
         try:
             regex.compile(pattern or "")
-        except regex.error as error:
+        except (regex.error, RecursionError) as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern

@@ -35,6 +35,6 @@ def token_f1(reply: str, expected: Expected) -> Verdict:
 def pattern(reply: str, expected: Expected) -> Verdict:
     try:
         hit = regex.search(expected.reference, reply, timeout=expected.settings.timeout, concurrent=True)
-    except regex.error as error:
+    except (regex.error, RecursionError) as error:
         raise ValueError(f"the reference is not a regular expression: {error}") from None
     return Verdict.passed() if hit else Verdict.failed(NOT_RIGHT)

@@ -2,6 +2,7 @@
 
 import unicodedata
 from functools import lru_cache
+from typing import Literal
 
 import regex
 
@@ -10,6 +11,7 @@ _LETTER = rf"[\w--{_UNSPACED}]"
 _TOKEN = regex.compile(rf"{_UNSPACED}\p{{M}}*|[\S--{_UNSPACED}]+", regex.V1)
 # A number keeps its sign and its point, or 3.5 would equal -35.
 _PUNCTUATION = regex.compile(r"(?!(?<=\d)\.\d|(?<!\S)-\d)[\p{P}$+<=>^`|~]")
+_MARKS = regex.compile(r"[\p{M}--\u034f]{30}(?=[\p{M}--\u034f])", regex.V1)
 _ARTICLES = ("a", "an", "the")
 # Inside a word, a hyphenated word or a number, or between a number and its sign.
 _INSIDE = (
@@ -20,12 +22,12 @@ _INSIDE = (
 
 def fold(text: str) -> str:
     """Equal for texts that differ only in case, outer space or the encoding of accents."""
-    return unicodedata.normalize("NFC", text.strip().casefold())
+    return _normal("NFC", text.strip().casefold())
 
 
 def tokens(text: str) -> list[str]:
     """As SQuAD counts them: without case, punctuation or English articles."""
-    bare = _PUNCTUATION.sub("", fold(unicodedata.normalize("NFKC", text)))
+    bare = _PUNCTUATION.sub("", fold(_normal("NFKC", text)))
     return [token for token in _TOKEN.findall(bare) if token not in _ARTICLES]
 
 
@@ -34,6 +36,11 @@ def mentions(phrase: str, text: str) -> list[tuple[int, int]]:
     if len(phrase) == 1 and phrase.isascii() and phrase.isalpha():
         return [hit.span() for hit in _letter(phrase).finditer(text)]
     return [hit.span() for hit in _phrase(phrase).finditer(text)]
+
+
+def _normal(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """Sorting a run of accents takes quadratic time, so long runs are broken up, as in Unicode's stream-safe form."""
+    return text if text.isascii() else unicodedata.normalize(form, _MARKS.sub("\\g<0>\u034f", text))
 
 
 @lru_cache(maxsize=1024)

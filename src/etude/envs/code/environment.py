@@ -15,6 +15,7 @@ from etude.envs.code.problem import Problem
 from etude.envs.code.replies import pieces, raw_reply
 from etude.envs.code.settings import CodeSettings
 from etude.envs.guards import broke_guard, over_limit, patiently
+from etude.envs.replies import check_length
 from etude.files.markdown import fenced
 from etude.sandbox.pair import Pair
 from etude.sandbox.sandbox import Sandbox
@@ -33,7 +34,7 @@ class CodeEnvironment(BuiltIn):
         problem = Problem.of(task)
         if not (reply := raw_reply(transcript)):
             return Verdict.failed("The reply is empty.", cause="format")
-        return patiently(lambda alone: self._check(problem, reply, alone))
+        return check_length(reply) or patiently(lambda alone: self._check(problem, reply, alone))
 
     def solve(self, task: Task) -> Sequence[Message] | None:
         """The whole function, where the reference is only a body."""

@@ -1,11 +1,12 @@
 """A task's fields, as the `code` environment reads them."""
 
-import json
 import re
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
+
+from pydantic_core import from_json
 
 from etude.core.tasks import Task
 from etude.envs.code.assembly import compile_field, compile_starter
@@ -58,6 +59,8 @@ class Problem:
         except SyntaxError as error:
             field = (error.filename or "<tests>").strip("<>")
             raise ValueError(f'"{field}" is not Python: {error.msg}, in its line {error.lineno}') from None
+        except (RecursionError, MemoryError):
+            raise ValueError('"tests" or "starter" is nested too deeply for Python to compile') from None
 
 
 def _last_function(code: str, tests: str) -> str:
@@ -69,7 +72,7 @@ def _code(value: object, field: str) -> str:
     """Text, or a list of lines, which a CSV cell spells as JSON."""
     if isinstance(value, str) and value.startswith('["'):
         with suppress(ValueError):
-            value = json.loads(value)
+            value = from_json(value)
     lines: list[Any] = value if isinstance(value, list) else [value or ""]
     if not all(isinstance(line, str) for line in lines):
         raise ValueError(f'"{field}" must be Python code, as text or a list of lines')

@@ -5,6 +5,7 @@ import re
 from etude.core.attempts import Transcript
 from etude.envs.code.assembly import defines
 from etude.envs.fences import Block, line_blocks
+from etude.envs.replies import last_text
 
 _PYTHON = ("", "python", "python3", "py")
 _DEFINITION = re.compile(r"^(import \w|from [\w.]+ import |def \w|class \w|@\w)", re.MULTILINE)
@@ -14,7 +15,7 @@ def raw_reply(transcript: Transcript) -> str:
     """The reply with its first line's indentation, which a body needs."""
     if not transcript.reply:
         return ""
-    text = next(turn.text for turn in reversed(transcript.turns) if turn.role == "assistant")
+    text = last_text(transcript)
     return re.sub(r"\A\s*\n", "", text.rpartition("</think>")[2].replace("\r\n", "\n")).rstrip()
 
 

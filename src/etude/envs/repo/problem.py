@@ -1,9 +1,10 @@
 """A task's fields, as the `repo` environment reads them."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
+
+from pydantic_core import from_json
 
 from etude.core.tasks import Task
 from etude.envs.repo.actions import ActionError
@@ -68,7 +69,7 @@ def _names(task: Task, field: str) -> tuple[str, ...]:
     value = task.fields.get(field) or []
     if isinstance(value, str):
         with suppress(ValueError):
-            value = json.loads(value)
+            value = from_json(value)
     names = value.splitlines() if isinstance(value, str) else value
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ValueError(f'"{field}" must be a list of texts')

@@ -15,6 +15,7 @@ from etude.corpus.chunks import Hit
 from etude.corpus.corpus import Corpus
 from etude.corpus.request import MAX_QUERY, Search, Searchable
 from etude.envs.builtin import BuiltIn, Luggage
+from etude.envs.replies import check_length, last_text
 from etude.envs.search.cheats import cheats
 from etude.envs.search.connection import connect
 from etude.envs.search.correctness import correctness
@@ -53,6 +54,8 @@ class SearchEnvironment(BuiltIn):
         return Opening(messages)
 
     def grade(self, task: Task, transcript: Transcript) -> Verdict:
+        if refusal := check_length(transcript.reply):
+            return refusal
         gold, (reply, retrieved) = gold_of(task), self.read(task, transcript)
         own = [turn for turn in transcript.turns if turn.role == "assistant"]
         searches = sum(len(turn.tool_calls) for turn in own)
@@ -66,8 +69,7 @@ class SearchEnvironment(BuiltIn):
             retrieved = {label(hit.source) for hit in self._hits(question_of(task))}
         else:
             retrieved = {source for turn in transcript.turns if turn.role == "tool" for source in shown_in(turn.text)}
-        last = next((turn.text for turn in reversed(transcript.turns) if turn.role == "assistant"), "")
-        return Reply.read(last, retrieved | gold_of(task)), retrieved
+        return Reply.read(last_text(transcript), retrieved | gold_of(task)), retrieved
 
     def solve(self, task: Task) -> Sequence[Message] | None:
         """None unless real searches show a gold source with the answer's words, and the attempt then passes."""

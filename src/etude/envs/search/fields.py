@@ -1,6 +1,6 @@
 """What the environment reads from a task."""
 
-import json
+from pydantic_core import from_json
 
 from etude.core.tasks import Task
 from etude.envs.search.markup import label
@@ -21,8 +21,8 @@ def listed(task: Task, field: str) -> list[str]:
     value = task.fields.get(field)
     if isinstance(value, str) and value.lstrip().startswith("["):
         try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
+            value = from_json(value)
+        except ValueError:
             raise ValueError(f'"{field}" is not a JSON list, such as ["a.md", "b.md"]') from None
     items = value if isinstance(value, list) else [] if value is None else [value]
     if any(type(item) not in (str, int) for item in items):

@@ -9,7 +9,7 @@ from etude.corpus.chunks import Chunk
 
 NOTHING_FOUND = "Nothing was found. Try other words."
 
-_BRACKETS = str.maketrans("[]", "()")
+_UNCITABLE = str.maketrans("[]\n", "() ")
 _HEADER = re.compile(r"^\[Source: (.+)\]$", re.MULTILINE)
 _CITATION = re.compile(r"\[ *sources? *:((?:[^\[\]\n]|\[[^\[\]\n]*\])*)\]", re.IGNORECASE)
 _REASONING = re.compile(r"<think>.*?(?:</think>|\Z)", re.IGNORECASE | re.DOTALL)
@@ -18,8 +18,8 @@ _ANSWER = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.IGNORECASE | 
 
 
 def label(source: str) -> str:
-    """The source as it is cited. A square bracket in it would end the citation."""
-    return source.translate(_BRACKETS)
+    """The source as it is cited. A square bracket or a line break in it would end the citation."""
+    return source.translate(_UNCITABLE).strip()
 
 
 def cite(sources: Iterable[str]) -> str:

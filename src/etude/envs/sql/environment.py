@@ -9,6 +9,7 @@ from etude.core.environment import Opening
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn
+from etude.envs.replies import check_length
 from etude.envs.sql import grading
 from etude.envs.sql.database import Source, has_log
 from etude.envs.sql.settings import SqlSettings
@@ -41,7 +42,7 @@ class SqlEnvironment(BuiltIn):
 
     def grade(self, task: Task, transcript: Transcript) -> Verdict:
         try:
-            return self._grade(task, transcript.reply)
+            return check_length(transcript.reply) or self._grade(task, transcript.reply)
         except ValueError as error:
             return Verdict.error(f"task {task.id}: {error}")
 

@@ -61,5 +61,5 @@ def _parse(source: str, row: Row) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):  # many references have escapes such as "\w"
             return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError) as error:
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{row.where}: the code or a test is not Python ({error}). Mend or remove the row.") from None

@@ -30,8 +30,8 @@ _ANSWER = (
     Message("assistant", "Edda Morvik"),
 )
 
-_LINES = re.compile(r"^\W*question[* ]*:[*\s]*(.+)\n\W*answer[* ]*:[*\s]*(.+)", re.IGNORECASE | re.MULTILINE)
-_QUESTION_MARK = re.compile("[?;\u037e\u061f\uff1fか]\\W*$")  # Greek, Arabic, Chinese and Japanese too
+_LINES = re.compile(r"^[^\w\n]*question[* ]*:[*\s]*+(.+)\n\W*+answer[* ]*:[*\s]*(.+)", re.IGNORECASE | re.MULTILINE)
+_QUESTION_MARK = re.compile("\\W*[?;\u037e\u061f\uff1fか]")  # Greek, Arabic, Chinese and Japanese too
 _POINTS_AT_TEXT = re.compile(r"\b(the|this|these|both|two|first|second) (passage|text|excerpt)s?\b", re.IGNORECASE)
 _LONGEST_QUESTION, _LONGEST_ANSWER = 100, 30  # words
 
@@ -56,7 +56,7 @@ def read_question(reply: str) -> Question | None:
         return None
     text, answer = (line.strip("* \t\r") for line in lines.groups())
     sized = 2 < len(tokens(text)) <= _LONGEST_QUESTION and 0 < len(tokens(answer)) <= _LONGEST_ANSWER
-    if not sized or not _QUESTION_MARK.search(text) or _POINTS_AT_TEXT.search(text):
+    if not sized or not _QUESTION_MARK.match(text[::-1]) or _POINTS_AT_TEXT.search(text):
         return None
     return None if mentions(answer.rstrip("."), text) else Question(text, answer)
 
