@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from etude.core.errors import AttemptError
+from etude.sandbox.halting import await_reply
 
 T = TypeVar("T")
 
@@ -81,6 +82,7 @@ class _Worker:
         try:
             requests.write(request)
             requests.flush()
+            await_reply(replies)
             return pickle.load(replies)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             status = self._process.wait()

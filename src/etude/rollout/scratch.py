@@ -20,11 +20,16 @@ class Scratch:
         folder = self._folder = self._folder or new_folder()
         try:
             yield folder
-        finally:
-            if not is_unused(folder):
-                await asyncio.to_thread(remove, folder)
-                self._folder = None
+        except Exception:  # but not when cancelled: every thread may be busy grading, so `close` removes it
+            await self._empty(folder)
+            raise
+        await self._empty(folder)
 
     def close(self) -> None:
         if self._folder:
             remove(self._folder)
+
+    async def _empty(self, folder: Path) -> None:
+        if not is_unused(folder):
+            await asyncio.to_thread(remove, folder)
+            self._folder = None

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 
 from etude.core.errors import AttemptError
+from etude.sandbox.halting import await_reply
 from etude.sandbox.jobs import Ending, Job
 from etude.sandbox.program import BOOT, VARIABLES
 from etude.sandbox.scratch import require_room, scratch
@@ -84,6 +85,7 @@ class Server:
         try:
             requests.write(pickle.dumps(job))
             requests.flush()
+            await_reply(replies)
             ending: Ending = pickle.load(replies)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             _kill_session(self._process.pid)
