@@ -181,13 +181,6 @@ def test_a_command_runs_in_its_folder(sandbox, place):
     assert sandbox.run(replace(program, command=("no-such-program",)), LIMITS).status == 127
 
 
-def test_the_network_is_there_when_asked_for(run):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        code = f"import socket; socket.create_connection({listener.getsockname()})"
-        assert run(code, network=True).status == 0
-        assert run(code).status == 1
-
-
 def test_ordinary_programs_work(run):
     code = """
 import asyncio, sqlite3, subprocess, tempfile, threading

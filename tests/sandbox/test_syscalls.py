@@ -10,7 +10,7 @@ import os, socket, sys, threading
 from etude.sandbox import linux
 from etude.sandbox.jobs import Program
 from etude.sandbox.syscalls import compile_filter
-syscalls = compile_filter(forks=False, signals=False, network=False)
+syscalls = compile_filter(forks=False, signals=False)
 linux.restrict(Program((), os.path.dirname(sys.argv[1])))
 linux.Filter(syscalls).apply()
 trials = {

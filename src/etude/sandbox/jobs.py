@@ -35,7 +35,6 @@ class Program:
     readable: tuple[str, ...] = ()
     """Beyond the system's libraries and programs, and Etude's own interpreter."""
     variables: Mapping[str, str] = field(default_factory=dict)
-    network: bool = False
     warm: bool = False
     """`command` is a `module:function` of Etude and its arguments. It is called in a fork, with nothing to import.
 

@@ -15,8 +15,6 @@ _SYSTEM = (
     *(f"/etc/{name}" for name in ("ld.so.cache", "localtime", "mime.types", "alternatives")),
     "/nix/store",
 )
-_NETWORK = tuple(f"/etc/{name}" for name in ("resolv.conf", "hosts", "nsswitch.conf", "ssl/certs", "pki/ca-trust"))
-_NETWORK += ("/usr/share/ca-certificates",)
 
 
 def python_paths(*prefixes: str) -> tuple[str, ...]:
@@ -26,7 +24,7 @@ def python_paths(*prefixes: str) -> tuple[str, ...]:
 
 
 def readable_by(program: Program) -> tuple[str, ...]:
-    return _with_system(*program.readable, *(_NETWORK if program.network else ()))
+    return _with_system(*program.readable)
 
 
 @lru_cache(maxsize=16)

@@ -85,4 +85,4 @@ def _syscalls(program: Program, limits: Limits) -> bytes:
     from etude.sandbox.syscalls import compile_filter
 
     forks = limits.processes > 1
-    return compile_filter(forks=forks, signals=forks and scopes_signals(), network=program.network)
+    return compile_filter(forks=forks, signals=forks and scopes_signals())

@@ -28,9 +28,8 @@ _ALWAYS = """
     getrlimit setrlimit getrusage getrandom uname sysinfo execve wait4 waitid exit exit_group
     sendto recvfrom sendmsg recvmsg shutdown getsockname getpeername getsockopt
 """
-_NETWORK = "connect bind listen accept accept4 setsockopt sendmmsg recvmmsg"
 _SIGNALS = "kill tkill tgkill"
-_REFUSED = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat setsid setpgid"
+_REFUSED = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat setsid setpgid socket"
 """These fail as not permitted. Any other call fails as unknown, which makes libraries try an older one."""
 
 _FCNTL = (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL)
@@ -45,18 +44,18 @@ Rule = tuple[str, tuple[tuple[int, int, int], ...]]
 
 
 @cache
-def compile_filter(*, forks: bool, signals: bool, network: bool) -> bytes:
+def compile_filter(*, forks: bool, signals: bool) -> bytes:
     """A BPF program. Allow `signals` only where Landlock keeps them inside the sandbox."""
     import pyseccomp as seccomp
 
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))
     with suppress(OSError):  # before libseccomp 2.5
         rules.set_attr(seccomp.Attr.CTL_OPTIMIZE, 2)  # a search tree, which the kernel loads several times as fast
-    for name, conditions in _allowed(forks, signals, network):
+    for name, conditions in _allowed(forks, signals):
         if (number := seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)) >= 0:  # Arm lacks the older calls
             arguments = (seccomp.Arg(place, seccomp.MASKED_EQ, mask, value) for place, mask, value in conditions)
             rules.add_rule(seccomp.ALLOW, number, *arguments)
-    for name in _REFUSED.split() + ([] if network else ["socket"]):
+    for name in _REFUSED.split():
         if (number := seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)) >= 0:
             rules.add_rule(seccomp.ERRNO(errno.EPERM), number)
     with tempfile.TemporaryFile() as file:
@@ -65,8 +64,8 @@ def compile_filter(*, forks: bool, signals: bool, network: bool) -> bytes:
         return file.read()
 
 
-def _allowed(forks: bool, signals: bool, network: bool) -> Iterator[Rule]:
-    optional = {"fork vfork": forks, _SIGNALS: signals, _NETWORK: network}
+def _allowed(forks: bool, signals: bool) -> Iterator[Rule]:
+    optional = {"fork vfork": forks, _SIGNALS: signals}
     plain = " ".join([_ALWAYS, *(names for names, wanted in optional.items() if wanted)])
     yield from ((name, ()) for name in plain.split())
     yield from (("fcntl", ((1, _WHOLE, command),)) for command in _FCNTL + _FCNTL_LOCKS)
@@ -79,5 +78,3 @@ def _allowed(forks: bool, signals: bool, network: bool) -> Iterator[Rule]:
     for name, flags in (("open", 1), ("openat", 2)):
         yield name, ((flags, os.O_TRUNC, 0),)
         yield from ((name, ((flags, os.O_ACCMODE, mode),)) for mode in (os.O_WRONLY, os.O_RDWR))
-    if network:
-        yield from (("socket", ((0, _WHOLE, family),)) for family in (socket.AF_INET, socket.AF_INET6))

@@ -21,7 +21,6 @@ _MACOS = ("/System", "/Library/Frameworks", "/opt/homebrew/Cellar", "/usr/local/
 
 def bubblewrap(program: Program, limits: Limits) -> list[str]:
     command = [_find("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
-    command += ["--share-net"] if program.network else []
     for path in _readable(program):
         command += ["--ro-bind", path, path]
     command += ["--proc", "/proc", "--dev", "/dev"]
@@ -35,9 +34,9 @@ def docker(program: Program, limits: Limits) -> list[str]:
     """A container outlives a killed client, so `timeout` is its first process, which nothing inside can kill."""
     client = [f"{name}={value}" for name, value in os.environ.items() if name == "HOME" or name.startswith("DOCKER_")]
     command = [_find("env"), *client, _find("docker"), "run", "--rm", "--interactive", "--pull=never", "--read-only"]
-    command += ["--cap-drop=ALL", "--security-opt=no-new-privileges", f"--user={os.getuid()}:{os.getgid()}"]
+    command += ["--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    command += [f"--user={os.getuid()}:{os.getgid()}"]
     command += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes + 64}", "--env=PYTHONHASHSEED=0"]
-    command += [] if program.network else ["--network=none"]
     own = (path for path in program.readable if not path.startswith(("/usr/", "/bin", "/lib")))  # the image has these
     command += [f"--volume={path}:{path}:ro" for path in outermost((PACKAGE, *own))]
     command += [f"--volume={program.folder}:{program.folder}", DOCKER_IMAGE]
@@ -53,8 +52,7 @@ def sandbox_exec(program: Program, limits: Limits) -> list[str]:
         (allow signal (target same-sandbox))
         (allow file-read* (literal "/") (literal "/dev/urandom") (literal "/dev/zero"))
         (allow file-read* {places([*_readable(program), *_MACOS, sys.base_prefix])})
-        (allow file-read* file-write* (literal "/dev/null") {places([program.folder])})
-        {"(allow network* mach-lookup)" if program.network else ""}"""
+        (allow file-read* file-write* (literal "/dev/null") {places([program.folder])})"""
     return [_find("sandbox-exec"), "-p", profile, sys.executable]
 
 
