@@ -1,5 +1,7 @@
 import difflib
+import os
 import posixpath
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -16,6 +18,8 @@ AWKWARD = ["", " ", "a", "b", "  a", "-", "+", "-- x", "++ y", "@@", "```", "```
 lines = st.lists(st.sampled_from(AWKWARD), max_size=12)
 texts = lines.map(lambda some: "".join(f"{line}\n" for line in some))
 paths = st.sampled_from(["a.py", "src/b_c/d.txt", "with space.md", "Makefile"]) | st.text("a*:# ./é", min_size=1)
+NAMES = ["__init__.py", "a b.txt", "größe.py"]
+trees = st.dictionaries(st.sampled_from(NAMES), st.just("") | texts)
 actions = st.one_of(
     st.builds(Write, paths, texts),
     st.builds(Replace, paths, texts, texts, st.none()),
@@ -63,6 +67,28 @@ def test_no_path_that_is_let_through_leaves_the_repository(parts):
         for action in parse(reply):
             place = posixpath.normpath(posixpath.join("/copy", normal(action.path)))
             assert not is_inside(action.path) or (place.startswith("/copy/") and b"\0" not in place.encode())
+
+
+@settings(seeded, max_examples=20)
+@given(trees, trees)
+def test_what_git_writes_turns_one_tree_into_the_other(tmp_path_factory, old, new):
+    folder = tmp_path_factory.mktemp("repository")
+
+    def git(*words):
+        alone = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+        return subprocess.run(["git", *words], cwd=folder, env=alone, capture_output=True, check=True).stdout.decode()
+
+    def stored(tree):
+        for name in NAMES:
+            (folder / name).unlink(missing_ok=True)
+        for name, text in tree.items():
+            (folder / name).write_bytes(text.encode())
+        git("add", "--all")
+        return git("write-tree").strip()
+
+    git("init")
+    changed = old | apply(parse(git("diff", "--no-renames", stored(old), stored(new))), old.get)
+    assert {name: text for name, text in changed.items() if text is not None} == new
 
 
 def test_a_line_may_repeat_very_often():
@@ -130,6 +156,7 @@ def test_line_ends_are_kept_and_a_part_of_a_line_is_found():
         ("WRITE f.py\nx = 1", "fenced block"),
         ("<<<<<<< SEARCH\na\n=======\nb", "REPLACE"),
         ("diff --git a/f.py b/g.py\nrename from f.py\nrename to g.py", "cannot rename"),
+        ("diff --git a/f g b/h i\nsimilarity index 100%\nrename from f g\nrename to h i", "cannot rename"),
     ],
 )
 def test_what_cannot_be_applied_is_explained(reply, message):

@@ -6,7 +6,15 @@ from etude.envs.repo.actions import Action, ActionError, Delete, Replace, Write
 
 _NOWHERE = "/dev/null"
 _HUNK = re.compile(r"@@ -\d+(?:,(?P<old>\d{1,9}))? \+(?P<line>\d{1,9})(?:,(?P<new>\d{1,9}))? @@")
-_UNSUPPORTED = re.compile(r"(rename|copy) from \S+$|GIT binary patch$|Binary files .* differ$|new (file )?mode 120000$")
+_UNSUPPORTED = re.compile(
+    r"(rename|copy) from \S+|similarity index \d+%|GIT binary patch|Binary files .* differ|new (file )?mode 120000"
+)
+_EMPTY_BLOB = "(?:e69de29|473a0f4)[0-9a-f]*+"  # under SHA-1 and SHA-256
+_EMPTY_FILE = re.compile(
+    rf"diff --git (?P<paths>.+)\n(?:new|deleted) file mode 100\d+\n"
+    rf"index (?:(?P<new>0++\.\.{_EMPTY_BLOB})|{_EMPTY_BLOB}\.\.0++)"
+)
+_ESCAPED_BYTES = re.compile(r"(?:\\[0-3][0-7]{2})+")
 
 
 def starts_file_diff(lines: list[str], number: int) -> bool:
@@ -18,13 +26,24 @@ def starts_file_diff(lines: list[str], number: int) -> bool:
 
 def refuse_unsupported(line: str) -> None:
     """Passing over such a line would apply only a part of the change."""
-    if _UNSUPPORTED.match(line):
+    if _UNSUPPORTED.fullmatch(line):
         raise ActionError("A diff cannot rename files, make links or hold binary data. Use WRITE and DELETE.")
+
+
+def empty_file_diff(lines: list[str], number: int) -> Action | None:
+    """Git gives no hunk for an empty file that is made or deleted, such as an `__init__.py`."""
+    if not lines[number].startswith("diff --git "):
+        return None
+    if not (header := _EMPTY_FILE.fullmatch("\n".join(lines[number : number + 3]))):
+        return None
+    both = header["paths"]  # one name twice, which may hold spaces
+    _, path = _paths(both[: len(both) // 2], both[len(both) // 2 :])
+    return Write(path, "") if header["new"] else Delete(path)
 
 
 def read_file_diff(lines: list[str], start: int) -> tuple[list[Action], int]:
     """The actions on one file, and the number of the first line after them."""
-    old, new = _paths(lines[start], lines[start + 1])
+    old, new = _paths(lines[start][4:], lines[start + 1][4:])
     hunks, number = [], start + 2
     while number < len(lines) and lines[number].startswith("@@"):
         header = _HUNK.match(lines[number])
@@ -40,11 +59,20 @@ def read_file_diff(lines: list[str], start: int) -> tuple[list[Action], int]:
     return [*hunks], number
 
 
-def _paths(*headers: str) -> tuple[str, str]:
-    old, new = (header[4:].partition("\t")[0].strip().strip('"') for header in headers)
+def _paths(*names: str) -> tuple[str, str]:
+    old, new = (_unquoted(name.partition("\t")[0].strip()) for name in names)
     if (old.startswith("a/") or old == _NOWHERE) and (new.startswith("b/") or new == _NOWHERE):
         return old.removeprefix("a/"), new.removeprefix("b/")
     return old, new
+
+
+def _unquoted(name: str) -> str:
+    """Git quotes a name that is not ASCII, and spells those bytes in octal."""
+
+    def decoded(run: re.Match[str]) -> str:
+        return bytes(int(digits, 8) for digits in run[0].split("\\")[1:]).decode(errors="replace")
+
+    return _ESCAPED_BYTES.sub(decoded, name.strip('"')) if name.startswith('"') else name
 
 
 def _body(lines: list[str], start: int, header: re.Match[str] | None) -> list[str]:

@@ -4,7 +4,7 @@ import re
 
 from etude.envs.fences import block_at
 from etude.envs.repo.actions import Action, ActionError, Delete, Replace, Write
-from etude.envs.repo.diffs import read_file_diff, refuse_unsupported, starts_file_diff
+from etude.envs.repo.diffs import empty_file_diff, read_file_diff, refuse_unsupported, starts_file_diff
 
 _PATH = r"(?:`(?P<quoted>[^`]++)`|(?P<bare>[^\s`*]*[^\s`*:]))[*:\s]*+"
 _COMMAND = re.compile(rf"[#*\s]*+(?P<verb>WRITE|EDIT|DELETE)[*:]*+[ \t]++{_PATH}")
@@ -28,6 +28,8 @@ def parse(reply: str, default_path: str | None = None) -> list[Action]:
             found, end = _search(path, lines, end)
         elif starts_file_diff(lines, number):
             found, end = read_file_diff(lines, number)
+        elif (empty := empty_file_diff(lines, number)) and not starts_file_diff(lines, number + 3):
+            found = [empty]
         else:
             refuse_unsupported(line)
         actions += found
