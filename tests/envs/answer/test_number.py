@@ -58,6 +58,16 @@ def test_failures(result, reference, reply, cause):
     assert result(reference, reply, match="number") == cause
 
 
+@pytest.mark.parametrize("reference", ["3,25 €", "1.200,5", "1 200", "1\u00a0200,5", "1'200", "($7.50)", "7-"])
+def test_a_reference_in_another_notation_is_refused(verdict, reference):
+    assert "is ambiguous" in verdict(reference, reference, match="number").feedback
+
+
+@pytest.mark.parametrize("reference", ["$1,200.50", "1\u00a0200", "It is 18.", ".5", "1 1/2", "2e3", "7 (seven)"])
+def test_a_plain_reference_is_not(result, reference):
+    assert result(reference, reference, match="number") == "pass"
+
+
 def test_tolerance_is_absolute_and_inclusive(result):
     assert result(0.3, "0.6", match="number", tolerance=0.3) == "pass"
     assert result(100, "100.4", match="number", tolerance=0.3) == "wrong"

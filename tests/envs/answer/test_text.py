@@ -6,6 +6,7 @@ import pytest
     [
         ("Paris", "  pARIS\n", "pass"),
         ("caf\u00e9", "cafe\u0301", "pass"),
+        ("New\u00a0York", "New York", "pass"),
         (0, "0", "pass"),
         (False, "False", "pass"),
         ("Paris", "Paris.", "format"),

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -290,6 +291,11 @@ def is_zombie(process):
 def test_tests_that_cannot_work_are_an_error(environment, make_task, grade, tests, reason):
     verdict = grade(environment, make_task(entry_point="twice", tests=tests), RIGHT)
     assert (verdict.outcome, reason in verdict.feedback) == ("error", True)
+
+
+def test_a_cell_may_spell_the_tests_as_indented_json(environment, make_task, grade):
+    task = make_task(entry_point="twice", tests=json.dumps(TESTS.split("\n"), indent=2))
+    assert grade(environment, task, RIGHT).outcome == "pass"
 
 
 def test_a_broken_sandbox_is_an_error_and_is_refused_early(task, tmp_path):

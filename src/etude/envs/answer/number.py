@@ -28,6 +28,8 @@ _SPELLINGS = (
     (regex.compile(r"(?<=\d)(?=\\[dt]?frac)"), " "),
     (regex.compile(r"\\[dt]?frac\s*(?|\{([-\d.,]+)\}|(\d))\s*(?|\{([\d.,]+)\}|(\d))"), r"\1/\2"),
 )
+_ONE_FIGURE = regex.compile(r"\D*+(?P<digits>\d(?:[\d.,'\u2019\uff0c\uff0e\p{Zs}]*\d)?+)\D*+")
+_ACCOUNTANTS_MINUS = regex.compile(r"\p{Sc}?\(\p{Sc}?\d[\d.,]*+\)|\p{Sc}?\d[\d.,]*+-")
 _HUGE_EXPONENT = regex.compile(r"[eE][-+]?\d{4}")
 
 
@@ -44,6 +46,8 @@ class _Number:
 def final_number(reply: str, expected: Expected) -> Verdict:
     if (wanted := _read(expected.reference)) is None:
         raise ValueError("the reference holds no number")
+    if _would_be_misread(expected.reference):
+        raise ValueError(f"the reference {expected.reference[:40]!r} is ambiguous; write it as in -1200.5")
     if (given := _read(reply)) is None:
         return Verdict.failed("End the reply with a number, written in digits.", cause="format")
     distance = min(abs(one - other) for one in given.readings(wanted) for other in wanted.readings(given))
@@ -56,9 +60,20 @@ def marked_answer(text: str) -> str | None:
     return marked[-1] if marked else None
 
 
-def _read(text: str) -> _Number | None:
+def _would_be_misread(reference: str) -> bool:
+    """A spreadsheet's `3,25` would be read as 25, its `1 200` as 200, and its `(7)` as 7."""
+    figure = _ONE_FIGURE.fullmatch(_respelled(reference))
+    return bool(figure and (not _NUMBER.fullmatch(figure["digits"]) or _ACCOUNTANTS_MINUS.fullmatch(reference)))
+
+
+def _respelled(text: str) -> str:
     for spelling, plain in _SPELLINGS:
         text = spelling.sub(plain, text)
+    return text
+
+
+def _read(text: str) -> _Number | None:
+    text = _respelled(text)
     if box := _last_box(text):
         hits = list(_NUMBER.finditer(box))
     elif marked := marked_answer(text):

@@ -21,8 +21,8 @@ _INSIDE = (
 
 
 def fold(text: str) -> str:
-    """Equal for texts that differ only in case, outer space or the encoding of accents."""
-    return _normal("NFC", text.strip().casefold())
+    """Equal for texts that differ only in case, outer space, no-break spaces or the encoding of accents."""
+    return _normal("NFC", text.strip().casefold().replace("\u00a0", " ").replace("\u202f", " "))
 
 
 def tokens(text: str) -> list[str]:

@@ -12,6 +12,7 @@ from etude.core.tasks import Task
 from etude.envs.code.assembly import compile_field, compile_starter
 
 _FUNCTION = re.compile(r"^def[ \t]+(\w+)", re.MULTILINE)
+_JSON_LINES = re.compile(r'\s*\[\s*"')
 _HARMLESS = "math|cmath|random|copy|string|typing|collections|itertools|functools|heapq|bisect|re"
 _LASTING = re.compile(
     rf"""(^|[;:])[ \t]*+(import|from(?=[ ]\S++[ ]import))[ ](?!({_HARMLESS})\b(?!,))
@@ -70,7 +71,7 @@ def _last_function(code: str, tests: str) -> str:
 
 def _code(value: object, field: str) -> str:
     """Text, or a list of lines, which a CSV cell spells as JSON."""
-    if isinstance(value, str) and value.startswith('["'):
+    if isinstance(value, str) and _JSON_LINES.match(value):
         with suppress(ValueError):
             value = from_json(value)
     lines: list[Any] = value if isinstance(value, list) else [value or ""]
