@@ -284,6 +284,12 @@ def test_a_dead_server_is_an_error_and_is_replaced(sandbox, place):
     assert sandbox.run(Program(("true",), str(place / "scratch")), LIMITS).status == 0
 
 
+def test_a_missing_temporary_folder_is_no_reason_to_turn_the_sandbox_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(AttemptError, match=r"^cannot make a temporary folder.*TMPDIR to another folder$"):
+        Sandbox().choose()
+
+
 def test_a_job_alone_waits_for_the_others(sandbox, place):
     folder = str(place / "scratch")
     slow = Program(("sh", "-c", ": > up; sleep 0.3; : > done"), folder)

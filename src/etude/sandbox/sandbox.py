@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from etude.core.errors import InputError
 from etude.sandbox import wrappers
 from etude.sandbox.jobs import Ending, Job, Launch, Limits, Program
-from etude.sandbox.scratch import scratch
+from etude.sandbox.scratch import require_room, scratch
 from etude.sandbox.servers import Servers
 
 KINDS = ("landlock", *wrappers.PRESETS)
@@ -29,7 +29,7 @@ class Sandbox:
         self.servers = Servers()
 
     def choose(self) -> Kind:
-        """The first kind that can run a program here. Raises InputError if none can."""
+        """The first kind that can run a program here. Raises InputError if none can; AttemptError on a full disk."""
         with self._choosing:
             if self._chosen is None:
                 self._chosen = self._first_that_works()
@@ -50,6 +50,8 @@ class Sandbox:
         return Job(launches, limits, keep and kind == "landlock" and limits.processes == 1)
 
     def _first_that_works(self) -> Kind:
+        with scratch() as folder:  # or a full disk would be taken for the lack of a sandbox
+            require_room(folder)
         faults = []
         for kind in self._wanted:
             if not (fault := self._fault(kind)):
