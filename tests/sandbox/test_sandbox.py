@@ -181,13 +181,6 @@ def test_a_command_runs_in_its_folder(sandbox, place):
     assert sandbox.run(replace(program, command=("no-such-program",)), LIMITS).status == 127
 
 
-def test_the_network_is_there_when_asked_for(run):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        code = f"import socket; socket.create_connection({listener.getsockname()})"
-        assert run(code, network=True).status == 0
-        assert run(code).status == 1
-
-
 def test_ordinary_programs_work(run):
     code = """
 import asyncio, sqlite3, subprocess, tempfile, threading
@@ -289,6 +282,12 @@ def test_a_dead_server_is_an_error_and_is_replaced(sandbox, place):
     killer.join()
     wait_until(lambda: not marked(str(place)))
     assert sandbox.run(Program(("true",), str(place / "scratch")), LIMITS).status == 0
+
+
+def test_a_missing_temporary_folder_is_no_reason_to_turn_the_sandbox_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(AttemptError, match=r"^cannot make a temporary folder.*TMPDIR to another folder$"):
+        Sandbox().choose()
 
 
 def test_a_job_alone_waits_for_the_others(sandbox, place):

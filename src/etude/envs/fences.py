@@ -38,16 +38,11 @@ def block_at(lines: list[str], start: int) -> Block | None:
     if not (opening := _OPENING.fullmatch(lines[start])):
         return None
     indent, fence = opening["indent"], opening["fence"]
+    closing = re.compile(rf"[ \t]{{0,{len(indent)}}}`{{{len(fence)},}}+\s*")
     end = start + 1
-    while end < len(lines) and not re.match(rf"[ \t]{{0,{len(indent)}}}{fence}`*+\s*$", lines[end]):
+    while end < len(lines) and not closing.fullmatch(lines[end]):
         end += 1
     body = "".join(f"{line.removeprefix(indent)}\n" for line in lines[start + 1 : end])
     if end == len(lines) and body.rstrip().endswith(fence):  # closed on the last line of code
         body = body.rstrip().removesuffix(fence) + "\n"
     return Block(opening["language"].lower(), body, end + 1)
-
-
-def fenced(text: str, language: str = "") -> str:
-    """In a fence that is longer than any inside it."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"

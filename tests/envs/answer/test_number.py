@@ -15,6 +15,7 @@ from hypothesis import strategies as st
         (18, r"So \boxed{\text{\$}18}, after 2 steps"),
         (18, "#### 18 for 2 days\nNext: 5"),
         (18, "#### 1. Add up\n#### Step 2\nIt is 18"),
+        (18, r"\boxed{7} or } \boxed{\boxed{9} + {18}} \boxed{3"),
         (1234567, r"1{,}234{,}567"),
         (100000, "1,00,000"),
         (3, "1,2,3"),
@@ -55,6 +56,16 @@ def test_the_final_number_is_read(result, reference, reply):
 )
 def test_failures(result, reference, reply, cause):
     assert result(reference, reply, match="number") == cause
+
+
+@pytest.mark.parametrize("reference", ["3,25 €", "1.200,5", "1 200", "1\u00a0200,5", "1'200", "($7.50)", "7-"])
+def test_a_reference_in_another_notation_is_refused(verdict, reference):
+    assert "is ambiguous" in verdict(reference, reference, match="number").feedback
+
+
+@pytest.mark.parametrize("reference", ["$1,200.50", "1\u00a0200", "It is 18.", ".5", "1 1/2", "2e3", "7 (seven)"])
+def test_a_plain_reference_is_not(result, reference):
+    assert result(reference, reference, match="number") == "pass"
 
 
 def test_tolerance_is_absolute_and_inclusive(result):

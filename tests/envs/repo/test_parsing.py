@@ -1,4 +1,7 @@
 import difflib
+import os
+import posixpath
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -6,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etude.envs.repo.actions import ActionError, Delete, Replace, Write, spell
-from etude.envs.repo.edits import apply
+from etude.envs.repo.edits import apply, is_inside, normal
 from etude.envs.repo.parsing import parse
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -14,9 +17,11 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 AWKWARD = ["", " ", "a", "b", "  a", "-", "+", "-- x", "++ y", "@@", "```", "````py", "\\", "DELETE a.py", "é\u2028"]
 lines = st.lists(st.sampled_from(AWKWARD), max_size=12)
 texts = lines.map(lambda some: "".join(f"{line}\n" for line in some))
-paths = st.sampled_from(["a.py", "src/b_c/d.txt", "with space.md", "Makefile"])
+paths = st.sampled_from(["a.py", "src/b_c/d.txt", "with space.md", "Makefile"]) | st.text("a*:# ./é", min_size=1)
+NAMES = ["__init__.py", "a b.txt", "größe.py"]
+trees = st.dictionaries(st.sampled_from(NAMES), st.just("") | texts)
 actions = st.one_of(
-    st.builds(Write, paths, texts.filter(bool)),
+    st.builds(Write, paths, texts),
     st.builds(Replace, paths, texts, texts, st.none()),
     st.builds(Delete, paths),
 )
@@ -42,6 +47,53 @@ def test_a_diff_turns_the_old_text_into_the_new(old, new, old_ends, new_ends, co
     diff = difflib.unified_diff(*split, "a/f.py", "b/f.py", n=context)
     reply = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in diff)
     assert edited(frame.format(reply), old).get("f.py", old) == new
+
+
+@seeded
+@given(st.lists(st.sampled_from("abc"), max_size=30), st.data(), st.sampled_from(["\n", "\r\n"]))
+def test_a_diff_applies_whatever_its_numbers_say_and_keeps_line_ends(letters, data, end):
+    old = [f"{letter}{number}{end}" for number, letter in enumerate([*letters, "z"])]
+    new = [part for line in old for part in data.draw(st.sampled_from([[line], [line], [], [line, f"new{end}"]]))]
+    header = data.draw(st.sampled_from(["@@ @@", "@@ -1 +1 @@", "@@ -900,2 +0,70 @@"])) + "\n"
+    diff = (header if line.startswith("@@") else line for line in difflib.unified_diff(old, new, "a/f.py", "b/f.py"))
+    assert edited("".join(diff), "".join(old)).get("f.py", "".join(old)) == "".join(new)
+
+
+@seeded
+@given(st.lists(st.sampled_from(["..", ".", "/", "/", "\\", "~", "a", " ", "C:", "\0", "\udc80"]), max_size=6))
+def test_no_path_that_is_let_through_leaves_the_repository(parts):
+    path = "".join(parts)
+    for reply in (f"DELETE {path}", f"DELETE `{path}`", f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x"):
+        for action in parse(reply):
+            place = posixpath.normpath(posixpath.join("/copy", normal(action.path)))
+            assert not is_inside(action.path) or (place.startswith("/copy/") and b"\0" not in place.encode())
+
+
+@settings(seeded, max_examples=20)
+@given(trees, trees)
+def test_what_git_writes_turns_one_tree_into_the_other(tmp_path_factory, old, new):
+    folder = tmp_path_factory.mktemp("repository")
+
+    def git(*words):
+        alone = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+        return subprocess.run(["git", *words], cwd=folder, env=alone, capture_output=True, check=True).stdout.decode()
+
+    def stored(tree):
+        for name in NAMES:
+            (folder / name).unlink(missing_ok=True)
+        for name, text in tree.items():
+            (folder / name).write_bytes(text.encode())
+        git("add", "--all")
+        return git("write-tree").strip()
+
+    git("init")
+    changed = old | apply(parse(git("diff", "--no-renames", stored(old), stored(new))), old.get)
+    assert {name: text for name, text in changed.items() if text is not None} == new
+
+
+def test_a_line_may_repeat_very_often():
+    with pytest.raises(ActionError, match="are not in"):
+        edited(spell(Replace("f.py", "\n" * 70_000 + "x\n", "")), "\n" * 140_000)
 
 
 PIECES = [
@@ -104,6 +156,7 @@ def test_line_ends_are_kept_and_a_part_of_a_line_is_found():
         ("WRITE f.py\nx = 1", "fenced block"),
         ("<<<<<<< SEARCH\na\n=======\nb", "REPLACE"),
         ("diff --git a/f.py b/g.py\nrename from f.py\nrename to g.py", "cannot rename"),
+        ("diff --git a/f g b/h i\nsimilarity index 100%\nrename from f g\nrename to h i", "cannot rename"),
     ],
 )
 def test_what_cannot_be_applied_is_explained(reply, message):

@@ -1,9 +1,10 @@
 """What a reply can do to a repository, and how it says so."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from etude.envs.fences import fenced
+from etude.files.markdown import fenced
 
 
 class ActionError(ValueError):
@@ -34,11 +35,13 @@ Action = Write | Replace | Delete
 
 
 def spell(action: Action) -> str:
-    """As a reply would."""
-    path = f"`{action.path}`" if " " in action.path else action.path
+    """As a reply would. The path must be printable, and hold no backtick."""
+    path = f"`{action.path}`" if re.search(r"[ *:]", action.path) else action.path
     match action:
+        case Write(text=""):
+            return f"WRITE {path}\n```\n```"
         case Write():
-            return f"WRITE {path}\n{fenced(action.text)}"
+            return f"WRITE {path}\n" + fenced(action.text.removesuffix("\n"), "")
         case Replace():
             return f"EDIT {path}\n<<<<<<< SEARCH\n{action.old}=======\n{action.new}>>>>>>> REPLACE"
         case Delete():
