@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etude.core.errors import InputError
+from etude.files import gzipped
 from etude.files.rows import MAX_ROW
 from etude.files.tables import Row, column, read_rows
 
@@ -152,6 +153,18 @@ def test_a_row_past_the_limit_is_refused(tmp_path, name, frame, piece):
         values(tmp_path, name, frame % (piece * (MAX_ROW // len(piece) + 1)))
 
 
+@pytest.mark.parametrize("name", ["t.jsonl.gz", "t.json.gz", "t.csv.gz", "t.parquet.gz"])
+def test_a_gzip_file_that_inflates_past_the_limit_is_refused(tmp_path, name):
+    gigabyte = gzip.compress(b" " * 999_999 + b"\n") * 1000
+    with pytest.raises(InputError, match=f"^{name} inflates to over 500 times"):
+        values(tmp_path, name, gigabyte)
+
+
+def test_one_row_over_and_over_is_within_that_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(gzipped, "FREE_BYTES", 0)
+    assert len(values(tmp_path, "t.jsonl.gz", gzip.compress(JSONL.encode() * 10_000))) == 20_000
+
+
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         list(read_rows(tmp_path / "t.csv"))
@@ -184,3 +197,30 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows, separator, ending)
     writer.writerows(rows)
     assert values(folder, "t.csv", text.getvalue()) == rows
     assert values(folder, "t.jsonl", ending.join(json.dumps(row, ensure_ascii=False) for row in rows)) == rows
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(
+    names=st.lists(st.sampled_from(["id", "prompt", "the answer", "Größe"]), min_size=2, unique=True),
+    cells=st.lists(st.lists(CELL.filter(str.strip), min_size=4, max_size=4), min_size=1, max_size=4),
+    above=st.lists(st.sampled_from([[], [""], ["Tickets"], ["Exported in March", ""]]), max_size=3),
+    separator=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    hint=st.booleans(),
+)
+def test_a_table_is_found_under_titles(tmp_path_factory, names, cells, above, separator, quoting, hint):
+    rows, text = [dict(zip(names, row, strict=False)) for row in cells], io.StringIO()
+    text.write(f"sep={separator}\r\n" * hint)
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([*above, names, *map(dict.values, rows)])
+    assert values(tmp_path_factory.getbasetemp(), "t.csv", text.getvalue()) == rows
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from([*',;\t|" \r\n\n\n\ufeff', "a", "A", "b.", "sep=", "column 1"]), max_size=25))
+def test_any_text_gives_rows_of_text_or_an_error_that_names_the_file(tmp_path_factory, pieces):
+    try:
+        rows = values(tmp_path_factory.getbasetemp(), "t.csv", "".join(pieces))
+    except InputError as error:
+        rows = [{"error": str(error)}] * str(error).startswith("t.csv")
+    assert rows
+    assert all(name and isinstance(cell, str) for row in rows for name, cell in row.items())

@@ -72,6 +72,11 @@ def test_a_record_past_the_limit_is_refused(read, tally, monkeypatch):
     assert list(tally.places.values()) == [["log:2"]]
 
 
+def test_a_gzip_file_is_read_until_it_inflates_past_the_limit(read, tally):
+    assert len(read(gzip.compress(LINES + b"\n") + gzip.compress(b" " * 999_999 + b"\n") * 1000)) == 3
+    assert list(tally.skipped) == ["a gzip file that inflates over 500 times; unpack it to have the rest read"]
+
+
 def test_an_array_is_streamed(tmp_path):
     path = tmp_path / "large.json"
     path.write_text(json.dumps([chat("x" * 10_000)] * 3000))

@@ -1,14 +1,13 @@
 """Rows from a user's table. The suffix names the format; to add one, write a reader and list it in `READERS`."""
 
-import gzip
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from etude.core.errors import InputError
 from etude.files.csv_rows import read_csv
+from etude.files.gzipped import GzipError, open_plain, suffix_of
 from etude.files.json_rows import read_json, read_jsonl
 from etude.files.parquet import read_parquet
 from etude.files.rows import Row, column
@@ -32,7 +31,7 @@ def read_rows(path: Path) -> Iterator[Row]:
     """The file's rows in order, at least one. Whatever is unreadable or ambiguous raises InputError when reached."""
     reader = _reader_for(path)
     try:
-        with _open(path) as stream:
+        with open_plain(path) as stream:
             rows = reader(stream, path.name)
             first = next(rows, None)
             if first is None:
@@ -41,8 +40,8 @@ def read_rows(path: Path) -> Iterator[Row]:
             yield from rows
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path.name} is not a whole gzip file ({error}). Download or compress it again.") from None
+    except GzipError as error:
+        raise InputError(f"{path.name} {error}") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
 
@@ -50,11 +49,6 @@ def read_rows(path: Path) -> Iterator[Row]:
 def _reader_for(path: Path) -> Reader:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name one file in it.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in READERS:
+    if (suffix := suffix_of(path)) not in READERS:
         raise InputError(f"{path.name}: unknown kind of file. Save it as one of {', '.join(READERS)}, or a .gz of one.")
     return READERS[suffix]
-
-
-def _open(path: Path) -> BinaryIO:
-    return cast(BinaryIO, gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")

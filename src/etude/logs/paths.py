@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from etude.core.errors import InputError
+from etude.files.gzipped import suffix_of
 
 SUMMARY = "etude-export.json"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
@@ -33,7 +34,7 @@ def _matches(path: str, base: Path) -> list[Path]:
 
 
 def _is_log(file: Path) -> bool:
-    return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and file.name != SUMMARY and file.is_file()
+    return suffix_of(file) in _SUFFIXES and file.name != SUMMARY and file.is_file()
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -4,11 +4,9 @@ Unlike a task file, a log is not refused for one bad line: the fault is handed o
 """
 
 import codecs
-import gzip
 import io
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
+from etude.files.gzipped import MAX_RATIO, GzipError, InflatesError, inflated, suffix_of
 from etude.logs.content import parse
 
 MAX_RECORD = 500_000_000
@@ -59,7 +58,9 @@ def read_records(piece: Piece) -> Iterator[Located]:
             located = _READERS[_layout(stream, piece.path)](stream) if piece.whole else _lines(stream, piece)
             for number, value in located:
                 yield number, value
-    except (gzip.BadGzipFile, EOFError, zlib.error):
+    except InflatesError:
+        yield number, Fault(f"a gzip file that inflates over {MAX_RATIO} times; unpack it to have the rest read")
+    except GzipError:
         yield number, Fault("a broken gzip file; the rest of it is unread")
     except OSError as error:
         yield number, Fault(f"cannot be read: {error.strerror}")
@@ -67,8 +68,8 @@ def read_records(piece: Piece) -> Iterator[Located]:
 
 def cut(piece: Piece, size: int) -> Iterator[Piece]:
     """Pieces of about `size` bytes, if the file is plain JSON Lines."""
-    with _opened(piece.path) as stream:
-        if isinstance(stream, gzip.GzipFile) or _layout(stream, piece.path) != "lines":
+    with piece.path.open("rb") as stream:
+        if _is_gzip(stream) or _layout(stream, piece.path) != "lines":
             yield piece
             return
         start, line = stream.tell(), 1
@@ -81,9 +82,11 @@ def cut(piece: Piece, size: int) -> Iterator[Piece]:
 @contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO]:
     with path.open("rb", buffering=2**16) as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-        file.seek(0)
-        yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if zipped else file
+        yield inflated(file) if _is_gzip(file) else file
+
+
+def _is_gzip(file: io.BufferedReader) -> bool:
+    return file.peek(2).startswith(b"\x1f\x8b")
 
 
 def _layout(stream: BinaryIO, path: Path) -> Literal["lines", "array", "documents", "prose", "binary"]:
@@ -99,7 +102,7 @@ def _layout(stream: BinaryIO, path: Path) -> Literal["lines", "array", "document
     if _ARRAY.match(head):
         return "lines" if rest and not isinstance(_value(first), Fault) else "array"
     if not head.startswith(b"{"):
-        return "prose" if path.name.lower().removesuffix(".gz").endswith((".txt", ".md")) else "lines"
+        return "prose" if suffix_of(path) in (".txt", ".md") else "lines"
     continued = first.rstrip().endswith((b"{", b"[", b",")) and not rest.startswith(b"{")
     return "documents" if continued else "lines"
 

@@ -1,9 +1,7 @@
 """Documents from files. To add a format, write a reader and list it in `READERS`."""
 
-import gzip
 import hashlib
 import pkgutil
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +13,9 @@ from etude.corpus.chunks import checked_source
 from etude.corpus.readers.outline import MAX_FILE, Outline
 from etude.corpus.readers.rows import documents_in
 from etude.files import tables
+from etude.files.gzipped import GzipError, open_plain, suffix_of
+
+__all__ = ["READERS", "TABLES", "Document", "read_documents", "suffix_of"]
 
 READERS = {
     **dict.fromkeys((".md", ".markdown"), "markdown:read_markdown"),
@@ -37,10 +38,6 @@ class Document:
     """A digest of its content, which is cheap to get."""
     read: Callable[[], Outline]
     """Raises InputError."""
-
-
-def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_documents(path: Path, name: str) -> Iterator[Document | InputError]:
@@ -70,10 +67,12 @@ def _ready(source: str, outline: Outline) -> Document:
 
 def _read_bytes(path: Path, name: str) -> bytes:
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with open_plain(path) as file:
             data = b"" if (too_large := path.stat().st_size > MAX_FILE) else file.read(MAX_FILE + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+    except GzipError as error:
+        raise InputError(f"{name} {error}") from None
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}. Check its permissions, or remove it.") from None
     if too_large or len(data) > MAX_FILE:
         raise InputError(f"{name} is larger than {MAX_FILE // 10**6} MB. Split it.")
     return data
