@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from etude.clean.near import NearIndex, near_duplicates, shingles, sketch
+from etude.clean.near import NearIndex, shingles, sketch
 
 WORDS = [f"w{number}" for number in range(5000)]
 QUESTION = "How do I change the delivery address of an order that has shipped?"
@@ -11,8 +11,16 @@ CHINESE = "请问我怎样才能修改已经发货的订单的收货地址呢？
 THAI = "ฉันจะเปลี่ยนที่อยู่จัดส่งของคำสั่งซื้อที่ส่งออกไปแล้วได้อย่างไร"
 
 
+def originals_of(texts):
+    index = NearIndex()
+    for number, sketched in enumerate(map(sketch, texts)):
+        if not (match := index.find(sketched)):
+            index.add(number, sketched)
+        yield match and match.key
+
+
 def repeats(first, second):
-    return list(near_duplicates(enumerate([first, second])))[1][1] is not None
+    return list(originals_of([first, second])) == [None, 0]
 
 
 def edited(words, share, rng):
@@ -68,7 +76,7 @@ def test_copies_are_found_among_thousands_of_texts_from_one_template():
     template = rng.choices(WORDS, k=60)
     originals = [template + rng.choices(WORDS, k=30) for _ in range(2500)]
     copies = [[*words[:70], "changed", *words[71:]] for words in originals]
-    found = [match and match.key for _, match in near_duplicates(enumerate(map(" ".join, originals + copies)))]
+    found = list(originals_of(map(" ".join, originals + copies)))
     assert found[:2500] == [None] * 2500
     assert sum(key == number for number, key in enumerate(found[2500:])) >= 2490
 

@@ -97,10 +97,24 @@ PIECES = ["password", "token", ":", "=", " ", '"', "'", "\\", "\n", "\v", "é", 
 PIECES += ["\\Users", "C:", "://", "}", ",", "Bearer ", "ab12" * 8, "]", "KEY=", "--", "Cookie: a="]
 
 
-@settings(max_examples=400, derandomize=True, deadline=None)
+@settings(max_examples=400, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=9).map("".join), min_size=2, max_size=2), st.booleans())
 def test_json_stays_json(texts, escape):
     redactor = Redactor(ids=True)
     written = json.dumps({"a": [[[texts[0]]]], texts[1]: -1234567, "z": texts[1]}, ensure_ascii=escape, separators=",:")
     assert len(json.loads(redactor.text(written))) == 3
     assert "secret" not in redactor.counts
+
+
+SETTINGS = st.recursive(
+    st.sampled_from([None, True, 7, 12345, -12345678901234, 1.25e-30, 0.123456789012]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["password", "token", "KEY"]), inner),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.dictionaries(st.sampled_from(["password", "token", "KEY"]), SETTINGS), min_size=2, max_size=2))
+def test_json_without_a_text_in_it_stays_as_it_is(value):
+    for written in (json.dumps(value), json.dumps(value, separators=",:")):
+        assert Redactor().text(written) == written

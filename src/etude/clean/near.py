@@ -7,7 +7,6 @@ two long questions that differ in one number are near-duplicates.
 """
 
 import unicodedata
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Generic, NewType, TypeVar
@@ -98,18 +97,6 @@ class NearIndex(Generic[Key]):
         self._latest = np.zeros((len(_BANDS), capacity), np.uint32)
         for table, band in zip(self._latest, known.view(np.uint32).T, strict=True):
             table[self._slots(band)] = np.arange(len(known))
-
-
-def near_duplicates(
-    texts: Iterable[tuple[Key, str | Sketch]], threshold: float = 0.8
-) -> Iterator[tuple[Key, Match[Key] | None]]:
-    """Each key with the earlier original that its text repeats, or with None if it is an original itself."""
-    originals = NearIndex[Key](threshold)
-    for key, text in texts:
-        sketched = sketch(text) if isinstance(text, str) else text
-        if (match := originals.find(sketched)) is None:
-            originals.add(key, sketched)
-        yield key, match
 
 
 def _values(text: str | Sketch) -> NDArray[np.uint8]:

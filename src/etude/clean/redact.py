@@ -15,7 +15,8 @@ from etude.core.messages import Message, ToolCall
 _BETWEEN = b"\xff"  # never a byte of UTF-8
 _DEEPEST = 32  # assignments within assignments, as in a URL's query
 _CODE = re.compile(rb"^[$%{*]|[(\[]|^[A-Za-z_]+(\.[A-Za-z_]\w*)+\W*$|^[A-Z_]+\W*$|^[\d.,;)}\]-]+$")
-_TRAILER = re.compile(rb"(?<![,;.)}\]])[,;.)}\]]+$|[&;]\w+=")
+_FLOAT = re.compile(rb"-?\d\.\d+e[+-]?\d+")
+_TRAILER = re.compile(rb"(?<![,;.){}\]])[,;.)}\]][,;.){}\]]*$|[&;]\w+=")
 _NO_ADDRESS = re.compile(rb"^git@|\.(png|jpe?g|svg|gif|webp|js|css|service|socket)$")
 _ASSIGNED = ("password", "key", "authorization")
 """Kinds that are known by the name before them, and not by their own look."""
@@ -128,6 +129,8 @@ def _is_secret(kind: str, before: bytes, value: bytes) -> bool:
         quoted, named = before.endswith((b'"', b"'")), b"pass" in before.lower()
         if quoted and named:
             return not value.startswith((b"$", b"{", b"*"))
+        if _FLOAT.fullmatch(value):
+            return False
         random = bool(re.search(rb"\d", value)) and (named or len(value) >= 12)
         return len(value) >= 6 and not _CODE.search(value) and (random or shouted or (quoted and len(value) >= 20))
     if kind == "key":  # the name says little, so the value must look drawn at random
