@@ -11,11 +11,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from etude.core.errors import EtudeError, InputError
-from etude.core.skill import Skill
+from etude.core.skill import MAIN_FILES, Skill
 from etude.files.atomic import copy_folder
 
 MAX_FILES = 2000
 MAX_MB = 100
+MAX_DEPTH = 50
+MAX_MAIN = 1_000_000
+"""Bytes of SKILL.md, which goes into every prompt."""
 
 _NO_PART = {".git", ".etude", ".venv", "__pycache__", "node_modules", ".DS_Store", "Thumbs.db"}
 
@@ -29,6 +32,8 @@ def read_skill(folder: Path) -> Skill:
         paths[path.relative_to(folder).as_posix()] = path
         if len(paths) > MAX_FILES or (size := size + path.stat().st_size) > MAX_MB * 10**6:
             raise InputError(f"{folder} holds over {MAX_FILES:,} files or {MAX_MB} MB, which is too much for a skill")
+    if large := [name for name in MAIN_FILES if name in paths and paths[name].stat().st_size > MAX_MAIN]:
+        raise InputError(f"{folder / large[0]} is larger than {MAX_MAIN // 10**6} MB. Move its bulk to other files")
     executable = frozenset(name for name, path in paths.items() if path.stat().st_mode & 0o100)
     try:
         return Skill({name: path.read_bytes() for name, path in paths.items()}, executable)
@@ -84,8 +89,16 @@ class Skills:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for count, (parent, folders, names) in enumerate(os.walk(folder, followlinks=True)):
         here = Path(parent)
-        above = [path.resolve() for path in (here, *here.parents)]
-        folders[:] = (name for name in folders if name not in _NO_PART and (here / name).resolve() not in above)
+        if count > MAX_FILES or len(here.parts) - len(folder.parts) > MAX_DEPTH:
+            raise InputError(
+                f"{folder} holds over {MAX_FILES:,} folders, or nests them over {MAX_DEPTH} deep, "
+                "which is too much for a skill. Move out what the skill does not need"
+            )
+        folders[:] = (name for name in folders if name not in _NO_PART and not _leads_back(here / name))
         yield from (here / name for name in names if name not in _NO_PART and (here / name).is_file())
+
+
+def _leads_back(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.parents))
