@@ -81,7 +81,7 @@ class Editor:
             raise ValueError(f"the skill may not grow past {self.max_size} bytes, so replace a passage instead")
         if POINTER in skill.body and POINTER not in result.body:
             raise ValueError("the line that points to the worked examples must stay")
-        if not patch.old and _words(patch.new) in _words(skill.body):
+        if not patch.old and f" {_words(patch.new)} " in f" {_words(skill.body)} ":
             raise ValueError("the instructions say that already")
         if self.answers.copied_in(patch.new, skill.instructions):
             raise ValueError("it states the answer to a task, where it should say how to find answers")
@@ -93,4 +93,4 @@ class Editor:
 
 
 def _words(text: str) -> str:
-    return " ".join(word.strip(".,;:!-*") for word in text.casefold().split())
+    return " ".join(filter(None, (word.strip(".,;:!-*") for word in text.casefold().split())))

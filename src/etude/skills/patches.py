@@ -1,6 +1,7 @@
 """The patch stage: small changes to a skill, each with a whole copy of the folder that results."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,6 +37,8 @@ class Patch:
             raise ValueError(f"the patch was written for the skill {self.skill}, and this is {skill.digest}")
         if self.examples:
             return skill.with_examples([*skill.examples, *self.examples])
+        if self.old and (times := len(re.findall(f"(?={re.escape(self.old)})", skill.body))) != 1:  # they can overlap
+            raise ValueError(f"the text to replace is in the skill {times} times, and must be there once")
         return skill.replacing(self.old, self.new)
 
 
