@@ -129,7 +129,7 @@ class Calls:
 def _encoded(body: object) -> bytes:
     try:
         return json.dumps(body, allow_nan=False).encode()
-    except (TypeError, ValueError) as error:
+    except (RecursionError, TypeError, ValueError) as error:
         raise InputError(f"a request holds only JSON values: {error}") from None
 
 

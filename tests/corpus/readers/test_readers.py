@@ -59,7 +59,11 @@ def test_markdown(read, saved):
     ]
 
 
-@pytest.mark.parametrize("top", ["summary: Use when: x", "a: &a [x, x]\nb: [*a, *a]", "Just words"])
+@pytest.mark.parametrize(
+    "top",
+    ["summary: Use when: x", "a: &a [x, x]\nb: [*a, *a]", "Just words", "a: " + "[" * 9999, "a: " + "x" * 100_000],
+    ids=lambda top: top[:12],
+)
 def test_front_matter_that_cannot_be_used_stays_text(read, top):
     outlines = read("a.md", f"---\n{top}\n---\nBody.")
     assert outlines["a.md"].metadata == {}
@@ -103,6 +107,12 @@ def test_html_may_nest_deeply_but_not_hide_its_encoding(read):
     assert sections(read("a.html", "<div>" * 3000 + "deep é")) == [("", "deep é")]
     with pytest.raises(InputError, match="UTF-8"):
         read("a.html", b"<p>caf\xe9 noir")
+
+
+def test_html_past_the_limit_on_nesting_is_refused(read):
+    assert sections(read("a.html", "<div></div><p><hr>" * 10_001 + "flat")) == [("", "flat")]
+    with pytest.raises(InputError, match=r"a\.html nests blocks more than 10,000 deep"):
+        read("a.html", "<div>" * 1_000_000)
 
 
 def test_docx_with_tables_and_tracked_changes(read):

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from etude.core.errors import InputError
 from etude.corpus.readers.outline import Heading, Outline, Passage
+
+MAX_DEPTH = 10_000
+"""Of blocks within blocks. The parser's time grows with its square."""
 
 _UNSEEN = "script, style, template, noscript, svg, nav, [hidden], [role=navigation], a.headerlink, a.hash-link"
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
@@ -15,9 +19,14 @@ _GAPS = {
     **dict.fromkeys(_PARAGRAPHS.split(), "\n\n"),
     **dict.fromkeys(("br", "li", "tr", "dt", "dd", "caption", "figcaption", "summary", "option"), "\n"),
 }
+_NESTING = "|".join(tag for tag in _PARAGRAPHS.split() if tag not in ("p", "hr"))
+_BLOCK_TAG = re.compile(rf"<(/?)(?:{_NESTING})[\s>]".encode(), re.IGNORECASE)
 
 
 def read_html(data: bytes, name: str) -> Outline:
+    depths = accumulate((-1 if tag[1] else 1 for tag in _BLOCK_TAG.finditer(data)), lambda at, step: max(at + step, 0))
+    if any(depth > MAX_DEPTH for depth in depths):
+        raise InputError(f"{name} nests blocks more than {MAX_DEPTH:,} deep. Close its tags, or save it as text.")
     page = LexborHTMLParser(data, encoding=True)
     title = page.css_first("head > title")
     metadata = {"title": _one_line(title)} if title and _one_line(title) else {}

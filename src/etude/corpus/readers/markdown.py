@@ -10,8 +10,9 @@ import yaml
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from etude.corpus.chunks import MAX_METADATA
 from etude.corpus.readers.outline import MAX_FILE, Heading, Outline, Passage
-from etude.files.rows import parsed_row
+from etude.files.rows import MAX_DEPTH, parsed_row
 from etude.files.text import read_text
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
@@ -47,12 +48,22 @@ def _front_matter(text: str, name: str) -> tuple[Mapping[str, Any], str]:
     if not (match := _FRONT_MATTER.match(text)):
         return {}, text
     try:
-        # Aliases can make a few lines stand for gigabytes.
-        aliased = any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(match[1]))
-        fields = None if aliased else yaml.safe_load(match[1])
-    except (yaml.YAMLError, ValueError, RecursionError):
+        fields = yaml.safe_load(match[1]) if _is_small(match[1]) else None
+    except (yaml.YAMLError, ValueError):
         fields = None
     return (parsed_row(fields, name).values, text[match.end() :]) if isinstance(fields, dict) else ({}, text)
+
+
+def _is_small(front_matter: str) -> bool:
+    """Within the limits on metadata, and without aliases, which can make a few lines stand for gigabytes."""
+    if len(front_matter) > MAX_METADATA:
+        return False
+    depth = 0
+    for event in yaml.parse(front_matter):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
+            return False
+    return True
 
 
 def _blocks(lines: Sequence[str], tokens: Sequence[Token]) -> Iterator[Heading | Passage]:
