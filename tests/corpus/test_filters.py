@@ -9,6 +9,8 @@ from etude.corpus.filters import MAX_DEPTH, MAX_VALUES
 from etude.corpus.tags import tag
 from tests.shelf import indexed, sources
 
+seeded = settings(derandomize=True, database=None, deadline=None)
+
 LONG = "x" * 70_000
 ROWS = {
     "a": {"year": 2020, "tags": ["red", "big"], "day": "2024-01-31", "live": True, "by": {"team": "Core"}},
@@ -112,8 +114,74 @@ def test_a_malformed_filter_is_refused(corpus, query, filters):
 NUMBERS = st.integers(-(2**64), 2**64) | st.floats(allow_nan=False, allow_infinity=False)
 
 
-@settings(derandomize=True, database=None)
+@seeded
 @given(st.tuples(NUMBERS, NUMBERS) | st.tuples(st.text(max_size=20), st.text(max_size=20)))
 def test_tags_sort_as_their_values_do(pair):
     for compare in (operator.lt, operator.eq):
         assert compare(*(tag("f", value) for value in pair)) == compare(*pair)
+
+
+FIELDS = st.sampled_from(["year", "tags", "day", "live", "big", "by.team", "odd key:]", "unknown"])
+BOUNDS = st.sampled_from([2020, 2021.5, -3, 1, 2**62, "red", "big", "2024-02", "Core"]) | NUMBERS | st.text(max_size=5)
+VALUES = BOUNDS | st.booleans() | st.none()
+FILTERS = st.recursive(
+    st.builds(where, FIELDS, st.just("eq"), VALUES)
+    | st.builds(where, FIELDS, st.sampled_from(["gte", "lte"]), BOUNDS)
+    | st.builds(where, FIELDS, st.sampled_from(["in", "contains_any", "contains_all"]), st.lists(VALUES, min_size=1)),
+    lambda inner: (
+        st.fixed_dictionaries({"not": inner})
+        | st.dictionaries(st.sampled_from(["and", "or"]), st.lists(inner, min_size=1), min_size=1, max_size=1)
+    ),
+    max_leaves=6,
+)
+
+
+def holds(node, row):
+    """What the manual says of a filter, without an index."""
+    if "not" in node:
+        return not holds(node["not"], row)
+    if "op" not in node:
+        [(junction, parts)] = node.items()
+        return {"and": all, "or": any}[junction](holds(part, row) for part in parts)
+    held = (row | {"by.team": row.get("by", {}).get("team", [])}).get(node["field"], [])
+    compare = {"gte": operator.ge, "lte": operator.le}.get(node["op"], operator.eq)
+    met = (
+        any(kind(item) == kind(value) and compare(item, value) for item in listed(held))
+        for value in listed(node["value"])
+    )
+    return all(met) if node["op"] == "contains_all" else any(met)
+
+
+def kind(value):
+    return float if type(value) is int else type(value)
+
+
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+@seeded
+@given(FILTERS)
+def test_any_filter_selects_what_its_definition_does(corpus, filters):
+    assert sources(corpus, "report", filters=filters) == [name for name, row in ROWS.items() if holds(filters, row)]
+
+
+WORDS = st.sampled_from(["and", "or", "not", "field", "op", "value", "eq", "gte", "in", "year", "", "\ud800"])
+JSON = st.recursive(
+    WORDS | st.none() | st.booleans() | st.integers() | st.floats(),
+    lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner) | st.builds(where, WORDS, WORDS | inner, inner),
+    max_leaves=6,
+)
+
+
+@seeded
+@given(JSON.filter(lambda value: value is not None))
+def test_any_json_is_refused_or_parts_the_corpus_with_its_negation(corpus, filters):
+    def outcome(filters):
+        try:
+            return sources(corpus, "report", filters=filters)
+        except InputError:
+            return None
+
+    found, rest = outcome(filters), outcome({"not": filters})
+    assert found is rest is None or sorted(found + rest) == list(ROWS)
