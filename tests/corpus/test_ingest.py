@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -46,6 +47,12 @@ def test_chunks_follow_headings_and_keep_their_place(tmp_path):
         "headings": ["FAQ"],
     }
     assert chunks[1].content == ("Run the thing. " * 6).strip()
+
+
+def test_a_very_long_line_is_cut_between_words_and_loses_none(tmp_path):
+    words = [f"w{number}" for number in range(70_000)]
+    indexed(tmp_path, {"long.txt": "A short line.\n" + " ".join(words)})
+    assert [word for *_, content in held(tmp_path) for word in content.split()][3:] == words
 
 
 def test_ids_come_from_content(tmp_path):
@@ -197,6 +204,24 @@ def test_bad_arguments_change_nothing(tmp_path, name, path, options, says):
     with pytest.raises(InputError, match=says):
         ingest(Corpora(tmp_path), name, [tmp_path / path], **options)
     assert Corpora(tmp_path).all() == [before]
+
+
+def test_ingesting_under_an_id_makes_no_second_corpus(tmp_path):
+    before = indexed(tmp_path).info
+    ingest(Corpora(tmp_path), before.id, [tmp_path / "docs"])
+    assert Corpora(tmp_path).all() == [before]
+
+
+def test_two_ingests_into_one_new_corpus_take_turns(tmp_path, run):
+    write(tmp_path, {"one/a.md": "Ash.", "two/b.md": "Beech."})
+    with ThreadPoolExecutor() as threads:
+        assert [done.added for done in threads.map(run, ["one", "two"])] == [1, 1]
+    assert names(tmp_path) == ["a.md", "b.md"]
+
+
+def test_a_table_whose_name_is_not_utf8_can_be_reported(tmp_path, run):
+    write(tmp_path / "docs", {"caf\udce9.jsonl": [{"other": 1}]})
+    assert run().unreadable[0].reason.startswith("caf?.jsonl, line 1")
 
 
 def test_a_corpus_is_found_by_id_or_name_and_deleted_even_when_damaged(tmp_path):

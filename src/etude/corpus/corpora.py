@@ -4,14 +4,15 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
 from etude.corpus.corpus import Corpus
 from etude.corpus.errors import Busy, NameTaken, NotFound
+from etude.corpus.faults import changing
 from etude.corpus.index import create_index
 from etude.corpus.manifest import FILE, INDEX, Manifest, revision_of
 from etude.corpus.settings import CorpusInfo, CorpusSettings
@@ -44,9 +45,10 @@ class Corpora:
             )
         folder = self._root / name.lower()
         with self._lock(folder), self._scratch(folder) as draft:
-            if folder.exists():
+            if folder.exists() or self._with_id(name):
                 raise NameTaken(f"there is a corpus named {name!r} already. Use it, delete it, or choose another name")
-            create_index(draft / INDEX)
+            with changing(folder):
+                create_index(draft / INDEX)
             Manifest(id=uuid.uuid4().hex, name=name, settings=settings).write(draft)
             draft.rename(folder)
         return self._open(folder)
@@ -75,12 +77,18 @@ class Corpora:
     def _find(self, name: str) -> Path:
         if _NAME.fullmatch(name) and (self._root / name.lower()).is_dir():
             return self._root / name.lower()
-        for folder in self._folders():
-            if Manifest.read(folder).id == name:
-                return folder
+        if found := self._with_id(name):
+            return found
         names = ", ".join(folder.name for folder in self._folders())
         advice = f"There are: {names}" if names else "Make one with `etude corpus ingest NAME PATH`"
         raise NotFound(f"there is no corpus {name[:80]!r}. {advice}")
+
+    def _with_id(self, corpus_id: str) -> Path | None:
+        for folder in self._folders():
+            with suppress(EtudeError, FileNotFoundError):  # a damaged corpus must not hide the others
+                if Manifest.read(folder).id == corpus_id:
+                    return folder
+        return None
 
     def _folders(self) -> list[Path]:
         return sorted(path.parent for path in self._root.glob(f"[!.]*/{FILE}"))

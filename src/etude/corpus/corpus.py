@@ -9,10 +9,11 @@ from typing import Any
 
 from tantivy import DocAddress, Occur, Query
 
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import InputError
 from etude.corpus import fusion
 from etude.corpus.analysis import Analysis
 from etude.corpus.chunks import Chunk, Hit, Results
+from etude.corpus.faults import reading
 from etude.corpus.filters import parse_filter
 from etude.corpus.index import KEY, STAMP, WORDS, Stamp, key_of, open_index, record_of
 from etude.corpus.manifest import INDEX, Manifest, revision_of
@@ -30,14 +31,9 @@ class Corpus:
         language, embed = self.manifest.settings.language, self.manifest.embed
         self.analysis = Analysis(language)
         self.vectors = Vectors(folder, embed) if embed else None
-        try:
+        with reading(folder):
             revision = revision_of(folder)  # first: a commit in between then makes this look stale, never fresh
             self.index = open_index(folder / INDEX, self.analysis)
-        except (ValueError, FileNotFoundError) as error:
-            raise EtudeError(
-                f"the index in {folder} cannot be read ({error}). "
-                f"Run `etude corpus delete {folder.name}`, and ingest again"
-            ) from None
         self._schema, self._searcher = self.index.schema, self.index.searcher()
         chunks, model = self._searcher.num_docs, embed.name if embed else None
         self.info = CorpusInfo(self.manifest.id, self.manifest.name, chunks, language, model, revision)
@@ -71,17 +67,22 @@ class Corpus:
 
     def stamps(self) -> dict[Stamp, int]:
         """Each document that it holds, with its number of chunks."""
-        terms = self._searcher.terms_with_prefix(STAMP, "", Query.all_query())  # the query leaves deleted ones out
-        return {Stamp.read(term): count for term, count in terms}
+        with reading(self.folder):
+            terms = self._searcher.terms_with_prefix(STAMP, "", Query.all_query())  # the query leaves deleted ones out
+            return {Stamp.read(term): count for term, count in terms}
 
     def size_of(self, stamp: Stamp) -> int:
         """How many chunks have the stamp."""
-        found: Any = self._searcher.search(Query.term_query(self._schema, STAMP, stamp.term, "basic"), 1)
-        return int(found.count)
+        return int(self._find(Query.term_query(self._schema, STAMP, stamp.term, "basic"), 1).count)
 
     def frequency(self, term: str) -> int:
         """How many chunks hold the term."""
-        return self._searcher.doc_freq(WORDS, term)
+        with reading(self.folder):
+            return self._searcher.doc_freq(WORDS, term)
+
+    def _find(self, query: Query, limit: int, *, offset: int = 0, count: bool = True) -> Any:
+        with reading(self.folder):
+            return self._searcher.search(query, limit, count=count, offset=offset)
 
     def _any_of(self, terms: list[str]) -> Query:
         queries = []
@@ -92,11 +93,11 @@ class Corpus:
 
     def _page(self, search: Search, query: Query) -> Results:
         offset = min(search.offset, self.info.chunks)  # tantivy sets room aside for every skipped hit
-        found: Any = self._searcher.search(query, search.limit, offset=offset)
+        found = self._find(query, search.limit, offset=offset)
         return Results([Hit(*self._record(address), score) for score, address in found.hits], found.count)
 
     def _hybrid(self, search: Search, query: Query, allowed: Query | None, vectors: Vectors) -> Results:
-        hits = self._searcher.search(query, fusion.DEPTH, count=False).hits
+        hits = self._find(query, fusion.DEPTH, count=False).hits
         by_words = dict(zip(self._keys([address for _, address in hits]), (score for score, _ in hits), strict=True))
         among = self._keyed(allowed) if allowed else None
         ranked = fusion.fuse(by_words, fusion.nearest(self._matrix, vectors.of_query(search.query), among))
@@ -109,16 +110,18 @@ class Corpus:
         return self.vectors.load(self.keys())
 
     def _keyed(self, query: Query) -> dict[int, DocAddress]:
-        addresses = [address for _, address in self._searcher.search(query, self.info.chunks + 1, count=False).hits]
+        addresses = [address for _, address in self._find(query, self.info.chunks + 1, count=False).hits]
         return dict(zip(self._keys(addresses), addresses, strict=True))
 
     def _keys(self, addresses: list[DocAddress]) -> list[int]:
-        keys: list[Any] = self._searcher.fast_field_values(KEY, addresses)
+        with reading(self.folder):
+            keys: list[Any] = self._searcher.fast_field_values(KEY, addresses)
         return keys
 
     def _address(self, key: int) -> DocAddress | None:
-        hits = self._searcher.search(Query.term_query(self._schema, KEY, key, "basic"), 1, count=False).hits
+        hits = self._find(Query.term_query(self._schema, KEY, key, "basic"), 1, count=False).hits
         return hits[0][1] if hits else None
 
     def _record(self, address: DocAddress) -> tuple[str, str, dict[str, Any]]:
-        return record_of(self._searcher.doc(address))
+        with reading(self.folder):
+            return record_of(self._searcher.doc(address))

@@ -52,11 +52,9 @@ def ingest(
         held = corpus.manifest.embed
         _configure(corpus, _settings(corpus.manifest.settings, given), held if embed is None or model == held else None)
         sync = _sync(corpora.project, corpora.open(name), listing, progress)
-        if model and model != held:
-            _embed_all(corpora.open(name), model, progress)
+        if wanted := held if embed is None else model:
+            _embed_the_rest(corpora.open(name), wanted, progress)
         corpus = corpora.open(name)
-        if corpus.vectors:
-            corpus.vectors.keep_only(corpus.keys())
     counts = {kind: sync.counts[kind] for kind in ("added", "changed", "unchanged", "removed", "empty")}
     return Ingested(corpus.info, **counts, unreadable=sync.unreadable, skipped=listing.skipped)
 
@@ -100,12 +98,16 @@ def _configure(corpus: Corpus, settings: CorpusSettings, embed: EmbeddingModel |
         corpus.vectors.path.unlink(missing_ok=True)
 
 
-def _embed_all(corpus: Corpus, model: EmbeddingModel, progress: Progress) -> None:
+def _embed_the_rest(corpus: Corpus, model: EmbeddingModel, progress: Progress) -> None:
     """The model is recorded last, once every chunk has its vector."""
-    vectors, chunks = Vectors(corpus.folder, model), corpus.chunks()
-    with progress.bar("embed", corpus.info.chunks) as advance:
-        while batch := list(islice(chunks, EMBED_AT_ONCE)):
-            vectors.add(batch)
-            for _ in batch:
-                advance()
-    corpus.manifest.model_copy(update={"embed": model}).write(corpus.folder)
+    vectors, keys = Vectors(corpus.folder, model), corpus.keys()
+    if not keys <= vectors.keys():
+        chunks = corpus.chunks()
+        with progress.bar("embed", corpus.info.chunks) as advance:
+            while batch := list(islice(chunks, EMBED_AT_ONCE)):
+                vectors.add(batch)
+                for _ in batch:
+                    advance()
+    vectors.keep_only(keys)
+    if corpus.manifest.embed != model:
+        corpus.manifest.model_copy(update={"embed": model}).write(corpus.folder)

@@ -39,12 +39,18 @@ class Vectors:
             values = [(key_of(chunk.id), row.astype(_STORED).tobytes()) for chunk, row in zip(new, rows, strict=True)]
             database.executemany("REPLACE INTO vectors VALUES (?, ?)", values)
 
-    def keep_only(self, keys: Iterable[int]) -> None:
+    def keys(self) -> set[int]:
         with self._database() as database:
-            stale = {key for (key,) in database.execute("SELECT key FROM vectors")}.difference(keys)
+            return {key for (key,) in database.execute("SELECT key FROM vectors")}
+
+    def keep_only(self, keys: Iterable[int]) -> None:
+        stale = self.keys().difference(keys)
+        with self._database() as database:
             database.executemany("DELETE FROM vectors WHERE key = ?", [(key,) for key in stale])
 
     def load(self, keys: Collection[int]) -> Matrix:
+        if keys and not self.path.exists():
+            raise EtudeError(f"the embeddings in {self.path} are gone. Ingest again, which makes them anew")
         with self._database() as database:
             held = {key: row for key, row in database.execute("SELECT key, vector FROM vectors") if key in keys}
         rows = np.array([np.frombuffer(row, _STORED) for row in held.values()], np.float32)
@@ -60,4 +66,9 @@ class Vectors:
                 database.execute("CREATE TABLE IF NOT EXISTS vectors (key INTEGER PRIMARY KEY, vector BLOB NOT NULL)")
                 yield database
         except sqlite3.Error as error:
-            raise EtudeError(f"cannot use the embeddings in {self.path}: {error}") from error
+            advice = (
+                "Check that the disk has room and the folder is writable, and try again"
+                if isinstance(error, sqlite3.OperationalError)
+                else "Delete that file and ingest again, which makes it anew"
+            )
+            raise EtudeError(f"cannot use the embeddings in {self.path} ({error}). {advice}") from None

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tantivy import IndexWriter
 
-from etude.core.errors import EtudeError
 from etude.corpus.chunks import Chunk
 from etude.corpus.corpus import Corpus
+from etude.corpus.faults import changing
 from etude.corpus.index import KEY, STAMP, Stamp, key_of, to_document
 
 COMMIT_SECONDS = 10.0
@@ -21,7 +21,7 @@ class Writer:
     """Get one from `writing`."""
 
     def __init__(self, corpus: Corpus, writer: IndexWriter) -> None:
-        self._vectors, self._writer = corpus.vectors, writer
+        self._folder, self._vectors, self._writer = corpus.folder, corpus.vectors, writer
         self._to_embed: list[Chunk] = []
         self._changed = False
         self._committed_at = time.monotonic()
@@ -30,8 +30,9 @@ class Writer:
         """Add a document's chunks, in one step with removing its earlier version."""
         if replacing:
             self.remove(replacing)
-        for chunk in chunks:
-            self._writer.add_document(to_document(chunk, stamp))
+        with changing(self._folder):
+            for chunk in chunks:
+                self._writer.add_document(to_document(chunk, stamp))
         self._changed = True
         if self._vectors:
             self._to_embed += chunks
@@ -54,10 +55,8 @@ class Writer:
     def commit(self) -> None:
         if self._changed:  # an empty commit would still make a new revision
             self._embed()
-            try:
+            with changing(self._folder):
                 self._writer.commit()
-            except ValueError as error:
-                raise EtudeError(f"cannot write the index: {error}. The last commit is kept") from None
         self._changed, self._committed_at = False, time.monotonic()
 
     def _embed(self) -> None:
@@ -69,10 +68,12 @@ class Writer:
 @contextmanager
 def writing(corpus: Corpus) -> Iterator[Writer]:
     """Commits when the block ends without an error. The caller holds the corpus's lock."""
-    index_writer = corpus.index.writer(_HEAP_BYTES, num_threads=1)  # one thread keeps chunks, and so ties, in order
+    with changing(corpus.folder):
+        index_writer = corpus.index.writer(_HEAP_BYTES, num_threads=1)  # one thread keeps chunks, and so ties, in order
     try:
         writer = Writer(corpus, index_writer)
         yield writer
         writer.commit()
     finally:
-        index_writer.wait_merging_threads()
+        with suppress(ValueError):  # what is committed stands, and any other failure is on its way up already
+            index_writer.wait_merging_threads()

@@ -29,19 +29,19 @@ READERS: dict[str, Reader] = {
 
 def read_rows(path: Path) -> Iterator[Row]:
     """The file's rows in order, at least one. Whatever is unreadable or ambiguous raises InputError when reached."""
-    reader = _reader_for(path)
+    reader, name = _reader_for(path), path.name.encode(errors="replace").decode()
     try:
         with open_plain(path) as stream:
-            rows = reader(stream, path.name)
+            rows = reader(stream, name)
             first = next(rows, None)
             if first is None:
-                raise InputError(f"{path.name} has no rows. Add some, or name another file.")
+                raise InputError(f"{name} has no rows. Add some, or name another file.")
             yield first
             yield from rows
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except GzipError as error:
-        raise InputError(f"{path.name} {error}") from None
+        raise InputError(f"{name} {error}") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
 

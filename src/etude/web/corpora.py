@@ -7,6 +7,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic_core import to_json
 
+from etude.core.errors import EtudeError
 from etude.core.settings import Settings
 from etude.corpus.corpora import Corpora
 from etude.corpus.errors import Busy, NameTaken, NotFound
@@ -74,6 +75,8 @@ async def _answer(work: Callable[[], object], threads: Executor | None = None, s
         raise HTTPException(409, str(error)) from None
     except Busy as error:
         raise HTTPException(429, str(error), {"Retry-After": "5"}) from None
+    except OSError as error:
+        raise EtudeError(f"{error}. Check that the server's disk has room and its folder is writable") from None
 
 
 def _json(body: object, status: int = 200) -> Response:
