@@ -78,3 +78,20 @@ def test_workers_on_pieces_of_a_file_find_what_one_reader_finds(tmp_path, monkey
     monkeypatch.setattr(loader, "_BATCH_BYTES", 1500)
     assert loaded(2) == whole
     assert [place.rpartition(":")[2] for place in whole[0].skips[0].places] == ["25", "50", "75", "100"]
+
+
+@pytest.mark.parametrize(("depth", "refused"), [(99, []), (101, ["a list of tools", "openai: a call's arguments"])])
+def test_arguments_and_tools_have_a_limit_on_nesting(tmp_path, depth, refused):
+    deep = json.loads('{"a":' * depth + "1" + "}" * depth)
+    call = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": deep}]}
+    records = [chat("a", "b", tools=[{"name": "f", "parameters": deep}]), {"messages": [*chat("c")["messages"], call]}]
+    found = etude("-C", tmp_path, "logs", "import", write_lines(tmp_path / "log.jsonl", records))
+    assert [skip["reason"] for skip in found["read"]["skips"]] == [f"{what} nested over 100 deep" for what in refused]
+    assert etude("-C", tmp_path, "logs", "import", tmp_path / "log.jsonl")["attempts"] == (1 if refused else 2)
+
+
+@pytest.mark.parametrize(("time", "warnings"), [("01/03/2024 10:00", 1), ("2024-03-01 10:00", 0), (None, 0)])
+def test_times_that_cannot_be_read_are_warned_of(tmp_path, heard, time, warnings):
+    log = write_lines(tmp_path / "log.jsonl", [{"direction": way, "text": "Hi", "time": time} for way in ("in", "out")])
+    assert loader.inspect([log], ReadSettings(), heard).human_turns == 1
+    assert ["log.jsonl: a time is neither" in warning for warning in heard.warnings] == [True] * warnings

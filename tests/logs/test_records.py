@@ -92,3 +92,9 @@ def test_plain_text_becomes_documents_of_whole_paragraphs(read):
     paragraphs = [f"Paragraph {number}. " + "word " * 300 + "end." for number in range(9)]
     documents = read("\r\n\r\n".join(paragraphs).encode(), name="book.txt")
     assert [one.messages[0].text for one in documents] == ["\n\n".join(paragraphs[n : n + 3]) for n in (0, 3, 6)]
+
+
+def test_a_line_of_plain_text_past_the_limit_is_refused(said, tally, monkeypatch):
+    monkeypatch.setattr(records, "MAX_RECORD", 200)
+    assert said(b"Short.\n" + b"x" * 300, None, "book.txt") == [[("agent", "Short.")]]
+    assert list(tally.places.values()) == [["log:2"]]

@@ -12,6 +12,7 @@ import orjson
 from etude.core.hashing import digest
 from etude.core.messages import ToolCall
 from etude.core.tools import ToolSpec
+from etude.files.rows import MAX_DEPTH
 
 Record = dict[str, Any]
 
@@ -20,7 +21,11 @@ MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeErr
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "encrypted")
 
 
-class UnknownError(Exception):
+class RefusedError(Exception):
+    """A record that is well formed, and is skipped all the same. The user is shown the message."""
+
+
+class UnknownError(RefusedError):
     """A record that is well formed, but of a kind that its reader does not know."""
 
     def __init__(self, what: str, name: object, advice: str = "") -> None:
@@ -41,6 +46,16 @@ def unpacked(value: Any) -> Any:
     return parse(value) if value and isinstance(value, str) else value
 
 
+def check_depth(value: Any, what: str) -> None:
+    """Libraries that write and load training data give up on deep JSON, and would take the whole file with it."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        parts = (part for one in level for part in (one.values() if isinstance(one, dict) else one))
+        if not (level := [part for part in parts if isinstance(part, (dict, list))]):
+            return
+    raise RefusedError(f"{what} nested over {MAX_DEPTH} deep")
+
+
 def text_of(content: Any) -> str:
     """Text, or a list of parts. An image or the like leaves its type in brackets; other objects become JSON."""
     if isinstance(content, str):
@@ -51,6 +66,8 @@ def text_of(content: Any) -> str:
         for key in ("text", "value", "content", "refusal"):
             if isinstance(text := content.get(key), str):
                 return text
+        if content.get("type") == "text" and content.get("text") is None and content.keys() <= {"type", "text"}:
+            return ""
         if medium := next((medium for medium in _MEDIA if medium in str(content.get("type"))), None):
             return f"[{medium}]"
     return "" if content is None else orjson.dumps(content).decode()
@@ -62,7 +79,9 @@ def tool_call(call_id: object, name: object, arguments: Any) -> ToolCall:
         parsed = unpacked(arguments) or {}
     except ValueError:
         parsed = None
-    written = orjson.dumps(parsed if isinstance(parsed, dict) else {"input": arguments})
+    parsed = parsed if isinstance(parsed, dict) else {"input": arguments}
+    if len(written := orjson.dumps(parsed)) > 2 * MAX_DEPTH:
+        check_depth(parsed, "a call's arguments")
     return ToolCall(str(call_id or ""), str(name or ""), written.decode())
 
 
@@ -87,9 +106,9 @@ def tool_specs(tools: Any) -> tuple[ToolSpec, ...]:
 
 
 def reward_of(record: Record) -> float | None:
-    if (reward := record.get("reward")) is None:
+    if (reward := record.get("reward")) is None or math.isnan(number := float(reward)):  # pandas writes none as NaN
         return None
-    if not math.isfinite(number := float(reward)):
+    if math.isinf(number):
         raise ValueError("a reward is a finite number")
     return number
 

@@ -28,11 +28,13 @@ class Conversation(NamedTuple):
     ready: bool = False
     """A finished document, not a chat. It is the text of the only message."""
     source: str = ""
+    caveat: str = ""
+    """What the user should know of how it was read."""
 
     def read_from(self, source: str) -> "Conversation":
         """With its source, and with its results paired with their calls."""
-        messages = _paired(self.messages)
-        return Conversation(messages, self.tools, self.reward, self.group, self.text_actions, self.ready, source)
+        kept = self.tools, self.reward, self.group, self.text_actions, self.ready
+        return Conversation(_paired(self.messages), *kept, source, self.caveat)
 
 
 def _paired(messages: Iterable[Message]) -> tuple[Message, ...]:

@@ -21,6 +21,7 @@ from etude.clean.redact import Redactor
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.logs import spill
+from etude.logs.content import RefusedError, check_depth
 from etude.logs.conversation import Conversation
 from etude.logs.reading import read_piece, stands_alone
 from etude.logs.records import Piece, cut
@@ -103,10 +104,13 @@ def _clean(settings: ReadSettings, pieces: Sequence[Piece], scratch: Path | None
 
 def _tools(conversation: Conversation, tally: Tally) -> str:
     try:
+        check_depth([tool.parameters for tool in conversation.tools], "a list of tools")
         return spill.write_tools(conversation)
+    except RefusedError as error:
+        tally.skip(str(error), conversation.source)
     except TypeError:
-        tally.skip("a list of tools with a huge number, or nested too deeply", conversation.source)
-        return "[]"
+        tally.skip("a list of tools with a huge number", conversation.source)
+    return "[]"
 
 
 def _batches(files: Sequence[Path]) -> Iterator[list[Piece]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from etude.logs.content import MALFORMED, UnknownError
+from etude.logs.content import MALFORMED, RefusedError
 from etude.logs.conversation import Conversation
 from etude.logs.formats import Format, format_of
 from etude.logs.formats.reader import Reader
@@ -24,7 +24,7 @@ def read_piece(piece: Piece, name: str, roles: Roles, tally: Tally) -> Iterator[
         reader = readers.get(kind) or readers.setdefault(kind, kind.reader(roles))
         try:
             conversations = reader.add(record)
-        except (UnknownError, *MALFORMED) as error:
+        except (RefusedError, *MALFORMED) as error:
             tally.skip(_reason(kind, error), f"{name}:{line}")
         else:
             if found := conversations and _finished(conversations, kind, name, line, tally):
@@ -40,7 +40,7 @@ def _still_open(readers: dict[Format, Reader], name: str, tally: Tally) -> Itera
     for kind, reader in readers.items():
         try:
             conversations = reader.finish()
-        except (UnknownError, *MALFORMED) as error:
+        except (RefusedError, *MALFORMED) as error:
             tally.skip(_reason(kind, error), name)
         else:
             yield from _finished(conversations, kind, name, 0, tally)
@@ -48,7 +48,7 @@ def _still_open(readers: dict[Format, Reader], name: str, tally: Tally) -> Itera
 
 def _reason(kind: Format, error: Exception) -> str:
     """Other errors' own words could quote a secret."""
-    return f"{kind.name}: {error if isinstance(error, UnknownError) else 'a field is missing or of the wrong type'}"
+    return f"{kind.name}: {error if isinstance(error, RefusedError) else 'a field is missing or of the wrong type'}"
 
 
 def _finished(ended: Iterable[Conversation], kind: Format, name: str, line: int, tally: Tally) -> list[Conversation]:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
@@ -163,7 +164,10 @@ def _prose(stream: BinaryIO) -> Iterator[Located]:
     """Plain text, as ready documents of a page or so. They end at an empty line where there is one."""
     lines: list[bytes] = []
     size, first = 0, 1
-    for number, line in enumerate(stream, 1):
+    for number, line in enumerate(iter(partial(stream.readline, MAX_RECORD), b""), 1):
+        if len(line) == MAX_RECORD:
+            yield number, _TOO_LONG
+            break
         lines.append(line)
         size += len(line)
         if size > (_PASSAGE if line.isspace() else 2 * _PASSAGE):

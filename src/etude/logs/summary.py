@@ -54,6 +54,8 @@ class Tally:
     redacted: Counter[str] = field(default_factory=Counter)
     senders: Counter[str] = field(default_factory=Counter)
     unused_roles: set[str] = field(default_factory=set)
+    caveats: dict[str, str] = field(default_factory=dict)
+    """Each with its first place."""
 
     @property
     def accounted(self) -> int:
@@ -66,6 +68,8 @@ class Tally:
 
     def count(self, conversation: Conversation, kind: Format) -> None:
         self.formats[kind.name] += 1
+        if conversation.caveat:
+            self.caveats.setdefault(conversation.caveat, conversation.source)
         counts = self.counts
         counts["tool_calls"] += conversation.text_actions
         for message in () if conversation.ready else conversation.messages:
@@ -87,6 +91,7 @@ class Tally:
         for reason, places in other.places.items():
             self.places[reason] = [*self.places.get(reason, ()), *places][:_PLACES]
         self.unused_roles &= other.unused_roles
+        self.caveats = other.caveats | self.caveats
 
     def inspection(self, files: int, duplicates: Sequence[Duplicate | None]) -> Inspection:
         redact = Redactor().text
@@ -106,6 +111,7 @@ class Tally:
         )
 
     def warnings(self, inspection: Inspection) -> Iterator[str]:
+        yield from (f"{place}: {caveat}" for caveat, place in self.caveats.items())
         if self.unused_roles:
             yield f"--role names {', '.join(sorted(self.unused_roles))}, but no such role or sender was found."
         if "telegram" in self.formats and not inspection.assistant_messages:

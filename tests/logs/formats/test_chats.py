@@ -179,3 +179,14 @@ def test_a_file_of_known_records_in_which_nobody_speaks_is_located(read, tally):
 def test_a_sender_is_found_however_the_accents_were_typed(said):
     records = [{"direction": "in", "from": "Zoe\u0308", "text": "a"}]
     assert said(records, {"zo\u00eb": "agent"}) == [[("agent", "a")]]
+
+
+def test_a_part_without_its_text_is_empty_and_a_reward_of_nan_is_none(read):
+    parts = [{"type": "text", "text": None}, {"type": "text"}, {"type": "text", "text": "Yes."}]
+    [found] = read([{"messages": [{"role": "assistant", "content": parts}], "reward": float("nan")}])
+    assert (found.messages[0].text, found.reward) == ("Yes.", None)
+
+
+def test_a_fence_that_runs_into_empty_lines_is_no_command(read):
+    history = [{"role": "user", "content": "Fix it."}, {"role": "assistant", "content": "```" + "\n" * 500_000}]
+    assert read([{"history": history, "info": {}}])[0].text_actions == 0

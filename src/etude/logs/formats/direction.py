@@ -8,6 +8,8 @@ from etude.logs.conversation import Conversation
 from etude.logs.formats.sittings import Sittings, seconds
 from etude.logs.roles import Roles
 
+_ODD_TIME = "a time is neither a Unix time nor an ISO date, so no silence ends a conversation there. Rewrite the times."
+
 
 def claims(record: Record) -> bool:
     return "direction" in record
@@ -17,12 +19,15 @@ class ChatLog:
     def __init__(self, roles: Roles) -> None:
         self._roles = roles
         self._chats: dict[str, Sittings] = defaultdict(Sittings)
+        self._caveat = ""
 
     def add(self, record: Record) -> list[Conversation]:
         role = self._roles.of_sender(record.get("from"), record.get("from_id"), self._roles.of(record["direction"]))
-        time = seconds(next((record[key] for key in ("timestamp", "ts", "time", "date") if key in record), None))
+        stamp = next((record[key] for key in ("timestamp", "ts", "time", "date") if key in record), None)
+        if (time := seconds(stamp)) is None and stamp:
+            self._caveat = _ODD_TIME
         text = text_of(record["text"])
         return self._chats[group_of(record)].add(time, Message(role, text)) if text else []
 
     def finish(self) -> list[Conversation]:
-        return [conversation for chat in self._chats.values() for conversation in chat.finish()]
+        return [one._replace(caveat=self._caveat) for chat in self._chats.values() for one in chat.finish()]

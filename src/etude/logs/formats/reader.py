@@ -13,7 +13,7 @@ class Reader(Protocol):
     """Takes one file's records in order."""
 
     def add(self, record: Record) -> Sequence[Conversation]:
-        """The conversations that this record ends. Raises UnknownError or one of MALFORMED to have it skipped."""
+        """The conversations that this record ends. Raises RefusedError or one of MALFORMED to have it skipped."""
 
     def finish(self) -> Sequence[Conversation]:
         """Those still open at the end of the file."""

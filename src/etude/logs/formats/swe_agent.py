@@ -9,7 +9,7 @@ from etude.logs.conversation import INTERRUPTION, Conversation
 from etude.logs.formats.openai import add_message
 from etude.logs.roles import Roles
 
-_COMMAND = re.compile(r"^```[\w-]*\s*\n.*?\n```", re.DOTALL | re.MULTILINE)
+_COMMAND = re.compile(r"^```[\w-]*[^\S\n]*\n.*?\n```", re.DOTALL | re.MULTILINE)
 
 
 def claims(record: Record) -> bool:
