@@ -115,18 +115,14 @@ def reading(role: list[str] | None, near: float, keep_near: bool, ids: bool | No
     from etude.logs.settings import ReadSettings
 
     roles = pairs("--role", role)
-    return checked(ReadSettings, roles=roles, near=None if keep_near else near, collapse_ids=ids, jobs=jobs)
+    settings = checked(ReadSettings, roles=roles, near=near, collapse_ids=ids, jobs=jobs)
+    return settings.model_copy(update={"near": None}) if keep_near else settings
 
 
 def checked(settings: type[S], **values: object) -> S:
-    from pydantic import ValidationError
+    from etude.project.config import override
 
-    from etude.core.settings import explain
-
-    try:
-        return settings.model_validate(values)
-    except ValidationError as error:
-        raise InputError(explain(error)) from error
+    return override(settings(), **values)
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:
