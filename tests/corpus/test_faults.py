@@ -1,8 +1,5 @@
-import os
 import random
-import shutil
 import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,12 +10,8 @@ from etude.corpus.corpora import Corpora
 from etude.corpus.errors import NotFound
 from etude.corpus.ingest import ingest
 from tests.shelf import indexed, sources, write
+from tests.troubled import FULL_DISK, as_a_user, in_a_child
 
-FULL_DISK = """
-import resource, signal
-signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
-"""
 CTRL_C = """
 import signal
 from etude.corpus import writer
@@ -40,12 +33,6 @@ try:
 except Exception as error:
     raise SystemExit(error.exit_code)
 """
-
-
-def in_a_child(project, script, before=()):
-    done = subprocess.run([*before, sys.executable, "-B", "-c", script], cwd=project, capture_output=True, text=True)
-    assert "Traceback" not in done.stderr
-    return done.returncode, done.stderr
 
 
 @pytest.fixture
@@ -75,13 +62,11 @@ def test_a_write_that_is_stopped_loses_nothing_and_can_be_repeated(tmp_path, bef
 
 @pytest.mark.parametrize("files_too", [False, True])
 def test_a_read_only_corpus_is_not_called_damaged(tmp_path, before, files_too):
-    as_a_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
-    if as_a_user and not (shutil.which("setpriv") and subprocess.run([*as_a_user, "true"]).returncode == 0):
-        pytest.skip("nothing is read-only to root")
+    user = as_a_user()
     index = tmp_path / ".etude/corpora/docs/index"
     for path in [index, *index.iterdir()] if files_too else [index]:
         path.chmod(0o555)
-    status, said = in_a_child(tmp_path, INGEST.format("docs"), as_a_user)
+    status, said = in_a_child(tmp_path, INGEST.format("docs"), user)
     subprocess.run(["chmod", "-R", "u+w", index], check=True)
     assert (status, "writable" in said, "delete" in said) == (1, True, False), said
     assert Corpora(tmp_path).all() == [before]

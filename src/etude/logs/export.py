@@ -1,13 +1,11 @@
-"""Logs written as training data: a folder with a JSON Lines file for each split, and a summary."""
+"""Logs as training data: which conversations become rows, and of which split."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-import orjson
 from pydantic_core import to_json
 from xxhash import xxh3_64_intdigest
 
@@ -16,11 +14,10 @@ from etude.core.hashing import derive_seed
 from etude.core.messages import for_template
 from etude.core.progress import Progress
 from etude.core.tasks import SPLITS, Split
-from etude.files.atomic import write_text, writing
 from etude.logs.conversation import Conversation, as_sent, split_group
 from etude.logs.documents import Markers
+from etude.logs.folder import check_target, exporting
 from etude.logs.loader import load
-from etude.logs.paths import SUMMARY
 from etude.logs.scopes import SCOPES, Scope, in_scope
 from etude.logs.settings import ReadSettings, WriteSettings
 from etude.logs.summary import Inspection
@@ -54,14 +51,13 @@ def export(
     files: Sequence[Path], out: Path, reading: ReadSettings, settings: WriteSettings, progress: Progress
 ) -> Export:
     """Replaces an earlier export in `out`, and no other file."""
-    _check_target(files, out)
+    check_target(files, out)
     if reading.collapse_ids is None:
         reading = reading.model_copy(update={"collapse_ids": settings.format == "text"})
     sizes, scope = _Sizes(Markers.of(settings.scheme, settings.markers), settings.tokenizer), settings.written_scope
     rows: Counter[Split] = Counter()
     left_out: Counter[str] = Counter()
-    with load(files, reading, progress) as loaded, ExitStack() as stack:
-        opened: dict[Split, TextIO] = {}
+    with load(files, reading, progress) as loaded, exporting(out) as folder:
         for conversation in loaded.conversations():
             if not _rewarded(conversation, settings.min_reward):
                 left_out["without_min_reward"] += 1
@@ -71,10 +67,8 @@ def export(
             if not row:
                 left_out[_why_not(conversation, document)] += 1
                 continue
-            if (split := _split(conversation, settings)) not in opened:
-                opened[split] = stack.enter_context(writing(out / f"{split}.jsonl"))
-            rows[split] += 1
-            opened[split].write(orjson.dumps(row | {"source": conversation.source}).decode() + "\n")
+            rows[split := _split(conversation, settings)] += 1
+            folder.add(split, row | {"source": conversation.source})
         if not rows:
             raise InputError(f"there is nothing to write: {', '.join(f'{n} {why}' for why, n in left_out.items())}")
         if not rows["train"]:
@@ -85,20 +79,8 @@ def export(
         done = Export(
             loaded.inspection, settings.format, scope, written, dict(left_out), sizes.scopes, settings.tokenizer
         )
-        write_text(out / SUMMARY, to_json(done, indent=2).decode() + "\n")
-    for split in set(SPLITS) - rows.keys():
-        (out / f"{split}.jsonl").unlink(missing_ok=True)
+        folder.commit(to_json(done, indent=2).decode() + "\n")
     return done
-
-
-def _check_target(files: Sequence[Path], out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. An export is a folder, with a file for each split")
-    existing = [path for split in SPLITS if (path := out / f"{split}.jsonl").exists()]
-    if existing and not (out / SUMMARY).exists():
-        raise InputError(f"{existing[0]} exists, and is no earlier export. Name another folder")
-    if {path.resolve() for path in existing} & {file.resolve() for file in files}:
-        raise InputError(f"{out} is among the logs to read, so the export would replace its own input. Name another")
 
 
 class _Sizes:

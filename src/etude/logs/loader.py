@@ -4,23 +4,19 @@ Workers read and clean batches of files into scratch files, and hand back only c
 not grow with the text, and nothing reaches the disk before it is redacted.
 """
 
-import os
-import signal
-import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing import get_context, parent_process
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 from etude.clean.duplicates import Duplicate, Fingerprints
 from etude.clean.redact import Redactor
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
 from etude.core.progress import Progress
-from etude.logs import spill
+from etude.logs import spill, workers
 from etude.logs.content import RefusedError, check_depth
 from etude.logs.conversation import Conversation
 from etude.logs.reading import read_piece, stands_alone
@@ -72,8 +68,11 @@ def _read(
         fingerprints.add(conversation.messages, conversation.reward)
     settled, batches = len(fingerprints), list(_batches(files))
     scratch = [folder and folder / str(number) for number in range(len(batches))]
-    with _workers(min(settings.jobs or _cores(), len(batches))) as pool, progress.bar("read", len(batches)) as step:
-        for counted, prints in (pool.map if pool else map)(partial(_clean, settings), batches, scratch):
+    with (
+        workers.mapped(partial(_clean, settings), settings.jobs, batches, scratch) as cleaned,
+        progress.bar("read", len(batches)) as step,
+    ):
+        for counted, prints in cleaned:
             tally.merge(counted)
             fingerprints.extend(prints)
             step()
@@ -91,15 +90,28 @@ def _clean(settings: ReadSettings, pieces: Sequence[Piece], scratch: Path | None
     roles, fingerprints = Roles(settings.roles), Fingerprints(settings.near)
     redactor, names = Redactor(ids=bool(settings.collapse_ids)), Redactor().texts([str(one.path) for one in pieces])
     tally = Tally(redacted=redactor.counts, senders=roles.senders, unused_roles=roles.unused)
-    with scratch.open("wb") if scratch else nullcontext() as file:
+    with _scratch_file(scratch) if scratch else nullcontext() as file:
         for piece, name in zip(pieces, names, strict=True):
             for conversation in read_piece(piece, name.encode(errors="replace").decode(), roles, tally):
+                workers.stop_if_interrupted()
                 messages = redactor.messages(conversation.messages)
                 tools = redactor.text(_tools(conversation, tally)) if conversation.tools else "[]"
                 fingerprints.add(messages, conversation.reward)
                 if file:
                     file.write(spill.to_line(conversation, messages, tools))
     return tally, fingerprints
+
+
+@contextmanager
+def _scratch_file(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("wb") as file:
+            yield file
+    except OSError as error:
+        raise EtudeError(
+            f"cannot keep the cleaned logs in {path.parent.parent} ({error.strerror}). "
+            "Make room there, or name another folder in TMPDIR"
+        ) from None
 
 
 def _tools(conversation: Conversation, tally: Tally) -> str:
@@ -125,31 +137,3 @@ def _batches(files: Sequence[Path]) -> Iterator[list[Piece]]:
             batch.append(piece)
             size += piece.size
     yield batch
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def _workers(count: int) -> Iterator[ProcessPoolExecutor | None]:
-    if count == 1:
-        yield None
-        return
-    pool = ProcessPoolExecutor(count, get_context("spawn"), _follow_parent)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _follow_parent() -> None:
-    """Ctrl-C is the parent's to report, and a killed parent must leave no worker behind."""
-
-    def wait() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
