@@ -60,14 +60,14 @@ def test_a_write_that_is_stopped_loses_nothing_and_can_be_repeated(tmp_path, bef
     assert sources(indexed(tmp_path, {}), "rebuilt") == ["a/index.md"]
 
 
-@pytest.mark.parametrize("files_too", [False, True])
-def test_a_read_only_corpus_is_not_called_damaged(tmp_path, before, files_too):
+@pytest.mark.parametrize("pattern", ["docs/index", "docs/index/*", "**/*"])
+def test_a_read_only_corpus_is_not_called_damaged(tmp_path, before, pattern):
     user = as_a_user()
-    index = tmp_path / ".etude/corpora/docs/index"
-    for path in [index, *index.iterdir()] if files_too else [index]:
+    root = tmp_path / ".etude/corpora"
+    for path in root.glob(pattern):
         path.chmod(0o555)
     status, said = in_a_child(tmp_path, INGEST.format("docs"), user)
-    subprocess.run(["chmod", "-R", "u+w", index], check=True)
+    subprocess.run(["chmod", "-R", "u+w", root], check=True)
     assert (status, "writable" in said, "delete" in said) == (1, True, False), said
     assert Corpora(tmp_path).all() == [before]
 

@@ -95,12 +95,17 @@ class Corpora:
 
     @contextmanager
     def _lock(self, folder: Path) -> Iterator[None]:
-        self._root.mkdir(parents=True, exist_ok=True)
         try:
+            self._root.mkdir(parents=True, exist_ok=True)
             with FileLock(self._root / f".{folder.name}.lock", timeout=WAIT_SECONDS):
                 yield
         except Timeout:
             raise Busy(f"the corpus {folder.name!r} is being written. Try again when that has ended") from None
+        except OSError as error:
+            raise EtudeError(
+                f"the corpus {folder.name!r} cannot be changed ({error}). "
+                "Check that the disk has room and the folder is writable, and try again"
+            ) from None
 
     @contextmanager
     def _scratch(self, folder: Path) -> Iterator[Path]:

@@ -176,3 +176,8 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(10**10)
     with pytest.raises(InputError, match="larger than 200 MB"):
         list(read_documents(tmp_path / "a.txt", "a.txt"))
+
+
+def test_a_paragraph_that_only_starts_like_an_import_is_text(read):
+    [(_, text)] = sections(read("a.mdx", "import" + " " * 200_000 + "duties"))
+    assert text.split() == ["import", "duties"]

@@ -16,7 +16,7 @@ from etude.files.rows import MAX_DEPTH, parsed_row
 from etude.files.text import read_text
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
-_MODULE_CODE = re.compile(r"import\s+(?:['\"]|[^;]*?\bfrom\s*['\"])|export\s+(?:const|default|function|let|\{)")
+_MODULE_CODE = re.compile(r"import\s++(?:['\"]|[^;]*?\bfrom\s*['\"])|export\s+(?:const|default|function|let|\{)")
 _CODE_OR_JSX = re.compile(r"(`[^`\n]+`)|</?[A-Z][\w.]*(?:\s(?:=>|[^<>])*)?/?>|\{/\*[^{}]*\*/\}")
 _ANCHOR = re.compile(r"\{#[\w-]+\}\s*$")
 
