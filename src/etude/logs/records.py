@@ -86,8 +86,10 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         yield inflated(file) if _is_gzip(file) else file
 
 
-def _is_gzip(file: io.BufferedReader) -> bool:
-    return file.peek(2).startswith(b"\x1f\x8b")
+def _is_gzip(file: BinaryIO) -> bool:
+    start = file.read(2)
+    file.seek(0)
+    return start == b"\x1f\x8b"
 
 
 def _layout(stream: BinaryIO, path: Path) -> Literal["lines", "array", "documents", "prose", "binary"]:
