@@ -72,6 +72,11 @@ def test_a_record_past_the_limit_is_refused(read, tally, monkeypatch):
     assert list(tally.places.values()) == [["log:2"]]
 
 
+def test_a_gzip_file_is_read_until_it_inflates_past_the_limit(read, tally):
+    assert len(read(gzip.compress(LINES + b"\n") + gzip.compress(b" " * 999_999 + b"\n") * 1000)) == 3
+    assert list(tally.skipped) == ["a gzip file that inflates over 500 times; unpack it to have the rest read"]
+
+
 def test_an_array_is_streamed(tmp_path):
     path = tmp_path / "large.json"
     path.write_text(json.dumps([chat("x" * 10_000)] * 3000))
@@ -87,3 +92,9 @@ def test_plain_text_becomes_documents_of_whole_paragraphs(read):
     paragraphs = [f"Paragraph {number}. " + "word " * 300 + "end." for number in range(9)]
     documents = read("\r\n\r\n".join(paragraphs).encode(), name="book.txt")
     assert [one.messages[0].text for one in documents] == ["\n\n".join(paragraphs[n : n + 3]) for n in (0, 3, 6)]
+
+
+def test_a_line_of_plain_text_past_the_limit_is_refused(said, tally, monkeypatch):
+    monkeypatch.setattr(records, "MAX_RECORD", 200)
+    assert said(b"Short.\n" + b"x" * 300, None, "book.txt") == [[("agent", "Short.")]]
+    assert list(tally.places.values()) == [["log:2"]]
