@@ -10,12 +10,15 @@ from etude.web.app import create_app
 from etude.web.listener import Listener
 
 
-@contextmanager
 def serving(*routers, keys=(), **options):
-    """Yields a client for the routers. Its `url` is the server's address."""
-    access = Access(keys)
-    listener = Listener("127.0.0.1", 0, access)
-    thread = threading.Thread(target=listener.serve, args=(create_app(routers, access, **options),), daemon=True)
+    return listening(create_app(routers, Access(keys), **options))
+
+
+@contextmanager
+def listening(app):
+    """Yields a client for the app. Its `url` is the server's address."""
+    listener = Listener("127.0.0.1", 0, Access())
+    thread = threading.Thread(target=listener.serve, args=(app,), daemon=True)
     thread.start()
     with httpx2.Client(base_url=listener.url, trust_env=False, timeout=120) as client:
         client.url = listener.url

@@ -68,10 +68,8 @@ def router(state: State) -> APIRouter:
     @routes.get("/compare/{before}/{after}")
     def compare(before: str, after: str, number: PageNumber = 1) -> Response:
         with state.store() as store:
-            (one, two), at = (
-                (found(store.runs.get(run), "run") for run in (before, after)),
-                Page(number, _CONVERSATIONS),
-            )
+            one, two = (found(store.runs.get(run), "run") for run in (before, after))
+            at = Page(number, _CONVERSATIONS)
             return page("compare.html", sides=sides(store, one, two, at.size, at.offset), at=at)
 
     return routes
