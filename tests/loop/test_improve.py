@@ -86,7 +86,7 @@ def test_rounds_are_chosen_among_on_train_and_one_is_gated(folder):
 def test_a_winner_is_not_promoted_over_a_policy_that_became_current_meanwhile(folder, monkeypatch):
     with Project(folder, quiet=True) as other, Project(folder, quiet=True) as project:
         other.collect()
-        other.solve_repairs()
+        etude(folder, "repair", "solve")
         rival, propose = other.train(seed=1).candidate, WeightLearner.propose
 
         def meanwhile(*arguments):
@@ -122,9 +122,9 @@ def test_dpo_trains_on_the_pairs_that_nobody_rejected(tmp_path, tiny_folder):
         write_project(tmp_path, TASKS, **quick_learner(tiny_folder, model=served(server, weights=str(tiny_folder))))
         with Project(tmp_path, quiet=True) as project:
             project.collect()
-            project.solve_repairs()
+            etude(tmp_path, "repair", "solve")
             project.extract_pairs()
-            project.review_pairs(next(project.pairs()).id, "rejected")
+            etude(tmp_path, "pairs", "reject", next(project.pairs()).id)
             assert project.train(method="dpo").training.rows == {"collected": 2}
 
 

@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 from etude import Project
+from etude.project.repairs import view_repair
+from etude.project.stats import stats as run_stats
 from tests.projects import etude, read_jsonl, write_project
 
 TABLES = {
@@ -64,13 +66,14 @@ def test_the_public_sample(tmp_path, public_data):
     ]
 
 
-def test_guards_notes_and_solutions_are_kept_and_a_review_made_here_stands(tmp_path):
+def test_guards_notes_and_solutions_are_kept_and_a_review_made_here_stands(tmp_path, store):
     source = database(tmp_path / "activity.db")
     etude(tmp_path, "import", "blitz", source)
     with Project(tmp_path, quiet=True) as project:
-        project.review_pairs(next(project.pairs()).id, "rejected")
+        etude(tmp_path, "pairs", "reject", next(project.pairs()).id)
         etude(tmp_path, "import", "blitz", source)
-        [pair], [stats], view = project.pairs(), project.stats(), project.repair("sort")
+        [pair] = project.pairs()
+    [stats], view = run_stats(store, None), view_repair(store, "sort")
     assert (pair.status, pair.notes, stats.guards, stats.prompt_tokens) == ("rejected", "clear", {"tests": 1}, 10)
     assert (view.item.status, view.item.imported) == ("unverified", {"status": "solved", "source": "human"})
     assert (view.solution.transcript.reply, stats.attempts) == ("sorted(xs)", 3)

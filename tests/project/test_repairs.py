@@ -66,8 +66,8 @@ def test_a_persons_solution_must_pass(folder):
 
 @pytest.mark.parametrize(("match", "kept"), [("f1", 1), ("regex", 0)])
 def test_a_solution_is_graded_again_when_the_grader_changes(folder, configure, match, kept):
-    with Project(folder, quiet=True) as project:
-        project.submit_repair("train-1", "YES")
+    (folder / "mine.txt").write_text("YES")
+    etude(folder, "repair", "submit", "train-1", folder / "mine.txt")
     with Project(configure(env={"match": match}), quiet=True) as project:
         assert project.export_pairs(folder / "sft.jsonl", format="sft").rows == kept
 

@@ -3,8 +3,6 @@
 Commands import the rest of Etude when they run, so that `--help` is quick.
 """
 
-import io
-import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -53,13 +51,6 @@ app.command()(view.report)
 logs.app.command("tasks")(skill.tasks_from_logs)
 app.add_typer(logs.app, name="logs")
 app.add_typer(pretrain.app)
-
-
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    app(prog_name="etude")
 
 
 def _print_version(asked: bool) -> None:
@@ -134,7 +125,7 @@ def improve(
         )
     if collect_only:
         with wired(context, json) as parts:
-            from etude.project.config import override
+            from etude.core.settings import override
             from etude.project.improve import collect_for_improve
 
             collection = collect_for_improve(parts, override(parts.config.train, **options), check, seed)

@@ -12,8 +12,9 @@ import typer
 
 from etude.cli.options import Json, Seed
 from etude.cli.output import emit, fail, working
-from etude.cli.words import command, counts, some, table
+from etude.cli.words import command, table
 from etude.core.errors import InputError
+from etude.core.words import counts, some
 from etude.project.terminal import TerminalProgress
 
 if TYPE_CHECKING:

@@ -27,8 +27,9 @@ from etude.cli.decide_options import (
 )
 from etude.cli.options import Json
 from etude.cli.output import emit, fail, working
-from etude.cli.words import percent, table
+from etude.cli.words import table
 from etude.core.errors import EtudeError, InputError
+from etude.core.words import percent
 from etude.project.terminal import TerminalProgress
 
 if TYPE_CHECKING:

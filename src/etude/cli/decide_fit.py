@@ -28,8 +28,9 @@ from etude.cli.decide_options import (
 )
 from etude.cli.options import Json
 from etude.cli.output import emit, working
-from etude.cli.words import percent, table
+from etude.cli.words import table
 from etude.core.errors import InputError
+from etude.core.words import percent
 from etude.project.terminal import TerminalProgress
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from etude.core.errors import InputError
+from etude.files.state import STATE
 from etude.project.terminal import TerminalProgress
 
 if TYPE_CHECKING:
@@ -37,7 +38,6 @@ def open_decider(registry: Path | None, model: str | None, readout: str | None, 
 
 def open_journal(context: typer.Context) -> Journal:
     from etude.decide.journal import Journal
-    from etude.project.parts import STATE
 
     return Journal(context.obj.expanduser() / STATE / "cache" / "decide", TerminalProgress())
 

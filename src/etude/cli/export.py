@@ -10,7 +10,7 @@ import typer
 
 from etude.cli.options import Json
 from etude.cli.output import emit, opened
-from etude.cli.words import some
+from etude.core.words import some
 
 if TYPE_CHECKING:
     from etude.project.export import ExportedPolicy

@@ -9,7 +9,8 @@ import typer
 
 from etude.cli.options import Json
 from etude.cli.output import emit, fail, opened, wired
-from etude.cli.words import counts, one_line, percent, some, table
+from etude.cli.words import table
+from etude.core.words import counts, one_line, percent, some
 
 if TYPE_CHECKING:
     from etude.project.check import Checked

@@ -7,7 +7,10 @@ import typer
 
 from etude.cli.options import Json
 from etude.cli.output import emit, working
-from etude.cli.words import command, counts
+from etude.cli.words import command
+from etude.core.words import counts
+from etude.files.state import STATE
+from etude.project.terminal import TerminalProgress
 
 app = typer.Typer(no_args_is_help=True, help="Take over another program's attempts.")
 
@@ -16,8 +19,6 @@ app = typer.Typer(no_args_is_help=True, help="Take over another program's attemp
 def blitz(context: typer.Context, file: Path, json: Json = False) -> None:
     """Import a blitz-cli database, which is left as it is."""
     from etude.project.blitz import import_blitz
-    from etude.project.parts import STATE
-    from etude.project.terminal import TerminalProgress
     from etude.store.store import Store
 
     with working(json), closing(Store(context.obj.expanduser() / STATE)) as store:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli import words
 from etude.cli.options import Json, Ray, Seed
 from etude.cli.output import emit, fail, opened
+from etude.cli.words import command, table
 from etude.core.errors import EtudeError, InputError
+from etude.core.words import counts
 from etude.project.terminal import printable
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def launch(
         ending = _see_through(project, launched.run) if launched and smoke else None
     if launched is None:
         fail("nothing was launched", 1, json)
-    follow = words.command(context.obj, f"runs logs {name or launched.run} --follow")
+    follow = command(context.obj, f"runs logs {name or launched.run} --follow")
     emit(json, asdict(launched), [ending] if ending else [f"Launched run {launched.run}.", f"Next: {follow}"])
 
 
@@ -95,10 +96,10 @@ def _outlook(ahead: Launched) -> Iterator[str]:
     rows = [
         (name, f"{one.low:.3g}", f"{one.high:.3g}", f"{one.high - one.low:.3g}") for name, one in ahead.rewards.items()
     ]
-    yield from (f"  {line}" for line in words.table(("part", "low", "high", "spread"), rows))
+    yield from (f"  {line}" for line in table(("part", "low", "high", "spread"), rows))
     work = ahead.work
     most = f", and at most {work.most_attempts:,}" if work.most_attempts > work.attempts else ""
-    yield f"Work ahead: {work.attempts:,} attempts ({words.counts(work.stages)}){most}."
+    yield f"Work ahead: {work.attempts:,} attempts ({counts(work.stages)}){most}."
     usual = "the server gives no counts"
     if work.prompt_tokens is not None and work.completion_tokens is not None:
         usual = f"about {work.prompt_tokens:,} read and {work.completion_tokens:,} written"

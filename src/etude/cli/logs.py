@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etude.cli.options import Json
 from etude.cli.output import emit, working
-from etude.cli.words import command, counts, table
+from etude.cli.words import command, table
 from etude.core.errors import InputError
+from etude.core.words import counts
 from etude.logs.paths import find_files
 from etude.project.terminal import TerminalProgress
 
 if TYPE_CHECKING:
-    from etude.core.settings import Settings
     from etude.logs.export import Export
     from etude.logs.settings import ReadSettings
     from etude.logs.summary import Inspection
     from etude.project.imports import Imported
 
-S = TypeVar("S", bound="Settings")
 
 app = typer.Typer(no_args_is_help=True, help="Turn agent logs into training data.")
 
@@ -77,6 +76,7 @@ def export_logs(
     json: Json = False,
 ) -> None:
     """Write cleaned conversations as training data."""
+    from etude.core.settings import checked
     from etude.logs.export import export
     from etude.logs.settings import WriteSettings
 
@@ -102,6 +102,7 @@ def import_(
     json: Json = False,
 ) -> None:
     """Store cleaned conversations as attempts. Run it again to add what is new."""
+    from etude.core.settings import checked
     from etude.project.imports import ImportSettings, import_logs
 
     with working(json):
@@ -112,17 +113,12 @@ def import_(
 
 
 def reading(role: list[str] | None, near: float, keep_near: bool, ids: bool | None, jobs: int | None) -> ReadSettings:
+    from etude.core.settings import checked
     from etude.logs.settings import ReadSettings
 
     roles = pairs("--role", role)
     settings = checked(ReadSettings, roles=roles, near=near, collapse_ids=ids, jobs=jobs)
     return settings.model_copy(update={"near": None}) if keep_near else settings
-
-
-def checked(settings: type[S], **values: object) -> S:
-    from etude.project.config import override
-
-    return override(settings(), **values)
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

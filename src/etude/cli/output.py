@@ -1,5 +1,6 @@
 """What every command does around its work: one result on standard output, and errors as an exit status."""
 
+import errno
 import json
 import sys
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from etude.project.parts import Parts
 
 _INTERRUPTED = 130
+_ADVICE = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some disk space and run the command again"),
+    **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), "Check its permissions, or work in another folder"),
+}
 
 
 @contextmanager
@@ -26,9 +31,11 @@ def working(as_json: bool) -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     except KeyboardInterrupt:
-        fail("interrupted. Finished work is saved, and the same command goes on from there", _INTERRUPTED, as_json)
-    except (EtudeError, OSError) as error:
+        fail("interrupted. Nothing that was saved is lost. To go on, run the same command", _INTERRUPTED, as_json)
+    except EtudeError as error:
         fail(str(error), 2 if isinstance(error, InputError) else 1, as_json)
+    except OSError as error:
+        fail(explained(error), 1, as_json)
 
 
 @contextmanager
@@ -48,6 +55,11 @@ def wired(context: typer.Context, as_json: bool) -> Iterator["Parts"]:
 
         with closing(Parts(context.obj, TerminalProgress())) as parts:
             yield parts
+
+
+def explained(error: OSError) -> str:
+    said = ": ".join(map(str, filter(None, (error.filename, error.strerror or error))))
+    return f"{said}. {_ADVICE[error.errno]}" if error.errno in _ADVICE else said
 
 
 def emit(as_json: bool, result: object, lines: Iterable[str]) -> None:

@@ -12,7 +12,8 @@ import typer
 
 from etude.cli.options import Json
 from etude.cli.output import emit, opened, wired
-from etude.cli.words import command, conversation, counts, one_line, some, table
+from etude.cli.words import command, conversation, table
+from etude.core.words import counts, one_line, some
 
 if TYPE_CHECKING:
     from etude.core.pairs import Pair

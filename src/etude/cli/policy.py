@@ -10,7 +10,8 @@ import typer
 from etude.cli.export import export
 from etude.cli.options import Json, PolicyName
 from etude.cli.output import emit, opened
-from etude.cli.words import table, training
+from etude.cli.words import table
+from etude.core.words import training
 
 if TYPE_CHECKING:
     from etude.project.policies import PolicyInfo

@@ -12,6 +12,7 @@ import typer
 from etude.cli import logs
 from etude.cli.options import Json, Seed
 from etude.cli.output import emit, working
+from etude.files.state import STATE
 from etude.logs.paths import find_files
 from etude.project.terminal import TerminalProgress
 
@@ -45,15 +46,15 @@ def pretrain(
     json: Json = False,
 ) -> None:
     """Train a tokenizer and a small model from scratch on logs. Run it again to resume."""
+    from etude.core.settings import checked
     from etude.files.cache import StageCache
     from etude.logs.settings import WriteSettings
-    from etude.project.parts import STATE
     from etude.train.pretrain.settings import PretrainSettings
 
     with working(json):
         schedule = {"minutes": minutes, "steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
-        settings = logs.checked(PretrainSettings, size=size, start=start, context=window, seed=seed, **schedule)
-        writing = logs.checked(WriteSettings, scope=scope, scheme=scheme, markers=logs.pairs("--marker", marker))
+        settings = checked(PretrainSettings, size=size, start=start, context=window, seed=seed, **schedule)
+        writing = checked(WriteSettings, scope=scope, scheme=scheme, markers=logs.pairs("--marker", marker))
         reading, files = logs.reading(role, near, keep_near, collapse_ids, jobs), find_files(paths)
         from etude.train.pretrain import run
 

@@ -10,7 +10,8 @@ import typer
 
 from etude.cli.options import Json, Seed
 from etude.cli.output import emit, fail, wired
-from etude.cli.words import command, conversation, some, table
+from etude.cli.words import command, conversation, table
+from etude.core.words import some
 
 if TYPE_CHECKING:
     from etude.project.repairs import RepairView, Solved

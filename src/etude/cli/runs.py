@@ -17,7 +17,8 @@ import typer
 from etude.cli import show
 from etude.cli.options import Json
 from etude.cli.output import emit, opened
-from etude.cli.words import command, conversation, percent, table
+from etude.cli.words import command, conversation, table
+from etude.core.words import percent
 from etude.project.terminal import printable
 
 if TYPE_CHECKING:

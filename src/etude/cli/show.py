@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from etude.cli import words
-from etude.cli.words import command
-from etude.core.words import OPINION, counts, percent, points
+from etude.cli.words import command, conversation, table
+from etude.core.words import OPINION, counts, percent, points, some, training
 
 if TYPE_CHECKING:
     from etude.loop.collection import Collection
@@ -34,7 +33,7 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
             f"{made.tasks} tasks"
             + (f"; {played.repaired} more repaired" if played.repaired else "")
             + (f"; {made.errors} errors" if made.errors else "")
-            + (f"; {words.training(played.candidate.training)}" if played.candidate else "")
+            + (f"; {training(played.candidate.training)}" if played.candidate else "")
             + (f"; {percent(played.held_back)} on held-back train" if played.held_back is not None else "")
         )
     if result.gate:
@@ -42,7 +41,7 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
         yield f"Dev:  {_change(result.gate.dev)}"
         yield from _comparison("Test", result.test) if result.test.n else ["Test: no tasks."]
         if result.gate.dev.broken:
-            yield f"Broken on dev: {words.some(result.gate.dev.broken)}"
+            yield f"Broken on dev: {some(result.gate.dev.broken)}"
         folders = {"Adapter": result.adapter, "Skill": result.skill}
         yield from (f"{name}: {path}" for name, path in folders.items() if path)
     elif result.test.n:
@@ -69,7 +68,7 @@ def started(result: Started, folder: Path) -> Iterator[str]:
     yield f"Wrote {', '.join(result.files)} in {result.folder}, for {result.tasks} tasks."
     yield from result.notes
     yield "\nThe first prompt:"
-    yield from words.conversation(result.preview)
+    yield from conversation(result.preview)
     yield f"\nNext: {command(folder, result.next)}"
 
 
@@ -86,12 +85,12 @@ def collection(result: Collection) -> Iterator[str]:
 
 def graded(results: Sequence[Graded]) -> Iterator[str]:
     rows = [(one.task_id, one.outcome, one.cause or "", " ".join(one.feedback.split())) for one in results]
-    yield from words.table(("task", "outcome", "cause", "feedback"), rows)
+    yield from table(("task", "outcome", "cause", "feedback"), rows)
     yield counts(Counter(one.outcome for one in results))
 
 
 def trained(result: Trained, folder: Path) -> Iterator[str]:
-    yield f"Candidate {result.candidate}: {words.training(result.training)}"
+    yield f"Candidate {result.candidate}: {training(result.training)}"
     yield f"Adapter: {result.adapter}"
     yield f"Next: {command(folder, f'compare current {result.candidate}')}"
 
@@ -125,6 +124,6 @@ def _change(sides: Comparison) -> str:
 def _comparison(title: str, sides: Comparison) -> Iterator[str]:
     yield f"{title}: {_change(sides)}"
     yield f"  Fixed:  {len(sides.fixed)}" + (f" (had failed as: {counts(sides.fixed_from)})" if sides.fixed else "")
-    yield f"  Broken: {len(sides.broken)}" + (f" ({words.some(sides.broken)})" if sides.broken else "")
+    yield f"  Broken: {len(sides.broken)}" + (f" ({some(sides.broken)})" if sides.broken else "")
     yield f"  Failures before: {counts(sides.causes_before)}"
     yield f"  Failures after:  {counts(sides.causes_after)}"

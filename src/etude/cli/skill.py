@@ -11,7 +11,8 @@ import typer
 from etude.cli import show
 from etude.cli.options import Json, PolicyName, Seed
 from etude.cli.output import emit, opened, wired
-from etude.cli.words import command, counts, one_line, table
+from etude.cli.words import command, table
+from etude.core.words import counts, one_line
 
 if TYPE_CHECKING:
     from etude.project.policies import PolicyInfo

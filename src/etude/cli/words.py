@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from etude.core.words import counts, one_line, percent, points, some, training  # noqa: F401
-
 if TYPE_CHECKING:
     from etude.core.attempts import Verdict
     from etude.core.messages import Message

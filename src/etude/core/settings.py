@@ -1,10 +1,33 @@
 """The base of every table in `etude.toml`. Each package owns the model of its own table."""
 
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+from etude.core.errors import InputError
+
+M = TypeVar("M", bound=BaseModel)
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def checked(kind: type[M], /, **options: object) -> M:
+    """From a user's options. One that is None keeps its default, and a bad one is an InputError."""
+    return _validated(kind, {}, options)
+
+
+def override(settings: M, /, **options: object) -> M:
+    """The settings with each option that is not None in place of their own value."""
+    return _validated(type(settings), settings.model_dump(), options)
+
+
+def _validated(kind: type[M], held: dict[str, object], options: dict[str, object]) -> M:
+    try:
+        return kind.model_validate(held | {name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
 
 
 def explain(error: ValidationError) -> str:

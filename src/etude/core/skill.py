@@ -22,6 +22,7 @@ Example = tuple[Message, ...]
 _FRONT_MATTER = re.compile(r"\ufeff?\s*---[ \t]*(?:\r\n|\r|\n)(.*?)(?<=[\r\n])---[ \t]*(?:\r\n|\r|\n|\Z)", re.DOTALL)
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _PLAIN_VALUE = re.compile(r"^([\w-]+):[ \t]+(?![|>])(?!\".*\"[ \t]*$|'.*'[ \t]*$)(\S.*)$", re.MULTILINE)
+_MOST_FRONT_MATTER = 20_000
 _LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
 
 
@@ -98,10 +99,10 @@ class Skill:
         line_end = "\r\n" if "\r\n" in text else "\n" if "\n" in text else "\r"
         if old:
             lines = f"(?:{_LINE_END.pattern})".join(map(re.escape, old.split("\n")))
-            found = list(re.compile(lines).finditer(text, start))
+            found = list(re.compile(f"(?=({lines}))").finditer(text, start))  # places may overlap
             if len(found) != 1:
                 raise ValueError(f"the text to replace is in the skill {len(found)} times, and must be there once")
-            before, after = text[: found[0].start()], text[found[0].end() :]
+            before, after = text[: found[0].start()], text[found[0].end(1) :]
         else:
             missing = next(count for count in range(3) if (text + line_end * count).endswith(line_end * 2))
             before, after = text + line_end * missing, line_end
@@ -145,6 +146,8 @@ class Skill:
         """Agents take `description: Use when: x`, which is not YAML. So a second try quotes such values."""
         import yaml
 
+        if len(self._parts[1]) > _MOST_FRONT_MATTER:
+            raise ValueError(f"the front matter of {self.main} is longer than {_MOST_FRONT_MATTER:,} characters")
         text = _LINE_END.sub("\n", self._parts[1]).replace("\xa0", " ")
         for form in (text, _PLAIN_VALUE.sub(r"\1: >-\n \2", text.replace("\t", " "))):
             try:

@@ -16,6 +16,7 @@ from etude.corpus.faults import changing
 from etude.corpus.index import create_index
 from etude.corpus.manifest import FILE, INDEX, Manifest, revision_of
 from etude.corpus.settings import CorpusInfo, CorpusSettings
+from etude.files.state import STATE
 
 WAIT_SECONDS = 30.0
 
@@ -27,7 +28,7 @@ class Corpora:
 
     def __init__(self, project: Path) -> None:
         self.project = project.expanduser().resolve()
-        self._root = self.project / ".etude" / "corpora"
+        self._root = self.project / STATE / "corpora"
         self._opened: dict[Path, Corpus] = {}
 
     def all(self) -> list[CorpusInfo]:

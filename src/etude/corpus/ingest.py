@@ -1,16 +1,14 @@
 """Ingesting files into a corpus, which is made if it is new."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.settings import explain
+from etude.core.settings import checked, override
 from etude.corpus.corpora import Corpora
 from etude.corpus.corpus import Corpus
 from etude.corpus.errors import NameTaken
@@ -43,14 +41,14 @@ def ingest(
 ) -> Ingested:
     """`options` are `embed` and those of `CorpusSettings`. One that is None or left out stays as the corpus has it."""
     progress, listing = progress or Progress(), list_files(paths)
-    given = {key: value for key, value in options.items() if value is not None}
-    embed = given.pop("embed", None)
+    embed = options.pop("embed", None)
     model = _embedding_model(str(embed)) if embed not in (None, "none") else None
     with suppress(NameTaken):
-        corpora.create(name, _settings(CorpusSettings(), given))
+        corpora.create(name, checked(CorpusSettings, **options))
     with corpora.locked(name) as corpus:
         held = corpus.manifest.embed
-        _configure(corpus, _settings(corpus.manifest.settings, given), held if embed is None or model == held else None)
+        settings = override(corpus.manifest.settings, **options)
+        _configure(corpus, settings, held if embed is None or model == held else None)
         sync = _sync(corpora.project, corpora.open(name), listing, progress)
         if wanted := held if embed is None else model:
             _embed_the_rest(corpora.open(name), wanted, progress)
@@ -67,13 +65,6 @@ def _sync(project: Path, corpus: Corpus, listing: Listing, progress: Progress) -
             advance()
         sync.remove_the_rest()
     return sync
-
-
-def _settings(held: CorpusSettings, given: Mapping[str, object]) -> CorpusSettings:
-    try:
-        return CorpusSettings.model_validate(held.model_dump() | dict(given))
-    except ValidationError as error:
-        raise InputError(explain(error)) from None
 
 
 def _embedding_model(name: str) -> EmbeddingModel:

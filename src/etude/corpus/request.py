@@ -2,10 +2,9 @@
 
 from typing import Any, Literal, Protocol, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from etude.core.errors import InputError
-from etude.core.settings import Settings, explain
+from etude.core.settings import Settings, checked
 from etude.corpus.chunks import Results
 from etude.corpus.settings import CorpusInfo
 
@@ -32,10 +31,7 @@ class Search(Settings):
     @classmethod
     def of(cls, query: str, **options: object) -> Self:
         """Raises InputError."""
-        try:
-            return cls.model_validate({"query": query.encode(errors="replace").decode(), **options})
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
+        return checked(cls, query=query.encode(errors="replace").decode(), **options)
 
 
 class Searchable(Protocol):

@@ -54,5 +54,5 @@ def _draft(path: Path) -> Path:
 
 
 def _flush(path: Path) -> None:
-    with path.open("r+b") as file:
+    with path.open("rb" if os.name == "posix" else "r+b") as file:  # a copy of a user's file may be read-only
         os.fsync(file)

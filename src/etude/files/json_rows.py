@@ -20,7 +20,7 @@ def read_jsonl(stream: BinaryIO, name: str) -> Iterator[Row]:
 
 def read_json(stream: BinaryIO, name: str) -> Iterator[Row]:
     """An array of objects, an object that wraps one such array, or JSON Lines, which often get this suffix."""
-    text = read_text(stream, name, MAX_DOCUMENT)
+    text = read_text(stream, name, MAX_DOCUMENT, "Save it as JSON Lines or Parquet")
     if not text.strip():
         return
     try:

@@ -13,6 +13,7 @@ from filelock import FileLock
 from etude.core.errors import EtudeError, InputError
 from etude.core.skill import MAIN_FILES, Skill
 from etude.files.atomic import copy_folder
+from etude.files.state import STATE
 
 MAX_FILES = 2000
 MAX_MB = 100
@@ -20,7 +21,7 @@ MAX_DEPTH = 50
 MAX_MAIN = 1_000_000
 """Bytes of SKILL.md, which goes into every prompt."""
 
-_NO_PART = {".git", ".etude", ".venv", "__pycache__", "node_modules", ".DS_Store", "Thumbs.db"}
+_NO_PART = {".git", STATE, ".venv", "__pycache__", "node_modules", ".DS_Store", "Thumbs.db"}
 
 
 def read_skill(folder: Path) -> Skill:

@@ -22,11 +22,11 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
             raise _not_utf8(name, number + _line_of(error)) from None
 
 
-def read_text(stream: BinaryIO, name: str, limit: int) -> str:
+def read_text(stream: BinaryIO, name: str, limit: int, advice: str = "Make it smaller") -> str:
     """The whole text, of at most `limit` bytes."""
     data = stream.read(limit + 1)
     if len(data) > limit:
-        raise InputError(f"{name} is larger than {limit // 10**6} MB. Save it as JSON Lines or Parquet.")
+        raise InputError(f"{name} is larger than {limit // 10**6} MB. {advice}.")
     try:
         return _without_nul(data.decode("utf-8-sig"), name, 1)
     except UnicodeDecodeError as error:

@@ -24,8 +24,7 @@ def collect_unless_paused(
 ) -> Collection:
     """After a pause the server may be gone, so the collection is taken as it stands and its errors are not retried."""
     runs = collector.store.runs
-    pause = runs.id_of(_KIND, _settings(collector, policy, tasks, plan))
-    paused = any(run.id == pause for run in runs.all())
+    paused = runs.get(runs.id_of(_KIND, _settings(collector, policy, tasks, plan)))
     return collector.collect("collect", policy, tasks, plan, label, only=() if paused else None)
 
 

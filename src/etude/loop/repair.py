@@ -1,8 +1,6 @@
 """Verified solutions to tasks that no chain solved: what rescues a model too weak to teach itself."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,6 +12,7 @@ from etude.loop.collection import REPAIR, Collector
 from etude.rollout.grading import error_verdict, play
 from etude.rollout.settings import Plan
 from etude.rows.targets import on_first_prompt
+from etude.sandbox.halting import in_threads
 
 Source = Literal["teacher", "reference", "person"]
 
@@ -95,9 +94,9 @@ class Repairer:
         verdicts = []
         with (
             store.runs.working_on(REPAIR, self._settings(source), progress.note) as run,
-            ThreadPoolExecutor(os.cpu_count()) as threads,
+            in_threads(attempt, tasks) as results,
         ):
-            for task, played in zip(tasks, threads.map(attempt, tasks), strict=True):
+            for task, played in zip(tasks, results, strict=True):
                 verdicts.append(played[1] if played else None)
                 if played and played[1].outcome == "pass":
                     chain = len(store.attempts.of_task(task.id, [run]))

@@ -15,6 +15,7 @@ from etude.core.sampling import Model
 from etude.files.cache import Stage, StageCache
 from etude.files.fingerprint import file_digest
 from etude.files.skills import Skills, read_skill
+from etude.files.state import STATE
 from etude.models.adapters import Adapters
 from etude.models.command import Command
 from etude.models.loading import Checkpoint, hub_revision
@@ -27,9 +28,7 @@ class Engines:
     model: ModelSettings
     teacher: ModelSettings | None
     root: Path
-    """Model folders are named relative to it."""
-    adapters: Adapters
-    cache: StageCache
+    """The project's folder. Model folders are named relative to it."""
     progress: Progress
     folders: Mapping[str, Path] = field(default_factory=dict, kw_only=True)
     """Where the folders of models and skills are, by name, on a machine that they were copied to."""
@@ -40,8 +39,16 @@ class Engines:
     """Every call to a model that is opened here counts against it."""
 
     @property
+    def adapters(self) -> Adapters:
+        return Adapters(self.root / STATE / "adapters")
+
+    @property
     def skills(self) -> Skills:
-        return Skills(self.adapters.root.with_name("skills"))
+        return Skills(self.root / STATE / "skills")
+
+    @property
+    def cache(self) -> StageCache:
+        return StageCache(self.root / STATE / "cache")
 
     def policy(self, settings: ModelSettings) -> Policy:
         """The model that a table names, as it is now."""

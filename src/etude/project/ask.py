@@ -1,6 +1,5 @@
 """One question to a policy, through the project's prompt and tools. Nothing is graded or stored."""
 
-import asyncio
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from etude.core.tasks import Task
 from etude.ingest.template import Template
 from etude.project.parts import Parts
 from etude.rollout.agents import open_agent
+from etude.rollout.waiting import complete
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ def ask(parts: Parts, question: str, policy: str = "current") -> Asked:
         raise InputError("the question is empty")
     task, chosen = as_task(parts, question.encode(errors="replace").decode()), parts.lineage.find(policy)
     with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
-        transcript = asyncio.run(_attempt(parts, chosen, task, Path(folder)))
+        transcript = complete(_attempt(parts, chosen, task, Path(folder)))
     whole = (transcript.reply, transcript.finish, transcript.turns)
     if not isinstance(parts.environment, SearchEnvironment):
         return Asked(chosen.id, transcript.reply, [], [], *whole)

@@ -1,9 +1,7 @@
 """Checking the tasks and their grader before any model time is spent."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +10,7 @@ from etude.core.messages import Message
 from etude.core.tasks import Task, wording
 from etude.project.parts import Parts
 from etude.rollout.checking import Fault, TaskCheck, check_task, prompt_of
+from etude.sandbox.halting import in_threads
 
 _REPEATS = 2
 _MOST_UNSOUND = 0.1
@@ -83,15 +82,14 @@ def _check(parts: Parts, tasks: Sequence[Task], repeats: int) -> list[TaskCheck]
     if not tasks:
         return []
     results = []
-    with ThreadPoolExecutor(os.cpu_count()) as threads, parts.progress.bar("check", len(tasks)) as advance:
-        try:
-            checks = threads.map(lambda task: check_task(parts.environment, task, repeats), tasks)
-            for task, result in zip(tasks, checks, strict=True):
-                parts.store.checks.record(parts.collector.grader, task.digest, sound=not result.faults)
-                results.append(result)
-                advance()
-        finally:
-            threads.shutdown(cancel_futures=True)
+    with (
+        in_threads(lambda task: check_task(parts.environment, task, repeats), tasks) as checks,
+        parts.progress.bar("check", len(tasks)) as advance,
+    ):
+        for task, result in zip(tasks, checks, strict=True):
+            parts.store.checks.record(parts.collector.grader, task.digest, sound=not result.faults)
+            results.append(result)
+            advance()
     return results
 
 

@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import Field, ValidationError
 
@@ -20,8 +20,6 @@ from etude.skills.settings import SkillSettings
 from etude.train.settings import TrainSettings
 
 FILE = "etude.toml"
-
-S = TypeVar("S", bound=Settings)
 
 
 class Config(Settings):
@@ -59,15 +57,6 @@ def read_config(folder: Path) -> Config:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}{_suggestion(error)}") from error
-
-
-def override(settings: S, **arguments: object) -> S:
-    """The settings with each argument that was given in place of the file's value."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    try:
-        return settings.model_validate(settings.model_dump() | given)
-    except ValidationError as error:
-        raise InputError(explain(error)) from error
 
 
 def _lower_names(table: dict[str, Any], path: Path, levels: int = 2) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from etude.core.errors import InputError
 from etude.core.pairs import Pair
 from etude.files.atomic import write_text, writing
 from etude.files.markdown import literal
+from etude.files.state import STATE
 from etude.project.pairs import PairFilter
-from etude.project.parts import STATE, Parts
+from etude.project.parts import Parts
 from etude.project.repairs import stored_solutions
 from etude.project.trainable import Trainable
 from etude.rows.formats import FORMATS, Row, Unwritable, target

@@ -14,9 +14,10 @@ from etude.export.ollama import go_template, modelfile
 from etude.export.usage import MODELFILE
 from etude.files.atomic import write_text, writing_folder
 from etude.files.skills import write_skill
+from etude.files.state import STATE
 from etude.ingest.template import Template
 from etude.models.skilled import show_skill
-from etude.project.parts import STATE, Parts
+from etude.project.parts import Parts
 from etude.project.policies import describe
 
 

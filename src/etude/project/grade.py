@@ -1,8 +1,6 @@
 """Grading replies that were made elsewhere. Nothing is stored."""
 
-import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from etude.files.tables import column, read_rows
 from etude.ingest.cells import as_label, as_text
 from etude.project.parts import Parts
 from etude.rollout.grading import grade_turns
+from etude.sandbox.halting import in_threads
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +33,14 @@ def grade_file(parts: Parts, path: Path) -> list[Graded]:
             raise InputError(f"{row.where}: there is no task {task_id!r} in {parts.config.tasks.path}")
         replies.append((tasks[task_id], as_text(column(row, "reply"))))
 
-    def grade_one(task: Task, reply: str) -> Graded:
+    def grade_one(row: tuple[Task, str]) -> Graded:
+        task, reply = row
         verdict = grade_turns(parts.environment, task, [Message("assistant", reply)])
         return Graded(task.id, verdict.outcome, verdict.cause, verdict.feedback, verdict.rewards)
 
     results = []
-    with ThreadPoolExecutor(os.cpu_count()) as threads, parts.progress.bar("grade", len(replies)) as advance:
-        for result in threads.map(grade_one, *zip(*replies, strict=True)):
+    with in_threads(grade_one, replies) as graded, parts.progress.bar("grade", len(replies)) as advance:
+        for result in graded:
             results.append(result)
             advance()
     return results

@@ -16,13 +16,13 @@ from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.core.settings import Settings
 from etude.core.tasks import SPLITS, Split, Task
+from etude.files.state import STATE
 from etude.ingest.settings import SplitSettings
 from etude.logs.conversation import Conversation, as_sent, split_group
 from etude.logs.loader import load
 from etude.logs.settings import ReadSettings
 from etude.logs.summary import Inspection
 from etude.project.config import FILE, read_config
-from etude.project.parts import STATE
 from etude.store.store import Store
 
 IMPORT = "import"

@@ -9,8 +9,8 @@ from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.core.tasks import SPLITS, Task
 from etude.envs.loading import EnvironmentSpec, validate_tasks
-from etude.files.cache import StageCache
 from etude.files.fingerprint import file_digest
+from etude.files.state import STATE
 from etude.ingest.settings import SplitSettings
 from etude.ingest.tasks import load_tasks
 from etude.judge.judge import Judge
@@ -18,13 +18,10 @@ from etude.judge.settings import JudgeSettings
 from etude.loop.collection import Collector
 from etude.loop.gate import Gate
 from etude.loop.promotion import Lineage
-from etude.models.adapters import Adapters
 from etude.models.engines import Engines
 from etude.project.config import FILE, Config, read_config
 from etude.project.recording import RecordedProgress
 from etude.store.store import Store
-
-STATE = ".etude"
 
 
 class Parts:
@@ -85,9 +82,7 @@ class Parts:
 
     @cached_property
     def engines(self) -> Engines:
-        adapters, cache = Adapters(self.folder / STATE / "adapters"), StageCache(self.folder / STATE / "cache")
-        tables = (self.config.model, self.config.teacher)
-        return Engines(*tables, self.folder, adapters, cache, self.progress, budget=self.judge.budget)
+        return Engines(self.config.model, self.config.teacher, self.folder, self.progress, budget=self.judge.budget)
 
     @cached_property
     def collector(self) -> Collector:

@@ -9,6 +9,7 @@ from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
 from etude.core.pairs import Pair
 from etude.core.progress import Progress
+from etude.core.settings import override
 from etude.core.tasks import Task
 from etude.loop.band import collect_band
 from etude.loop.collection import Collection
@@ -19,7 +20,6 @@ from etude.project.ask import Asked, ask
 from etude.project.check import Checked, check
 from etude.project.cluster import on_ray
 from etude.project.compare import compare
-from etude.project.config import override
 from etude.project.dataset import Exported, export_pairs
 from etude.project.export import ExportedPolicy, export_policy
 from etude.project.grade import Graded, grade_file

@@ -1,6 +1,5 @@
 """Writing a task file from a corpus. It needs no `etude.toml` if the teacher is named."""
 
-import asyncio
 import hashlib
 import json
 from collections import Counter
@@ -11,19 +10,17 @@ from itertools import islice
 from pathlib import Path
 from statistics import mean
 
-from pydantic import ValidationError
-
 from etude.core.errors import InputError
 from etude.core.hashing import short_id
 from etude.core.progress import Progress
-from etude.core.settings import explain
+from etude.core.settings import checked
 from etude.core.tasks import SPLITS, Split, Task
 from etude.corpus.chunks import document_of
 from etude.corpus.corpora import Corpora
 from etude.corpus.corpus import Corpus
 from etude.files.atomic import write_text
-from etude.files.cache import StageCache
 from etude.files.fingerprint import file_digest
+from etude.files.state import STATE
 from etude.ingest.questions.settings import QuestionSettings
 from etude.ingest.questions.sieve import Reason, most_tokens
 from etude.ingest.questions.teacher import Teacher
@@ -31,11 +28,10 @@ from etude.ingest.questions.topics import SHORTEST, TRIES_PER_CHUNK, Topic, topi
 from etude.ingest.questions.writing import TRIES_PER_QUESTION, Kept, Stop, Writing
 from etude.ingest.settings import SplitSettings
 from etude.loop.gate import ENOUGH_GROUPS
-from etude.models.adapters import Adapters
 from etude.models.engines import Engines
 from etude.models.settings import ModelSettings
-from etude.project.config import FILE, Config, override, read_config
-from etude.project.parts import STATE
+from etude.project.config import FILE, Config, read_config
+from etude.rollout.waiting import complete
 from etude.store.store import Store
 
 _SAMPLED = 100
@@ -77,7 +73,7 @@ class Questions:
     def __init__(self, folder: Path, name: str, progress: Progress, **options: object) -> None:
         self._folder, self._progress = folder.expanduser().resolve(), progress
         self._state = self._folder / STATE / "questions"
-        self._settings = settings = override(QuestionSettings(), **options)
+        self._settings = settings = checked(QuestionSettings, **options)
         self._corpus = Corpora(self._folder).open(name)
         self._config = read_config(self._folder) if (self._folder / FILE).is_file() else None
         self._splits = _deal(self._folder, self._corpus, self._config)
@@ -97,7 +93,7 @@ class Questions:
         """`named` may hold the `name`, `base_url` and `api_key_env` of a teacher other than that of `etude.toml`."""
         table, path = _teacher(named, self._config), self._destination(out)
         self._progress.note(str(self.estimate))
-        teacher, writing, stopped = asyncio.run(self._ask(table))
+        teacher, writing, stopped = complete(self._ask(table))
         if kept := writing.kept:
             self._save(path, "".join(_row(one, table.name) for one in kept))
         splits = Counter(one.topic.split for one in kept)
@@ -116,10 +112,7 @@ class Questions:
         )
 
     async def _ask(self, table: ModelSettings) -> tuple[Teacher, Writing, Stop]:
-        state = self._folder / STATE
-        engines = Engines(
-            table, None, self._folder, Adapters(state / "adapters"), StageCache(state / "cache"), self._progress
-        )
+        engines = Engines(table, None, self._folder, self._progress)
         policy = engines.policy(table)
         journal = self._state / f"replies-1-{short_id(policy, engines.request_options(policy))}.jsonl"
         async with engines.open(policy) as model:
@@ -148,10 +141,7 @@ class Questions:
 
 def _teacher(named: Mapping[str, str | None], config: Config | None) -> ModelSettings:
     if named.get("name"):
-        try:
-            return ModelSettings.model_validate(named)
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
+        return checked(ModelSettings, **named)
     if config is None or any(named.values()):
         raise InputError(f"name the teacher with --model (and --base-url, for a server), or under [teacher] in {FILE}")
     return config.teacher or config.model

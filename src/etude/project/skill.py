@@ -7,10 +7,10 @@ from pathlib import Path
 from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError, InputError
 from etude.core.policy import NothingToLearn, Policy, TrainSplit
+from etude.core.settings import override
 from etude.core.skill import Skill
 from etude.loop.improve import Improvement, improve
 from etude.loop.screen import SkillRounds
-from etude.project.config import override
 from etude.project.imports import IMPORT
 from etude.project.improve import to_learn_from
 from etude.project.parts import Parts

@@ -1,8 +1,6 @@
 """A project's settings, tasks and environment as they are now, and the parts that work from them elsewhere or later."""
 
 import json
-import shutil
-import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +17,7 @@ from etude.core.progress import Progress
 from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec
 from etude.envs.portable import pack, unpack, unpack_task, with_digest
+from etude.files.atomic import writing_folder
 from etude.files.bundle import Bundle, mirrored
 from etude.loop.collection import Collector
 from etude.models.engines import Engines
@@ -53,18 +52,13 @@ class Snapshot:
 
     def save(self, folder: Path, bundle: Bundle) -> None:
         """`folder` appears whole or not at all."""
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))
-        try:
+        with writing_folder(folder) as draft:
             bundle.copy(draft / "files")
             (draft / FILE).write_text(tomlkit.dumps(_for_toml(self.settings)), encoding="utf-8")
             (draft / "snapshot.json").write_text(json.dumps({"root": str(self.root), "grader": self.grader}))
             with (draft / "tasks.jsonl").open("w", encoding="utf-8") as file:
                 for task in self.tasks:
                     print(json.dumps(to_jsonable_python(task) | {"digest": task.digest}), file=file)
-            draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

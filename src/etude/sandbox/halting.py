@@ -1,11 +1,16 @@
 """Ctrl-C for threads that wait on a grading process. Python tells only the main thread, which then waits for them."""
 
+import os
 import select
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, TypeVar
 
 from etude.core.errors import AttemptError
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _LOOK_MILLISECONDS = 100
 
@@ -20,6 +25,20 @@ def halted() -> Iterator[None]:
         yield
     finally:
         _halts.pop()
+
+
+@contextmanager
+def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[Iterator[R]]:
+    """The results in order, from a thread for each core. Leaving the block drops what has not begun."""
+    threads = ThreadPoolExecutor(os.cpu_count())
+    try:
+        yield threads.map(work, items)
+    except KeyboardInterrupt:
+        with halted():
+            threads.shutdown(cancel_futures=True)
+        raise
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def await_reply(replies: IO[bytes]) -> None:

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ _BUSY_SECONDS = 60
 _PRAGMAS = ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON", "wal_autocheckpoint = 4000")
 _ADVICE = {
     sqlite3.SQLITE_FULL: "Free some disk space and run the command again; finished work is kept",
+    sqlite3.SQLITE_IOERR: "Check that the disk has room and works, and run the command again; finished work is kept",
     sqlite3.SQLITE_READONLY: "Make the folder and its files writable",
     sqlite3.SQLITE_CANTOPEN: "Make the folder and its files writable",
     sqlite3.SQLITE_BUSY: "Another program is holding it; close that program and run the command again",
@@ -74,6 +75,11 @@ class Database:
             cursor = self._connection.execute(sql, values)
             while batch := cursor.fetchmany(256):
                 yield from batch
+
+    def copy(self, target: Path) -> None:
+        """As it is at one moment, while others go on writing."""
+        with self._explained(), closing(sqlite3.connect(self.path)) as source, closing(sqlite3.connect(target)) as copy:
+            source.backup(copy)
 
     @property
     def in_transaction(self) -> bool:

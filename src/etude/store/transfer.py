@@ -50,8 +50,8 @@ class Transfer:
 
     def copy(self, target: Path) -> Bookmark:
         """Write a copy of the store, and return where news will start in it."""
-        with closing(sqlite3.connect(self._database.path)) as source, closing(sqlite3.connect(target)) as copy:
-            source.backup(copy)
+        self._database.copy(target)
+        with closing(sqlite3.connect(target)) as copy:
             return {table: copy.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in _GROWING}
 
     def news(self, run: str, since: Bookmark) -> News:

@@ -10,10 +10,10 @@ from etude.core.messages import ToolCall
 from etude.core.sampling import Decoding
 from etude.envs.search import SearchEnvironment
 from etude.files.fingerprint import file_digest
-from etude.models.scripted import ScriptedModel
 from etude.rollout.chat import ChatAgent
 from etude.rollout.grading import grade_turns
 from tests.records import attempt
+from tests.scripted import ScriptedModel
 from tests.shelf import DOCUMENTS, indexed
 
 LIGHTHOUSE, PERSON = "a/index.md", "b/index.md"

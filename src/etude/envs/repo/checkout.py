@@ -9,10 +9,11 @@ from pathlib import Path, PurePosixPath
 
 from etude.envs.repo.actions import ActionError
 from etude.envs.repo.edits import Changes
+from etude.files.state import STATE
 
 MAX_FILES = 20_000
 
-_NEVER = {".git", ".etude", "__pycache__", "node_modules"}
+_NEVER = {".git", STATE, "__pycache__", "node_modules"}
 _BUILT = {"build", "dist"}
 
 

@@ -26,6 +26,7 @@ from etude.envs.search.rewards import Findings, verdict
 from etude.envs.search.settings import SearchSettings
 from etude.envs.search.support import supports
 from etude.files.atomic import write_text
+from etude.files.state import STATE
 
 _FORM = "Give a short answer and cite each source that you used, as in: <answer>your answer</answer> [Source: id]"
 _SEARCH = f"Search the documents before you answer, at most {{max_searches}} times. {_FORM}"
@@ -114,7 +115,7 @@ class SearchEnvironment(BuiltIn):
     def _revision_file(self) -> Path:
         """It stands for the corpus, whose own files are large or on another machine."""
         revision = digest(self._corpus.info.revision)
-        write_text(path := self.root / ".etude" / "cache" / "corpus-revision" / revision, revision)
+        write_text(path := self.root / STATE / "cache" / "corpus-revision" / revision, revision)
         return path
 
     def _tool(self) -> Callable[[str], str]:

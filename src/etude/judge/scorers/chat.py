@@ -16,11 +16,9 @@ from etude.core.hashing import digest
 from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Decoding, Model
-from etude.files.cache import StageCache
 from etude.judge.cases import Case, Opinion
 from etude.judge.settings import JudgeSettings
 from etude.judge.shortening import cut, indented, show
-from etude.models.adapters import Adapters
 from etude.models.engines import Engines
 
 _TRIES = 3
@@ -49,10 +47,7 @@ class ChatScorer:
     needs_rubric = True
 
     def __init__(self, settings: JudgeSettings, root: Path, progress: Progress, budget: Budget) -> None:
-        state = root / ".etude"
-        self._engines = Engines(
-            settings, None, root, Adapters(state / "adapters"), StageCache(state / "cache"), progress, budget=budget
-        )
+        self._engines = Engines(settings, None, root, progress, budget=budget)
         self._policy, self._max_chars = self._engines.policy(settings), settings.max_chars
         self._decoding = Decoding(temperature=0, max_tokens=settings.max_tokens)
         self.name, self.batch_size = f"chat:{settings.name}", 4 * settings.concurrency

@@ -5,8 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 from etude.files.bundle import PARCEL_BYTES, files_under, mirrored
+from etude.files.state import STATE
 from etude.models.adapters import Adapters
-from etude.project.parts import STATE
 from etude.rollout.ray.depot import Depot
 from etude.store.runs import Run
 from etude.store.store import FILE, Store

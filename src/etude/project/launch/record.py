@@ -9,7 +9,7 @@ from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.settings import Settings
 from etude.files.atomic import write_text
-from etude.project.parts import STATE
+from etude.files.state import STATE
 from etude.store.runs import LAUNCH, Runs
 
 

@@ -6,7 +6,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -23,6 +22,7 @@ from etude.envs.repo.guards import is_configuration, is_test
 from etude.envs.repo.runner import Runner
 from etude.envs.repo.settings import RepoSettings
 from etude.project.config import FILE
+from etude.sandbox.halting import in_threads
 
 MAX_FUNCTIONS = 200
 MAX_FILE = 40_000
@@ -91,8 +91,11 @@ def _tasks(
     tried: Sequence[Blank], runner: Runner, checkout: Checkout, passing: Sequence[str], progress: Progress
 ) -> list[dict[str, object]]:
     tasks = []
-    with ThreadPoolExecutor(os.cpu_count()) as threads, progress.bar("functions", len(tried)) as advance:
-        for blank, tests in zip(tried, threads.map(partial(_tests_for, runner, checkout, passing), tried), strict=True):
+    with (
+        in_threads(partial(_tests_for, runner, checkout, passing), tried) as found,
+        progress.bar("functions", len(tried)) as advance,
+    ):
+        for blank, tests in zip(tried, found, strict=True):
             if tests:
                 tasks.append(_task(blank, tests))
             advance()

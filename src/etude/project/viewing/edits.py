@@ -9,7 +9,7 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import digest
 from etude.core.policy import Observation
 from etude.files.skills import Skills
-from etude.project.parts import STATE
+from etude.files.state import STATE
 from etude.project.viewing.overview import Learned, learned
 from etude.project.viewing.sides import Sides, sides
 from etude.skills.patches import diff

@@ -28,12 +28,12 @@ class Report:
 def report(store: Store, project: Path) -> Report:
     whole = overview(store)
     run: Run | None
+    compared = {"dev": whole.gates[0][1].dev} if whole.gates else {}
     if whole.improvements:
         run, result = whole.improvements[0]
         compared = {"dev": result.gate.dev, "test": result.test} if result.gate else {}
     else:
         run = next((one.run for one in whole.runs if one.totals.attempts), None)
-        compared = {"dev": gate.dev for _, gate in whole.gates[:1]}
     pairs = {split: [store.runs.find(one) for one in both.runs] for split, both in compared.items() if both.runs}
     return Report(
         overview=whole,

@@ -4,8 +4,8 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from etude.core.errors import InputError
+from etude.files.state import STATE
 from etude.project.config import FILE
-from etude.project.parts import STATE
 from etude.store.store import Store
 
 

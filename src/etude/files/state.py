@@ -1,0 +1,3 @@
+"""Where a project keeps all that Etude writes for it."""
+
+STATE = ".etude"
