@@ -20,7 +20,7 @@ from pathlib import Path
 from etude.core.progress import Progress
 from etude.project.cluster import on_ray
 from etude.project.config import Config
-from etude.project.init import init
+from etude.project.init import Wishes, init
 from etude.project.parts import Parts
 from tests.loopback import ChatServer
 from tests.projects import write_project
@@ -66,7 +66,7 @@ def collect(parts, k, tag):
 
 
 def grading(folder, address):
-    init(folder, "code")
+    init(folder, Wishes("code"), Progress())
     with closing(Parts(folder, Progress())) as parts:
         solved = {task.prompt: parts.environment.solve(task)[0].text for task in parts.read_tasks}
     replies = {prompt: [right, right.replace("return ", "return not ")] for prompt, right in solved.items()}

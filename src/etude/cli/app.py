@@ -1,11 +1,12 @@
-"""The `etude` command, and the commands of the main job.
+"""The `etude` command, with its commands in the order in which a user meets them.
 
 Commands import the rest of Etude when they run, so that `--help` is quick.
 """
 
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,6 +16,8 @@ from etude.cli import (
     decide,
     findings,
     imports,
+    improve,
+    init,
     judge,
     launch,
     logs,
@@ -24,33 +27,47 @@ from etude.cli import (
     repair,
     runs,
     serve,
-    show,
     skill,
     view,
 )
-from etude.cli.options import Json, Method, PolicyName, Ray, Rounds, Seed, Split, Unverified
-from etude.cli.output import emit, fail, opened, wired, working
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": init.demo,
+    "init": init.init,
+    "improve": improve.improve,
+    "view": view.view,
+    "report": view.report,
+    "ask": ask.ask,
+    "serve": serve.serve,
+    "launch": launch.launch,
+    "check": findings.check,
+    "collect": improve.collect,
+    "grade": improve.grade,
+    "judge": judge.judge,
+    "stats": findings.stats,
+    "train": improve.train,
+    "eval": improve.evaluate,
+    "compare": improve.compare,
+    "pretrain": pretrain.pretrain,
+}
+_GROUPS = {
+    "runs": runs.app,
+    "policy": policy.app,
+    "pairs": pairs.app,
+    "repair": repair.app,
+    "skill": skill.app,
+    "corpus": corpus.app,
+    "logs": logs.app,
+    "decide": decide.app,
+    "import": imports.app,
+}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.add_typer(runs.app, name="runs")
-app.add_typer(policy.app, name="policy")
-app.add_typer(skill.app, name="skill")
-app.add_typer(pairs.app, name="pairs")
-app.add_typer(repair.app, name="repair")
-app.add_typer(imports.app, name="import")
-app.add_typer(decide.app, name="decide")
-app.command()(judge.judge)
-app.command()(serve.serve)
-app.add_typer(corpus.app, name="corpus")
-app.command()(ask.ask)
-app.command()(launch.launch)
-app.command()(findings.check)
-app.command()(findings.stats)
-app.command()(view.view)
-app.command()(view.report)
 logs.app.command("tasks")(skill.tasks_from_logs)
-app.add_typer(logs.app, name="logs")
-app.add_typer(pretrain.app)
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
+for name, group in _GROUPS.items():
+    app.add_typer(group, name=name)
 
 
 def _print_version(asked: bool) -> None:
@@ -67,140 +84,3 @@ def etude(
 ) -> None:
     """Make a language model better at your tasks from its own attempts, and prove the gain."""
     context.obj = folder
-
-
-@app.command()
-def demo(context: typer.Context, folder: Path, seed: Seed = 0, json: Json = False) -> None:
-    """Start a project from the sql template in FOLDER, and improve it."""
-    from etude import Project
-
-    folder = context.obj / folder
-    with working(json), Project.init(folder, template="sql") as project:
-        improvement = project.improve(seed=seed)
-    emit(json, improvement, show.improvement(improvement, folder))
-
-
-@app.command()
-def init(
-    context: typer.Context,
-    folder: Annotated[Path, typer.Argument()] = Path(),
-    template: Annotated[str | None, typer.Option(help="answer (the default), sql, code, repo or search.")] = None,
-    source: Annotated[Path | None, typer.Option("--from", help="A table of tasks, a repository or documents.")] = None,
-    prompt: Annotated[list[str] | None, typer.Option(help="A column that the model sees. Can be repeated.")] = None,
-    reference: Annotated[str | None, typer.Option(help="The column with the right answers.")] = None,
-    model: Annotated[str | None, typer.Option(help="A hub id or a folder.")] = None,
-    json: Json = False,
-) -> None:
-    """Start a project, and preview one prompt."""
-    from etude.project.init import init
-    from etude.project.terminal import TerminalProgress
-
-    with working(json):
-        started = init(context.obj / folder, template, source, prompt or (), reference, model, TerminalProgress())
-    emit(json, started, show.started(started, context.obj / folder))
-
-
-@app.command()
-def improve(
-    context: typer.Context,
-    rounds: Rounds = None,
-    method: Annotated[str | None, typer.Option(metavar="sft|dpo|grpo|skill", help="How to learn.")] = None,
-    repair: Annotated[
-        str | None, typer.Option(metavar="teacher|reference|none", help="Who solves the tasks that the model cannot.")
-    ] = None,
-    unverified: Unverified = None,
-    check: Annotated[bool, typer.Option(help="Check the tasks, their grader and the memory first.")] = True,
-    collect_only: Annotated[
-        bool, typer.Option("--collect-only", help="Stop after collection, so that a server can give up its GPU.")
-    ] = False,
-    ray: Ray = None,
-    seed: Seed = 0,
-    json: Json = False,
-) -> None:
-    """Collect, train, gate, and promote what wins."""
-    options: dict[str, Any] = {"rounds": rounds, "method": method, "repair": repair, "unverified": unverified}
-    if collect_only and ray:
-        raise typer.BadParameter(
-            "use `etude collect --ray`, whose attempts improve then finds", param_hint="--collect-only"
-        )
-    if collect_only:
-        with wired(context, json) as parts:
-            from etude.core.settings import override
-            from etude.project.improve import collect_for_improve
-
-            collection = collect_for_improve(parts, override(parts.config.train, **options), check, seed)
-        then = "Next: stop the server, and run the same command without --collect-only"
-        emit(json, collection, [*show.collection(collection), then])
-        return
-    with opened(context, json) as project:
-        improvement = project.improve(**options, check=check, ray=ray, seed=seed)
-    emit(json, improvement, show.improvement(improvement, context.obj))
-
-
-@app.command()
-def collect(
-    context: typer.Context,
-    split: Split = "train",
-    policy: Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")] = "current",
-    k: Annotated[int | None, typer.Option("--k", "-k", help="Chains for each task.")] = None,
-    retries: Annotated[int | None, typer.Option(help="Retries with feedback in each chain.")] = None,
-    band: Annotated[bool, typer.Option("--band", help="Further chains, on tasks that both passed and failed.")] = False,
-    ray: Ray = None,
-    seed: Seed = 0,
-    json: Json = False,
-) -> None:
-    """Make and grade attempts. Run it again to resume."""
-    with opened(context, json) as project:
-        collection = project.collect(split=split, policy=policy, k=k, retries=retries, band=band, ray=ray, seed=seed)
-    emit(json, collection, show.collection(collection))
-    if collection.broken:
-        fail("every attempt ended in an error", 1)
-
-
-@app.command()
-def grade(context: typer.Context, replies: Path, json: Json = False) -> None:
-    """Grade a file of task_id and reply."""
-    with opened(context, json) as project:
-        results = project.grade(replies)
-    emit(json, {"results": results}, show.graded(results))
-
-
-@app.command()
-def train(
-    context: typer.Context,
-    run: Annotated[list[str] | None, typer.Option(help="A run to learn from. Can be repeated.")] = None,
-    method: Method = None,
-    unverified: Unverified = None,
-    seed: Seed = 0,
-    json: Json = False,
-) -> None:
-    """Train a candidate on collected attempts, or with GRPO on new ones."""
-    with opened(context, json) as project:
-        trained = project.train(runs=run or (), method=method, unverified=unverified, seed=seed)
-    emit(json, trained, show.trained(trained, context.obj))
-
-
-@app.command("eval")
-def evaluate(
-    context: typer.Context,
-    policy: PolicyName = "current",
-    split: Split = "dev",
-    k: Annotated[int, typer.Option("--k", "-k", help="Samples for each task. One is decoded as at the gate.")] = 1,
-    ray: Ray = None,
-    seed: Seed = 0,
-    json: Json = False,
-) -> None:
-    """Measure pass@1 and pass@k, with intervals."""
-    with opened(context, json) as project:
-        evaluation = project.eval(policy, split=split, k=k, ray=ray, seed=seed)
-    emit(json, evaluation, show.evaluation(evaluation))
-
-
-@app.command()
-def compare(
-    context: typer.Context, baseline: PolicyName, candidate: PolicyName, seed: Seed = 0, json: Json = False
-) -> None:
-    """Test two policies on dev, as the gate does."""
-    with opened(context, json) as project:
-        result = project.compare(baseline, candidate, seed=seed)
-    emit(json, result, show.compared(result))

@@ -19,10 +19,7 @@ from etude.project.terminal import TerminalProgress
 if TYPE_CHECKING:
     from etude.train.pretrain.run import Pretrained
 
-app = typer.Typer()
 
-
-@app.command()
 def pretrain(
     context: typer.Context,
     paths: logs.Paths,
@@ -33,7 +30,7 @@ def pretrain(
     steps: Annotated[int | None, typer.Option(help="By default, four passes or 20 tokens a parameter.")] = None,
     window: Annotated[int | None, typer.Option("--context", help="Tokens in a sequence.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Sequences in a step.")] = None,
-    learning_rate: float | None = None,
+    learning_rate: Annotated[float | None, typer.Option(help="At its peak. By default it follows the size.")] = None,
     scope: logs.Scope = None,
     scheme: logs.Scheme = "voice",
     marker: logs.Marker = None,

@@ -64,11 +64,13 @@ def compared(result: GateResult) -> Iterator[str]:
         yield OPINION
 
 
-def started(result: Started, folder: Path) -> Iterator[str]:
+def started(result: Started, folder: Path, offer: str | None) -> Iterator[str]:
     yield f"Wrote {', '.join(result.files)} in {result.folder}, for {result.tasks} tasks."
     yield from result.notes
     yield "\nThe first prompt:"
     yield from conversation(result.preview)
+    if offer:
+        yield f"\nFor {offer}: {command(folder, 'init --agent-skill')}"
     yield f"\nNext: {command(folder, result.next)}"
 
 

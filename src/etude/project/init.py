@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
 import tomlkit
@@ -10,10 +11,12 @@ import tomlkit
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
+from etude.core.settings import checked
 from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec
 from etude.files.atomic import write_text
 from etude.ingest.tasks import load_tasks
+from etude.models.settings import ModelSettings
 from etude.project.config import FILE, read_config
 from etude.project.starts.documents import from_documents, holds_documents
 from etude.project.starts.start import DEFAULT_MODEL, Start
@@ -22,6 +25,20 @@ from etude.project.templates import template_files
 from etude.project.templates.repo_tasks import repo_files
 
 _ANY_QUESTION = Task("example", (Message("user", "(a question)"),))
+_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
+"""Claude Code looks only in its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    template: str | None = None
+    source: Path | None = None
+    prompt: Sequence[str] = ()
+    reference: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    agent_skill: bool = False
+    """Alone, it adds the skill to a project that is there already."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,19 +54,13 @@ class Started:
     """The command to go on with."""
 
 
-def init(
-    folder: Path,
-    template: str | None = None,
-    source: Path | None = None,
-    prompt: Sequence[str] = (),
-    reference: str | None = None,
-    model: str | None = None,
-    progress: Progress | None = None,
-) -> Started:
+def init(folder: Path, wishes: Wishes, progress: Progress) -> Started:
     """Writes nothing if a file is in the way. Files that are already as they should be are not in the way."""
-    folder, source = folder.expanduser().resolve(), source.expanduser().resolve() if source else None
-    start = _start(folder, template, source, prompt, reference, progress or Progress())
-    _write(folder, _with_model(start.files, model) if model else start.files)
+    folder = folder.expanduser().resolve()
+    model = _model_table(wishes.model, wishes.base_url)
+    start = _start(folder, wishes, progress)
+    files = _with_model(start.files, model) | (_agent_skill_files() if wishes.agent_skill else {})
+    _write(folder, files)
     notes = [*start.prepare(), *start.notes]
 
     config = read_config(folder)
@@ -57,22 +68,23 @@ def init(
     environment = EnvironmentSpec(config.tasks.env, config.env, folder, config.judge).build()
     with tempfile.TemporaryDirectory(prefix="etude-") as scratch:
         opening = environment.start(tasks[0] if tasks else _ANY_QUESTION, Path(scratch))
-    return Started(str(folder), sorted(start.files), len(tasks), notes, opening.messages, start.next)
+    return Started(str(folder), sorted(files), len(tasks), notes, opening.messages, start.next)
 
 
-def _start(
-    folder: Path,
-    template: str | None,
-    source: Path | None,
-    prompt: Sequence[str],
-    reference: str | None,
-    progress: Progress,
-) -> Start:
+def write_agent_skill(folder: Path) -> list[str]:
+    _write(folder.expanduser(), files := _agent_skill_files())
+    return sorted(files)
+
+
+def _start(folder: Path, wishes: Wishes, progress: Progress) -> Start:
+    template, source = wishes.template, wishes.source.expanduser().resolve() if wishes.source else None
+    if wishes == Wishes(agent_skill=True) and (folder / FILE).exists():
+        return Start({}, has_tasks=(folder / read_config(folder).tasks.path).exists())
     if source and not source.exists():
         raise InputError(f"{source} does not exist. Check the path")
     if source and not template and not holds_documents(source):
-        return from_table(folder, source, prompt, reference)
-    if prompt or reference:
+        return from_table(folder, source, wishes.prompt, wishes.reference)
+    if wishes.prompt or wishes.reference:
         raise InputError("--prompt and --reference name columns of a table given with --from, without --template")
     if template == "repo":
         return Start(*repo_files(folder, source, DEFAULT_MODEL, progress))
@@ -83,10 +95,26 @@ def _start(
     return Start(template_files(template or "answer"))
 
 
-def _with_model(files: Mapping[str, str], model: str) -> dict[str, str]:
+def _model_table(name: str | None, base_url: str | None) -> dict[str, str]:
+    if not base_url:
+        return {"name": str(Path(name).resolve()) if Path(name).is_dir() else name} if name else {}
+    if not name:
+        raise InputError("--base-url needs --model: the name under which the server knows the model")
+    checked(ModelSettings, name=name, base_url=base_url)
+    return {"name": name, "base_url": base_url}
+
+
+def _with_model(files: Mapping[str, str], model: Mapping[str, str]) -> dict[str, str]:
+    if not model:
+        return dict(files)
     settings = tomlkit.parse(files[FILE])
-    settings["model"]["name"] = str(Path(model).resolve()) if Path(model).is_dir() else model
+    settings["model"].update(model)
     return {**files, FILE: tomlkit.dumps(settings)}
+
+
+def _agent_skill_files() -> dict[str, str]:
+    text = resources.files(__package__).joinpath("templates", "SKILL.md").read_text(encoding="utf-8")
+    return {f"{skills}/etude/SKILL.md": text for skills in _SKILL_FOLDERS}
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:

@@ -24,7 +24,7 @@ from etude.project.dataset import Exported, export_pairs
 from etude.project.export import ExportedPolicy, export_policy
 from etude.project.grade import Graded, grade_file
 from etude.project.improve import improve_project
-from etude.project.init import init
+from etude.project.init import Wishes, init
 from etude.project.judge import Judged, judge
 from etude.project.launch import control
 from etude.project.launch.start import Launched, Request, launch
@@ -33,9 +33,7 @@ from etude.project.pairs import Extracted, PairFilter, extract
 from etude.project.parts import Parts
 from etude.project.policies import PolicyInfo, describe, list_policies
 from etude.project.skill import SkillImprovement, improve_in_words, improve_skill
-from etude.project.skill_versions import (
-    apply_skill,
-)
+from etude.project.skill_versions import apply_skill
 from etude.project.terminal import TerminalProgress
 from etude.project.train import Trained, train
 from etude.skills.applying import Applied
@@ -64,10 +62,12 @@ class Project:
         prompt: Sequence[str] = (),
         reference: str | None = None,
         model: str | None = None,
+        base_url: str | None = None,
         quiet: bool = False,
     ) -> Self:
         """Start a project from a template, or from the table in `source`. No file is ever overwritten."""
-        init(Path(folder), template, None if source is None else Path(source), _listed(prompt), reference, model)
+        path = None if source is None else Path(source)
+        init(Path(folder), Wishes(template, path, _listed(prompt), reference, model, base_url), Progress())
         return cls(folder, quiet=quiet)
 
     def __enter__(self) -> Self:

@@ -6,7 +6,7 @@ from etude import Project
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.files.fingerprint import folder_digests
-from etude.project.init import init
+from etude.project.init import Wishes, init
 from etude.project.parts import Parts
 from etude.rollout.grading import grade_turns
 
@@ -27,7 +27,7 @@ def library(tmp_path):
 
 
 def test_the_code_template(tmp_path):
-    assert init(tmp_path, "code").tasks == 144
+    assert init(tmp_path, Wishes("code"), Progress()).tasks == 144
     parts = Parts(tmp_path, Progress())
     assert len({task.group for task in parts.read_tasks}) == 24
     for task in parts.read_tasks:
@@ -38,7 +38,7 @@ def test_the_code_template(tmp_path):
 
 def test_repo_tasks_are_functions_that_tests_miss(library, tmp_path):
     before = folder_digests(library)
-    started = init(tmp_path / "project", "repo", library)
+    started = init(tmp_path / "project", Wishes("repo", library), Progress())
     assert 'raise NotImplementedError("shout")' in started.preview[0].text
     assert "upper" not in started.preview[0].text
     [row] = map(json.loads, (tmp_path / "project" / "tasks.jsonl").read_text().splitlines())
@@ -52,18 +52,18 @@ def test_repo_tasks_are_functions_that_tests_miss(library, tmp_path):
 
 def test_a_repository_that_gives_no_tasks_is_explained(library, tmp_path):
     with pytest.raises(InputError, match="--from DIR"):
-        init(tmp_path / "project", "repo")
+        init(tmp_path / "project", Wishes("repo"), Progress())
     with pytest.raises(InputError, match="folder of its own"):
-        init(library, "repo", library)
+        init(library, Wishes("repo", library), Progress())
     (library / "conftest.py").write_text("import missing_package")
     with pytest.raises(InputError, match="No module named 'missing_package'"):
-        init(tmp_path / "project", "repo", library)
+        init(tmp_path / "project", Wishes("repo", library), Progress())
     assert not (tmp_path / "project").exists()
 
 
 @pytest.mark.real_model
 def test_a_real_models_functions_get_verdicts(tmp_path):
-    init(tmp_path, "code")
+    init(tmp_path, Wishes("code"), Progress())
     tasks = tmp_path / "tasks.jsonl"
     tasks.write_text("".join(tasks.read_text().splitlines(keepends=True)[:2]))
     with Project(tmp_path) as project:

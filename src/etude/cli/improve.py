@@ -1,0 +1,110 @@
+"""`etude improve`, and its steps one by one."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from etude.cli import show
+from etude.cli.options import Json, Method, PolicyName, Ray, Rounds, Seed, Split, Unverified
+from etude.cli.output import emit, fail, opened, wired
+
+
+def improve(
+    context: typer.Context,
+    rounds: Rounds = None,
+    method: Annotated[str | None, typer.Option(metavar="sft|dpo|grpo|skill", help="How to learn.")] = None,
+    repair: Annotated[
+        str | None, typer.Option(metavar="teacher|reference|none", help="Who solves the tasks that the model cannot.")
+    ] = None,
+    unverified: Unverified = None,
+    check: Annotated[bool, typer.Option(help="Check the tasks, their grader and the memory first.")] = True,
+    collect_only: Annotated[
+        bool, typer.Option("--collect-only", help="Stop after collection, so that a server can give up its GPU.")
+    ] = False,
+    ray: Ray = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Collect, train, gate, and promote what wins."""
+    options: dict[str, Any] = {"rounds": rounds, "method": method, "repair": repair, "unverified": unverified}
+    if collect_only and ray:
+        raise typer.BadParameter(
+            "use `etude collect --ray`, whose attempts improve then finds", param_hint="--collect-only"
+        )
+    if collect_only:
+        with wired(context, json) as parts:
+            from etude.core.settings import override
+            from etude.project.improve import collect_for_improve
+
+            collection = collect_for_improve(parts, override(parts.config.train, **options), check, seed)
+        then = "Next: stop the server, and run the same command without --collect-only"
+        emit(json, collection, [*show.collection(collection), then])
+        return
+    with opened(context, json) as project:
+        improvement = project.improve(**options, check=check, ray=ray, seed=seed)
+    emit(json, improvement, show.improvement(improvement, context.obj))
+
+
+def collect(
+    context: typer.Context,
+    split: Split = "train",
+    policy: Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")] = "current",
+    k: Annotated[int | None, typer.Option("--k", "-k", help="Chains for each task.")] = None,
+    retries: Annotated[int | None, typer.Option(help="Retries with feedback in each chain.")] = None,
+    band: Annotated[bool, typer.Option("--band", help="Further chains, on tasks that both passed and failed.")] = False,
+    ray: Ray = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Make and grade attempts. Run it again to resume."""
+    with opened(context, json) as project:
+        collection = project.collect(split=split, policy=policy, k=k, retries=retries, band=band, ray=ray, seed=seed)
+    emit(json, collection, show.collection(collection))
+    if collection.broken:
+        fail("every attempt ended in an error", 1)
+
+
+def grade(context: typer.Context, replies: Path, json: Json = False) -> None:
+    """Grade a file of task_id and reply."""
+    with opened(context, json) as project:
+        results = project.grade(replies)
+    emit(json, {"results": results}, show.graded(results))
+
+
+def train(
+    context: typer.Context,
+    run: Annotated[list[str] | None, typer.Option(help="A run to learn from. Can be repeated.")] = None,
+    method: Method = None,
+    unverified: Unverified = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Train a candidate on collected attempts, or with GRPO on new ones."""
+    with opened(context, json) as project:
+        trained = project.train(runs=run or (), method=method, unverified=unverified, seed=seed)
+    emit(json, trained, show.trained(trained, context.obj))
+
+
+def evaluate(
+    context: typer.Context,
+    policy: PolicyName = "current",
+    split: Split = "dev",
+    k: Annotated[int, typer.Option("--k", "-k", help="Samples for each task. One is decoded as at the gate.")] = 1,
+    ray: Ray = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Measure pass@1 and pass@k, with intervals."""
+    with opened(context, json) as project:
+        evaluation = project.eval(policy, split=split, k=k, ray=ray, seed=seed)
+    emit(json, evaluation, show.evaluation(evaluation))
+
+
+def compare(
+    context: typer.Context, baseline: PolicyName, candidate: PolicyName, seed: Seed = 0, json: Json = False
+) -> None:
+    """Test two policies on dev, as the gate does."""
+    with opened(context, json) as project:
+        result = project.compare(baseline, candidate, seed=seed)
+    emit(json, result, show.compared(result))

@@ -1,0 +1,60 @@
+"""`etude init` and `etude demo`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from etude.cli import show
+from etude.cli.options import Json, Seed
+from etude.cli.output import emit, working
+from etude.project.terminal import TerminalProgress
+
+_OFFER = "a SKILL.md that teaches your coding agent to drive Etude"
+
+
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument()] = Path(),
+    template: Annotated[str | None, typer.Option(help="answer (the default), sql, code, repo or search.")] = None,
+    source: Annotated[Path | None, typer.Option("--from", help="A table of tasks, a repository or documents.")] = None,
+    prompt: Annotated[list[str] | None, typer.Option(help="A column that the model sees. Can be repeated.")] = None,
+    reference: Annotated[str | None, typer.Option(help="The column with the right answers.")] = None,
+    model: Annotated[str | None, typer.Option(help="A hub id, a folder, or a model on the server.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible server that runs --model.")] = None,
+    agent_skill: Annotated[bool | None, typer.Option(help=f"Write {_OFFER} (default: ask).")] = None,
+    json: Json = False,
+) -> None:
+    """Start a project, and preview one prompt."""
+    folder = context.obj / folder
+    with working(json):
+        from etude.project.init import Wishes, init, write_agent_skill
+
+        wishes = Wishes(template, source, prompt or (), reference, model, base_url, bool(agent_skill))
+        started = init(folder, wishes, TerminalProgress())
+    offer, present = agent_skill is None and not json, sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
+    emit(json, started, show.started(started, folder, _OFFER if offer and not present else None))
+    if offer and present and _agrees(f"\nWrite {_OFFER}?"):
+        with working(json):
+            written = write_agent_skill(folder)
+        emit(json, None, [f"Wrote {' and '.join(written)}."])
+
+
+def demo(context: typer.Context, folder: Path, seed: Seed = 0, json: Json = False) -> None:
+    """Start a project from the sql template in FOLDER, and improve it."""
+    folder = context.obj / folder
+    with working(json):
+        from etude import Project
+
+        with Project.init(folder, template="sql") as project:
+            improvement = project.improve(seed=seed)
+    emit(json, improvement, show.improvement(improvement, folder))
+
+
+def _agrees(question: str) -> bool:
+    """The project is there by now, so Ctrl-C is a no."""
+    try:
+        return typer.confirm(question)
+    except typer.Abort:
+        return False
