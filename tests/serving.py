@@ -4,6 +4,7 @@ import threading
 from contextlib import contextmanager
 
 import httpx2
+from selectolax.lexbor import LexborHTMLParser
 
 from etude.web.access import Access
 from etude.web.app import create_app
@@ -28,3 +29,19 @@ def listening(app):
         finally:
             listener.stop()
     thread.join()
+
+
+def read(client, path, **query):
+    response = client.get(path, params=query or None, follow_redirects=True)
+    assert response.status_code == 200, response.text
+    return LexborHTMLParser(response.text)
+
+
+def crawl(client):
+    """Every page that links lead to."""
+    seen, waiting = {}, ["/"]
+    while waiting:
+        if (path := waiting.pop().partition("#")[0]) not in seen:
+            seen[path] = read(client, path)
+            waiting += [link.attributes["href"] for link in seen[path].css("a[href]")]
+    return seen

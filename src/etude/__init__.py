@@ -1,5 +1,6 @@
 """Make a language model better at your tasks from its own attempts, and prove the gain."""
 
+import pkgutil
 from typing import TYPE_CHECKING
 
 from etude.core.attempts import Transcript, Verdict
@@ -9,10 +10,13 @@ from etude.core.messages import Message
 from etude.core.tasks import Task
 
 if TYPE_CHECKING:
+    from etude.corpus.client import AsyncCorpusClient, CorpusClient
     from etude.decide.decider import Decider
     from etude.project.project import Project
 
 __all__ = [
+    "AsyncCorpusClient",
+    "CorpusClient",
     "Decider",
     "Environment",
     "EtudeError",
@@ -25,15 +29,16 @@ __all__ = [
     "Verdict",
 ]
 
+_LATER = {
+    "AsyncCorpusClient": "etude.corpus.client",
+    "CorpusClient": "etude.corpus.client",
+    "Decider": "etude.decide.decider",
+    "Project": "etude.project.project",
+}
+"""These pull in whole packages, which `etude --help` and a user's environment have no need of."""
+
 
 def __getattr__(name: str) -> object:
-    """`Project` pulls in every package, which `etude --help` and a user's environment have no need of."""
-    if name == "Decider":
-        from etude.decide.decider import Decider
-
-        return Decider
-    if name != "Project":
+    if name not in _LATER:
         raise AttributeError(f"module 'etude' has no attribute {name!r}")
-    from etude.project.project import Project
-
-    return Project
+    return pkgutil.resolve_name(f"{_LATER[name]}:{name}")

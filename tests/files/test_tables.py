@@ -224,3 +224,11 @@ def test_any_text_gives_rows_of_text_or_an_error_that_names_the_file(tmp_path_fa
         rows = [{"error": str(error)}] * str(error).startswith("t.csv")
     assert rows
     assert all(name and isinstance(cell, str) for row in rows for name, cell in row.items())
+
+
+@pytest.mark.parametrize(
+    ("title", "names"), [("Export", ["Ticket no.", "Text"]), ("Export;\n;", ["Text", "Was it solved?"])]
+)
+def test_a_header_under_a_title_may_have_punctuation(tmp_path, title, names):
+    [row] = read_rows(save(tmp_path, "t.csv", f"{title}\n{';'.join(names)}\n1;Well, yes\n"))
+    assert row.values == dict(zip(names, ["1", "Well, yes"], strict=True))

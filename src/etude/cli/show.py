@@ -34,7 +34,7 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
             + (f"; {played.repaired} more repaired" if played.repaired else "")
             + (f"; {made.errors} errors" if made.errors else "")
             + (f"; {training(played.candidate.training)}" if played.candidate else "")
-            + (f"; {percent(played.held_back)} on held-back train" if played.held_back is not None else "")
+            + (f"; {percent(played.held_back.value)} on held-back train" if played.held_back else "")
         )
     if result.gate:
         yield _gate(result.gate)

@@ -14,7 +14,7 @@ SAMPLE_LINES = 200
 MAX_TITLES = 10
 
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\1*\s*', re.IGNORECASE)
-_NAME = re.compile(r".{0,60}(?<![.!?])")
+_LONGEST_NAME = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,8 @@ def _rate(lines: Sequence[str], first: int, separator: str) -> tuple[tuple[float
     header, *body = records[titles:]
     regular = sum(fits(record.cells, header.cells) for record in body) / len(body) if body else 1.0
     # Prose in a single column can look like a table under a title, so that reading needs evidence.
-    if titles and not (body and regular > 0.5 and all(_NAME.fullmatch(cell.strip()) for cell in header.cells)):
+    padded = len(records[0].cells) == len(header.cells)  # as a spreadsheet saves a title
+    if titles and not (body and regular > 0.5 and (padded or not _is_prose(header))):
         return None
     spaced = all(cell.startswith(" ") for cell in header.cells[1:] if cell)
     return (regular, -titles, header.filled), Layout(separator, header.start, spaced)
@@ -93,6 +94,11 @@ def _count_titles(records: Sequence[_Record]) -> int:
             break
         titles += 1
     return titles
+
+
+def _is_prose(record: _Record) -> bool:
+    cells = [cell.strip() for cell in record.cells if cell.strip()]
+    return cells[-1].endswith((".", "!", "?")) or any(len(cell) > _LONGEST_NAME or "\n" in cell for cell in cells)
 
 
 def _is_lone_cell(record: _Record) -> bool:

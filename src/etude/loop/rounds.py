@@ -27,7 +27,7 @@ class Round:
     repaired: int
     """Of the others, those with a solution from elsewhere."""
     candidate: Candidate | None
-    held_back: float | None
+    held_back: Rate | None
     """The candidate's pass rate on the held-back part of train. A single round holds nothing back."""
     why_not: str | None
     """Why there is no candidate."""
@@ -128,20 +128,24 @@ class Rounds:
 
     def _learn(
         self, policy: Policy, train: TrainSplit, held: Sequence[Task], collection: str
-    ) -> tuple[float | None, Candidate]:
+    ) -> tuple[Rate | None, Candidate]:
         """The best candidate from the attempts of that run, and its rate on `held`."""
         candidates = learn(self.collector, self.learner, policy, train)
-        return max(((self._rate(one.policy, held), one) for one in candidates), key=lambda pair: pair[0] or 0)
+        return max(((self._rate(one.policy, held), one) for one in candidates), key=lambda pair: _value(pair[0]))
 
-    def _rate(self, policy: Policy, held: Sequence[Task]) -> float | None:
+    def _rate(self, policy: Policy, held: Sequence[Task]) -> Rate | None:
         if not held:
             return None
         collection = self.collector.collect("eval", policy, held, self.held_back_plan, "held-back train")
         collection.require_verdicts()
-        return collection.passed / (collection.passed + collection.failed)
+        return self.collector.first_attempt_rate(collection.run, held)
 
 
 def best(rounds: Sequence[Round]) -> Policy | None:
     """The candidate with the best held-back rate. A tie goes to the later round, which has learned from more."""
-    learned = [(one.held_back or 0, index, one.candidate.policy) for index, one in enumerate(rounds) if one.candidate]
+    learned = [(_value(one.held_back), at, one.candidate.policy) for at, one in enumerate(rounds) if one.candidate]
     return max(learned)[2] if learned else None
+
+
+def _value(rate: Rate | None) -> float:
+    return rate.value if rate else 0

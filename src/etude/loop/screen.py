@@ -8,6 +8,7 @@ from pathlib import Path
 from etude.core.attempts import Attempt
 from etude.core.hashing import derive_seed
 from etude.core.policy import Candidate, NothingToLearn, Policy, TrainSplit
+from etude.core.rates import Rate
 from etude.core.splits import hold_back
 from etude.core.tasks import Task
 from etude.files.cache import Stage
@@ -59,7 +60,7 @@ class SkillRounds(Rounds):
 
     def _learn(
         self, policy: Policy, train: TrainSplit, held: Sequence[Task], collection: str
-    ) -> tuple[float | None, Candidate]:
+    ) -> tuple[Rate | None, Candidate]:
         lost = list(dict.fromkeys([*self._lost_before(collection, policy), *self._lost]))
         train = replace(train, attempts=[*train.attempts, *self.conversations], lost=lost)
         candidates = learn(self.collector, self.learner, policy, train)
@@ -74,7 +75,7 @@ class SkillRounds(Rounds):
                 f"No edit did better on the {len(held)} held-back train tasks; see {self.stages.reports[-1].file}. "
                 "Further --rounds, or another --seed, try other edits."
             )
-        return rate, best
+        return self._rate(best.policy, held), best
 
     def _screen(self, policy: Policy, candidates: Sequence[Candidate], held: Sequence[Task]) -> list[Screened]:
         """Attempts come from the store, which makes only those that are owed. The stage is the record of them."""

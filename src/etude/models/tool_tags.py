@@ -13,6 +13,7 @@ from etude.core.messages import Message, ToolCall
 from etude.core.tools import ToolSpec
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+_CLOSING = re.compile(r"</(?=(?:tool_call|think)>)")
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _INSTRUCTIONS = """You can use these tools:
 {tools}
@@ -65,4 +66,5 @@ def _call(body: str, call_id: str) -> ToolCall:
 
 def _tag(call: ToolCall) -> str:
     body = json.dumps({"name": call.name, "arguments": call.parsed_arguments() or {}}, ensure_ascii=False)
+    body = _CLOSING.sub(r"<\\/", body)  # the same text to JSON, and no longer a tag
     return f"<tool_call>\n{body}\n</tool_call>"

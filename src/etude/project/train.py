@@ -53,7 +53,7 @@ def train(parts: Parts, settings: TrainSettings, run_ids: Sequence[str], seed: i
     if not (run_ids or settings.unverified):
         attempts += trainable.rated()
     if not attempts:
-        raise InputError("there are no attempts on today's train tasks to learn from. Run `etude collect` first")
+        raise InputError("the current policy has no attempts on today's train tasks. Run `etude collect` first")
     if settings.takes_repairs:
         unsolved = {one.task_id for one in attempts} - {one.task_id for one in attempts if one.outcome == "pass"}
         attempts += stored_solutions(parts, [task for task in tasks if task.id in unsolved])

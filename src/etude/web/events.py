@@ -1,5 +1,6 @@
 """A response of server-sent events, as OpenAI's clients read them."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
@@ -28,6 +29,7 @@ class EventStream(StreamingResponse):
         try:
             async for event in self._events:
                 yield _event(to_json(event))
+                await asyncio.sleep(0)  # or a client's leaving goes unseen until all that is ready has been sent
         except Exception as error:
             yield _event(bytes(error_response(error).body))
         else:

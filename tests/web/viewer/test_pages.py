@@ -12,27 +12,11 @@ from tests.eventful import MARKUP, WRONG, named, with_tools
 from tests.loopback import ChatServer
 from tests.projects import etude, questions, served, start, write_project
 from tests.records import attempt
-from tests.serving import listening
-
-
-def read(client, path, **query):
-    response = client.get(path, params=query or None, follow_redirects=True)
-    assert response.status_code == 200, response.text
-    return LexborHTMLParser(response.text)
+from tests.serving import crawl, listening, read
 
 
 def texts(page, selector):
     return [" ".join(node.text().split()) for node in page.css(selector)]
-
-
-def crawl(client):
-    """Every page that links lead to."""
-    seen, waiting = {}, ["/"]
-    while waiting:
-        if (path := waiting.pop().partition("#")[0]) not in seen:
-            seen[path] = read(client, path)
-            waiting += [link.attributes["href"] for link in seen[path].css("a[href]")]
-    return seen
 
 
 def assert_inert(page):

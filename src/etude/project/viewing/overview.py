@@ -29,6 +29,8 @@ class Learned:
     promotion: Promotion | None
     """Its newest."""
     current: bool
+    built_on: bool
+    """Whether the current policy was learned from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +78,16 @@ def learned(store: Store) -> list[Learned]:
     models = store.policies.models()
     promotions = {one.policy: one for model in models for one in store.policies.promotions(model)}
     current = {store.policies.promoted(model) for model in models}
+    line = {one.policy for policy in current if policy for one in store.policies.ancestry(policy.id)}
     return [
-        Learned(one.policy, one.training, one.created, promotions.get(one.policy.id), one.policy in current)
+        Learned(
+            one.policy,
+            one.training,
+            one.created,
+            promotions.get(one.policy.id),
+            one.policy in current,
+            one.policy in line,
+        )
         for one in reversed(store.policies.all())
         if one.training
     ]

@@ -17,10 +17,8 @@ _BINS = ("0", "<20", "20-40", "40-60", "60-80", ">80", "100")
 @dataclass(frozen=True, slots=True)
 class Estimate:
     label: str
-    value: float
-    interval: tuple[float, float] | None = None
-    tasks: int | None = None
-    candidate: bool = False
+    rate: Rate
+    candidate: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +41,10 @@ def estimates(result: Improvement) -> dict[str, list[Estimate]]:
     rounds = list(enumerate(result.rounds, start=1))
     sections = {
         "Train, as sampled at the start of each round": [
-            _estimate(f"Round {number}", one.sampled, number > 1) for number, one in rounds if one.sampled
+            Estimate(f"Round {number}", one.sampled, number > 1) for number, one in rounds if one.sampled
         ],
         "Held-back train, after each round": [
-            Estimate(f"Round {number}", one.held_back, candidate=True)
-            for number, one in rounds
-            if one.held_back is not None
+            Estimate(f"Round {number}", one.held_back, True) for number, one in rounds if one.held_back
         ],
         "Dev, which the gate reads": _sides(result.gate.dev) if result.gate else [],
         "Test, which decides nothing": _sides(result.test)[: 2 if result.candidate else 1],
@@ -86,12 +82,8 @@ def shares(counts: Mapping[str, int]) -> Iterator[tuple[str, float, float]]:
 
 def _sides(sides: Comparison) -> list[Estimate]:
     return [
-        _estimate(label, rate, label == "After") for label, rate in zip(("Before", "After"), sides.rates, strict=False)
+        Estimate(label, rate, label == "After") for label, rate in zip(("Before", "After"), sides.rates, strict=False)
     ]
-
-
-def _estimate(label: str, rate: Rate, candidate: bool) -> Estimate:
-    return Estimate(label, rate.value, rate.interval, rate.n, candidate)
 
 
 def _bin(rate: float) -> int:

@@ -75,7 +75,7 @@ def evidence(gate: GateResult) -> str:
 
 def standing(candidate: Learned) -> str:
     if (promotion := candidate.promotion) is None:
-        return "not promoted"
+        return "built on" if candidate.built_on else "not promoted"
     state = "rolled back" if promotion.rolled_back else "current" if candidate.current else "superseded"
     return state if promotion.proven else f"{state}, unproven"
 
