@@ -1,0 +1,75 @@
+"""What a release stored opens whole in every later one. `stored/` has projects that each release wrote."""
+
+import json
+import shutil
+
+import pytest
+
+from etude.corpus.corpora import Corpora
+from etude.corpus.vectors import Vectors
+from etude.files.fingerprint import folder_digests
+from etude.web.viewer.app import viewer_app
+from tests.projects import etude
+from tests.promises.write import STORED, read
+from tests.serving import crawl, listening
+
+pytestmark = pytest.mark.parametrize("release", sorted(STORED.iterdir()), ids=lambda path: path.name)
+
+
+def as_far_as(now, then):
+    """What is there now, without the keys that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: as_far_as(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(as_far_as, now, then))
+    return then if isinstance(then, float) and now == pytest.approx(then, abs=1e-3) else now
+
+
+@pytest.fixture
+def copy(release, tmp_path, monkeypatch):
+    def copy(name):
+        monkeypatch.chdir(folder := shutil.copytree(release / name, tmp_path / name))
+        return folder
+
+    return copy
+
+
+@pytest.mark.parametrize("name", ["weights", "words"])
+def test_every_record_reads_as_it_did_and_has_its_page(copy, name):
+    folder = copy(name)
+    for command, then in map(json.loads, (folder / "results.jsonl").read_text().splitlines()):
+        assert as_far_as(read(folder, command), then) == then, command
+    with listening(viewer_app(folder)) as client:
+        pages = crawl(client)
+    assert {f"/runs/{run['id']}" for run in etude(folder, "runs", "list")["runs"]} < pages.keys()
+
+
+def test_the_adapter_answers_and_ships_as_proven(copy):
+    folder = copy("weights")
+    assert (
+        etude(folder, "ask", "dev 0?")["reply"] == "yes" != etude(folder, "ask", "dev 0?", "--policy", "base")["reply"]
+    )
+    assert etude(folder, "policy", "export", folder / "shipped")["proven"]
+
+
+def test_finished_work_is_not_done_again(copy):
+    folder = copy("weights")
+    cache, runs = folder_digests(folder / ".etude/cache/train"), etude(folder, "runs", "list")["runs"]
+    etude(folder, "collect")
+    etude(folder, "train", "--seed", 1)
+    assert [run["id"] for run in etude(folder, "runs", "list")["runs"]] == [run["id"] for run in runs]
+    assert folder_digests(folder / ".etude/cache/train") == cache != {}
+
+
+def test_the_index_keeps_its_embeddings_and_takes_more(copy):
+    folder = copy("weights")
+    corpus = Corpora(folder).open("docs")
+    assert len(Vectors(corpus.folder, corpus.manifest.embed).keys()) == 3
+    (folder / "docs/bees.txt").write_text("Bees swarm in May.")
+    assert etude(folder, "corpus", "ingest", "docs", "docs", "--embed", "none")["corpus"]["chunks"] == 4
+
+
+def test_an_applied_skill_can_be_rolled_back(copy):
+    folder = copy("words")
+    etude(folder, "skill", "rollback")
+    assert (folder / "polite/SKILL.md").read_text().endswith("Be brief.\n")
