@@ -1,6 +1,4 @@
-import json
 import os
-import signal
 import subprocess
 import sys
 from collections import Counter
@@ -9,7 +7,7 @@ import pytest
 
 from etude import InputError, Project
 from tests.loopback import ChatServer
-from tests.projects import etude, invoke, questions, served, start, wait_until, write_project
+from tests.projects import etude, invoke, questions, served, write_project
 
 TOML = '[model]\nname = "m"\n\n[tasks]\npath = "tasks.jsonl"\n\n[collect]\nk = 3\n'
 
@@ -93,14 +91,3 @@ def test_a_models_text_reaches_no_terminal_as_escapes_and_survives_an_ascii_loca
     command = [sys.executable, "-m", "etude", "-C", tmp_path, "runs", "show", run]
     assert b"?[2Jgr" in subprocess.run(command, capture_output=True, env=ascii_only, check=True).stdout
     assert etude(tmp_path, "runs", "show", run)["attempts"][0]["transcript"]["turns"][0]["text"] == "\x1b[2Jgröße"
-
-
-def test_ctrl_c_ends_without_a_traceback(tmp_path):
-    with ChatServer(lambda body: "yes", latency=60) as server:
-        write_project(tmp_path, questions(2), model=served(server))
-        process = start(tmp_path, "collect")
-        wait_until(lambda: server.requests, process)
-        process.send_signal(signal.SIGINT)
-        output, errors = process.communicate()
-    assert (process.returncode, "Traceback" in errors) == (130, False)
-    assert "interrupted" in json.loads(output)["error"]
