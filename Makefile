@@ -15,6 +15,8 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/etude demo demo
 
+# Many tests start a Python of their own, which without cached bytecode compiles its libraries anew.
+test: export PYTHONDONTWRITEBYTECODE =
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 

@@ -1,0 +1,124 @@
+"""Each guide's commands, run by a shell as they are written. Only models and ports are swapped for small ones."""
+
+import csv
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.deciders import tiny  # noqa: F401
+from tests.log_files import chat, write_lines
+from tests.loopback import ChatServer
+from tests.manual import ROOT, script_of
+from tests.projects import SMOL, etude, read_jsonl
+from tests.shelf import write
+from tests.skilled import HELPFUL, Script, skill, stage_of, write_files
+
+SERVER = "http://127.0.0.1:8080/v1"
+
+
+def follow(guide, folder, swaps):
+    script = script_of(guide)
+    for written, used in swaps.items():
+        assert written in script
+        script = script.replace(written, str(used))
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "NO_PROXY": "127.0.0.1"}
+    with (folder / "said.txt").open("w") as said:
+        shell = subprocess.Popen(
+            ["bash", "-ec", script], cwd=folder, env=env, stdout=said, stderr=said, start_new_session=True
+        )
+        try:
+            shell.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.returncode == 0, (folder / "said.txt").read_text()
+    return (folder / "said.txt").read_text()
+
+
+def test_every_guide_has_a_test():
+    assert all(f'follow("{guide.name}"' in Path(__file__).read_text() for guide in ROOT.glob("docs/guides/*"))
+
+
+def test_a_spreadsheet(tmp_path, tiny_folder):
+    rows = [f"{number};Well, is {number} late?;{'cards' if number % 8 else 'fees'}" for number in range(60)]
+    write(tmp_path, {"tickets.csv": "\r\n".join(["\ufeffExport;;", ";;", "No.;Message;Queue", *rows, ";;"])})
+    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder})
+    assert ("SFT on 36 verified rows" in said, "Gate: " in said) == (True, True)
+    assert "36 from repairs" in (tmp_path / "tickets/result.html").read_text()
+    assert (tmp_path / "tickets/model/model.safetensors").exists()
+
+
+def test_a_repository(tmp_path):
+    def respond(body):
+        path, name = re.search(r"in (\w+\.py)", body["messages"][0]["content"])[1], "price"
+        code = f"def {name}():\n    return {1 + body['seed'] % 2}\n"
+        return f"WRITE {path}\n```\n{code}```"
+
+    for name in ("tea", "milk", "bread"):
+        test = f"import {name}\n\ndef test_price():\n    assert {name}.price() == 2\n"
+        write(tmp_path / "shop", {f"{name}.py": "def price():\n    return 2\n", f"tests/test_{name}.py": test})
+    write(tmp_path / "shop", {"pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload\n"})
+    with ChatServer(respond) as server:
+        follow("repository.md", tmp_path, {SERVER: server.url})
+    rows = read_jsonl(tmp_path / "shop-tasks/dpo.jsonl")
+    assert {(row["chosen"][0]["content"][-5], row["rejected"][0]["content"][-5]) for row in rows} == {("2", "1")}
+
+
+def test_documents(tmp_path, tiny_folder):
+    def teacher(body):
+        passages, _, question = body["messages"][-1]["content"].partition("Question: ")
+        codes = dict(re.findall(r"in (Town\d+) lasts (\w+)", passages))
+        if question:
+            return codes.get(re.search(r"Town\d+", question)[0], "No idea.")
+        town, code = next(iter(codes.items()))
+        return f"Question: How long is leave in {town}?\nAnswer: {code}"
+
+    write(
+        tmp_path / "handbook",
+        {f"{n}.md": f"Parental leave in Town{n} lasts w{n}x, by its own rules." for n in range(9)},
+    )
+    with ChatServer(teacher) as server:
+        said = follow("documents.md", tmp_path, {SMOL: tiny_folder, SERVER: server.url})
+    train = [row for row in read_jsonl(tmp_path / "helpdesk/tasks.jsonl") if row["split"] == "train"]
+    assert (f"SFT on {len(train)} verified rows ({len(train)} repair)" in said, "Gate: " in said) == (True, True)
+
+
+def test_logs(tmp_path):
+    def respond(body):
+        last = body["messages"][-1]["content"]
+        if stage_of(body) == "draft":
+            return json.dumps({"prompt": re.search(r"User: /support (.*)", last)[1], "rubric": ["It agrees."]})
+        if "Score:" in last:
+            return f"Reason: So it is.\nScore: {10 * ('Assistant: yes' in last)}"
+        return Script()(body)
+
+    write_files(tmp_path / "skills/support", skill(front="---\nname: support\ndescription: Helps.\n---\n").files)
+    asked = [chat(f"/support May I have {n} of {n * 7}, or {n * 13}?", "no", "That's wrong.", "yes") for n in range(40)]
+    write_lines(tmp_path / "logs/monday.jsonl", asked)
+    with ChatServer(respond) as server:
+        said = follow("logs.md", tmp_path, {SERVER: server.url})
+    assert ("NOT GATED" in said, etude(tmp_path, "policy", "show")["proven"]) == (True, True)
+    assert HELPFUL in (tmp_path / "skills/support/SKILL.md").read_text()
+
+
+@pytest.mark.real_model
+def test_the_decision_server(tmp_path, tiny):  # noqa: F811
+    texts = {"card_arrival": "My card has not come after {} days", "exchange_rate": "What is the rate for {} euros?"}
+    for name, numbers in (("train.csv", range(20)), ("test.csv", range(20, 25))):
+        with (tmp_path / name).open("w") as file:
+            rows = [(text.format(number), label) for number in numbers for label, text in texts.items()]
+            csv.writer(file).writerows([("text", "category"), *rows])
+    write(tmp_path, {"small.json": json.dumps({"models": {"small": {"model": str(tiny("t5"))}}})})
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    said = follow("decisions.md", tmp_path, {"serve --port": "serve --registry small.json --port", "8000": port})
+    assert re.search(r"0\.\d+ (billing|technical)\n", said)
+    assert ("100.0%" in said, "card_arrival" in said.splitlines()[-1] + said.splitlines()[-3]) == (True, True)
