@@ -45,7 +45,7 @@ MESSAGE = {"type": "object", "properties": {"role": ROLES, "content": {"type": "
 
 
 def described(app, known):
-    """Routes read their own bodies, so the app's schema lacks those. `known` limits some fields to values that exist."""
+    """Routes read their own bodies, so the app's schema lacks those. `known` limits fields to values that exist."""
     schema = copy.deepcopy(app.openapi())
     bodies, shared = models_json_schema(
         [(body, "validation") for body in BODIES.values()], ref_template="#/components/schemas/{model}"
