@@ -60,7 +60,7 @@ def test_a_checkpoints_own_code_needs_trust(tmp_path):
         '{"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}'
     )
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(InputError, match="trust_remote_code = true"):
+    with pytest.raises(InputError, match="set trust_remote_code to true"):
         load_model(Checkpoint(str(tmp_path)))
     assert not (tmp_path / "ran").exists()
 

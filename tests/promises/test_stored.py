@@ -7,7 +7,6 @@ import pytest
 
 from etude.corpus.corpora import Corpora
 from etude.corpus.vectors import Vectors
-from etude.files.fingerprint import folder_digests
 from etude.web.viewer.app import viewer_app
 from tests.projects import etude
 from tests.promises.write import STORED, read
@@ -54,11 +53,16 @@ def test_the_adapter_answers_and_ships_as_proven(copy):
 
 def test_finished_work_is_not_done_again(copy):
     folder = copy("weights")
-    cache, runs = folder_digests(folder / ".etude/cache/train"), etude(folder, "runs", "list")["runs"]
+
+    def made():
+        trained = {path: path.stat().st_mtime_ns for path in folder.glob(".etude/cache/train/*/manifest.json")}
+        return [run["id"] for run in etude(folder, "runs", "list")["runs"]], trained
+
+    runs, trained = made()
+    assert len(trained) == 2
     etude(folder, "collect")
     etude(folder, "train", "--seed", 1)
-    assert [run["id"] for run in etude(folder, "runs", "list")["runs"]] == [run["id"] for run in runs]
-    assert folder_digests(folder / ".etude/cache/train") == cache != {}
+    assert made() == (runs, trained)
 
 
 def test_the_index_keeps_its_embeddings_and_takes_more(copy):

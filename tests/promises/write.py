@@ -33,10 +33,10 @@ def weights(folder):
     with Project(folder, quiet=True) as project:
         assert project.wait(project.launch(name="first").run).result["promoted"]
     etude(folder, "collect")
-    etude(folder, "train", "--seed", 1)
     etude(folder, "logs", "import", write_lines(folder / "log.jsonl", [chat("May I?", "No.", reward=1)]), "--jobs", 1)
     with chatting(folder, record=True) as client:
         rate(client, client.ask("Is it served?"), "pass").raise_for_status()
+    etude(folder, "train", "--seed", 1)
     build("bert", folder / "encoder")
     indexed(folder, embed=str(folder / "encoder"))
     rows = [{"state": f"{label} {number}", "label": label} for label in ("card", "money") for number in range(10)]

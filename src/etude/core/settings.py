@@ -10,7 +10,8 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # Settings are hashed, so a default of 0 must become the 0.0 that a written one does.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
 
 def checked(kind: type[M], /, **options: object) -> M:
