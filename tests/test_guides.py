@@ -52,6 +52,7 @@ def test_a_spreadsheet(tmp_path, tiny_folder):
     write(tmp_path, {"tickets.csv": "\r\n".join(["\ufeffExport;;", ";;", "No.;Message;Queue", *rows, ";;"])})
     said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder})
     assert ("SFT on 36 verified rows" in said, "Gate: " in said) == (True, True)
+    assert said.count("Most replies were cut off") == 1
     assert "36 from repairs" in (tmp_path / "tickets/result.html").read_text()
     assert (tmp_path / "tickets/model/model.safetensors").exists()
 

@@ -81,6 +81,7 @@ def test_most_replies_cut_off_names_the_setting(tmp_path):
     with ChatServer(lambda body: completion("yes", finish_reason="length")) as server:
         write_project(tmp_path, questions(2), model=served(server), collect={"k": 1})
         assert "max_tokens" in invoke(tmp_path, "collect").stderr
+        assert "max_tokens" in invoke(tmp_path, "eval", "--split", "train").stderr
 
 
 def test_it_works_inside_a_running_event_loop(tmp_path):

@@ -157,4 +157,5 @@ def _imported(done: Imported, folder: Path) -> Iterator[str]:
     yield f"Added {done.added} conversations, and replaced {done.grown} that have grown"
     yield f"Left out: {counts(done.left_out)}"
     yield f"Run {done.run} holds {done.attempts} ({counts(done.splits)}): {done.passed} passed, {done.failed} failed"
-    yield f"Next: {command(folder, f'train --run {done.run}')}" + ("" if done.passed else " --unverified")
+    train = f"train --run {done.run}" + ("" if done.passed else " --unverified")
+    yield f"Next: {command(folder, 'skill improve')} to edit a skill, or {command(folder, train)} for an adapter"

@@ -97,7 +97,8 @@ class Collector:
                 self.store.repairs.queue(run, self.unsolved(run, [task for task in tasks if task.split == "train"]))
             collection = self.summary(run, policy, len(tasks))
             self.store.runs.finish(run, collection, "failed" if collection.broken else "done")
-        if 2 * collection.causes.get("cut_off", 0) > collection.passed + collection.failed:
+        reported = kind == "eval" and self.store.runs.innermost  # by the run around it, with all its causes
+        if not reported and 2 * collection.causes.get("cut_off", 0) > collection.passed + collection.failed:
             self.progress.warn(
                 "Most replies were cut off, and so failed. If a right answer needs more room, raise [collect] "
                 f"max_tokens (now {plan.decoding.max_tokens}) or, with tools, max_turns (now {plan.max_turns})."
