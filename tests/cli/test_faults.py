@@ -99,6 +99,16 @@ def test_a_database_that_cannot_be_used_is_named_and_left_as_it_is(folder, spoil
     assert path.read_bytes() == spoiled
 
 
+@pytest.mark.parametrize(
+    ("written", "spoiled", "command"),
+    [(b'"grader":"', b'"grader":\0', "runs list"), (b'"speaker"', b'"speak!r"', "pairs export {}/out.jsonl")],
+)
+def test_damage_within_a_value_is_named_too(folder, written, spoiled, command):
+    path = folder / ".etude" / "etude.db"
+    path.write_bytes(path.read_bytes().replace(written, spoiled))
+    assert "etude.db, is damaged" in etude(folder, *command.format(folder).split(), status=1)["error"]
+
+
 def test_commands_at_once_share_the_work_and_all_succeed(folder, server):
     asked, server.latency = len(server.requests), 0.3
     commands = ["collect --seed 1", "collect --seed 1", "eval", "pairs extract"]

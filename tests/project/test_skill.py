@@ -221,6 +221,7 @@ def test_the_budget_is_a_hard_cap_and_no_call_is_wasted(tmp_path):
         while not results or results[-1]["budget_spent"]:
             before = len(server.requests)
             results.append(improve(folder, "--budget", 7))
+            assert "failed" not in {run["status"] for run in etude(folder, "runs", "list")["runs"]}
             assert 0 < results[-1]["model_calls"] == len(server.requests) - before <= 7
     assert [one["promoted"] for one in results] == [False] * (len(results) - 1) + [True]
     assert sum(one["model_calls"] for one in results) == whole["model_calls"]

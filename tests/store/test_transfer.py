@@ -1,7 +1,8 @@
 from contextlib import closing
 
 from etude.store import transfer
-from etude.store.store import FILE, Store
+from etude.store.database import FILE
+from etude.store.store import Store
 from tests.records import attempt
 
 

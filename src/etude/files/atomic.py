@@ -18,6 +18,10 @@ def writing(path: Path) -> Iterator[TextIO]:
             yield file
         _flush(draft)
         draft.replace(path)
+    except OSError as error:
+        if error.filename == str(draft):  # a name that the user has never seen
+            error.filename = str(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

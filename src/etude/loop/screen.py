@@ -72,7 +72,7 @@ class SkillRounds(Rounds):
         rate, best = max(winners, key=lambda pair: pair[0] or 0, default=(None, None))
         if best is None or (best.training.parent != policy.id and (rate or 0) <= start):
             raise NothingToLearn(
-                f"No edit did better on the {len(held)} held-back train tasks; see {self.stages.reports[-1].file}. "
+                f"No edit did better on the {len(held)} held-back train tasks; see {self.stages.last_file}. "
                 "Further --rounds, or another --seed, try other edits."
             )
         return self._rate(best.policy, held), best

@@ -41,10 +41,16 @@ def list_repairs(store: Store, run: str | None) -> list[RepairItem]:
 
 
 def newest_repairs(store: Store) -> list[RepairItem]:
-    """One item for each task, with those that still need a solution first."""
-    return sorted(
-        {item.task_id: item for item in store.repairs.items()}.values(), key=lambda one: one.status == "solved"
-    )
+    """One item for each task that the model has not passed since, with those that still need a solution first."""
+    newest, outgrown = {item.task_id: item for item in store.repairs.items()}, store.repairs.outgrown()
+    left = (item for item in newest.values() if (item.run, item.task_id) not in outgrown)
+    return sorted(left, key=lambda item: item.status == "solved")
+
+
+def next_open(store: Store, task_id: str) -> str | None:
+    """The next task by id that needs a solution, and after the last one the first."""
+    others = (item.task_id for item in newest_repairs(store) if item.status != "solved" and item.task_id != task_id)
+    return min(others, key=lambda other: (other < task_id, other), default=None)
 
 
 def view_repair(store: Store, task_id: str) -> RepairView:
@@ -71,7 +77,10 @@ def submit_repair(parts: Parts, task_id: str, reply: str) -> Verdict:
     """Grade a person's solution to a queued task. It is kept if it passes."""
     if not (reply := reply.replace("\r\n", "\n").rstrip()):
         raise InputError("the solution is empty")
-    return repairer(parts).submit(_queued_task(parts, task_id), reply)
+    task, item = _queued_task(parts, task_id), _newest_item(parts.store, task_id)
+    if not item.imported and item.task_digest != task.digest:
+        raise InputError(f"task {task_id!r} has changed since it was queued. Run `etude collect` to queue it anew")
+    return repairer(parts).submit(task, reply)
 
 
 def _newest_item(store: Store, task_id: str) -> RepairItem:

@@ -42,7 +42,7 @@ class SkillLearner:
             raise NothingToLearn(f"No conversation in the train part of the logs used the skill {skill.name!r}.")
         scores = self.scorer.score(self.stages, found, train.scores)
         if all(one.score is None for one in scores):
-            raise NothingToLearn(f"No attempt could be scored; see {self.stages.reports[-1].file}")
+            raise NothingToLearn(f"No attempt could be scored; see {self.stages.last_file}")
         if self.teacher:
             with self.teacher:
                 mapped = self._map(self.teacher, found, scores, train.seed)
@@ -104,7 +104,7 @@ class SkillLearner:
         if not refusals:
             return NothingToLearn(f"The teacher saw no {what} that would help.")
         return NothingToLearn(
-            f"The teacher gave no usable {what} in {TRIES} tries ({refusals[-1]}); see {self.stages.reports[-1].file}. "
+            f"The teacher gave no usable {what} in {TRIES} tries ({refusals[-1]}); see {self.stages.last_file}. "
             "Try a stronger teacher, or worked examples with --no-teacher."
         )
 

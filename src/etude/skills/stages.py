@@ -8,6 +8,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from etude.files.cache import Stage, StageCache
+from etude.files.state import STATE
 
 T = TypeVar("T")
 
@@ -23,6 +24,11 @@ class StageReport:
 class Stages:
     cache: StageCache
     reports: list[StageReport] = field(default_factory=list)
+
+    @property
+    def last_file(self) -> str:
+        """As found from the project's folder, since a message that names it may end up in a report."""
+        return "".join(self.reports[-1].file.rpartition(STATE)[1:])
 
     def run(
         self,

@@ -11,7 +11,7 @@ from typing import Any
 from etude.core.attempts import Attempt, Cause, Outcome, Transcript, Verdict
 from etude.core.messages import Message, ToolCall
 from etude.core.tools import ToolSpec
-from etude.store.database import Database, decode, encode
+from etude.store.database import Database, decode, encode, reading_records
 
 _COLUMNS = (
     "id, run, task_id, task_digest, policy, chain, retry, origin, prompt, turns, finish, "
@@ -80,7 +80,9 @@ class Attempts:
         row = self._database.execute(f"{_SELECT} WHERE attempts.id = ?", attempt_id)
         return _attempt(row) if row else None
 
+    @reading_records()
     def get(self, attempt_id: str) -> Attempt:
+        """For an id that another row holds."""
         if attempt := self.find(attempt_id):
             return attempt
         raise KeyError(attempt_id)
@@ -140,6 +142,7 @@ def _verdict_columns(verdict: Verdict) -> tuple[object, ...]:
     return verdict.outcome, verdict.cause, _storable(verdict.feedback), _write(verdict.rewards), _write(verdict.details)
 
 
+@reading_records()
 def _attempt(row: sqlite3.Row) -> Attempt:
     transcript = Transcript(
         _read_prompt(row["messages"]),

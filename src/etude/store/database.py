@@ -12,20 +12,23 @@ from filelock import FileLock
 from pydantic_core import to_json
 
 from etude.core.errors import EtudeError
+from etude.files.state import STATE
 
+FILE = "etude.db"
 NOW = "strftime('%Y-%m-%dT%H:%M:%SZ')"
 
 _BUSY_SECONDS = 60
 # A checkpoint waits for the disk, so the log may grow to 16 MB between two, in place of 4.
 _PRAGMAS = ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON", "wal_autocheckpoint = 4000")
+_RESTORE = "Restore it from a backup, or move it away to start afresh"
 _ADVICE = {
     sqlite3.SQLITE_FULL: "Free some disk space and run the command again; finished work is kept",
     sqlite3.SQLITE_IOERR: "Check that the disk has room and works, and run the command again; finished work is kept",
     sqlite3.SQLITE_READONLY: "Make the folder and its files writable",
     sqlite3.SQLITE_CANTOPEN: "Make the folder and its files writable",
     sqlite3.SQLITE_BUSY: "Another program is holding it; close that program and run the command again",
-    sqlite3.SQLITE_CORRUPT: "Restore it from a backup, or move it away to start afresh",
-    sqlite3.SQLITE_NOTADB: "Restore it from a backup, or move it away to start afresh",
+    sqlite3.SQLITE_CORRUPT: _RESTORE,
+    sqlite3.SQLITE_NOTADB: _RESTORE,
 }
 
 
@@ -34,6 +37,16 @@ def encode(value: object) -> str:
     return to_json(value).decode()
 
 
+@contextmanager
+def reading_records() -> Iterator[None]:
+    """SQLite does not notice damage within a value, so it shows only where records are made of rows."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError) as error:
+        raise EtudeError(f"a record in the project's database, {STATE}/{FILE}, is damaged. {_RESTORE}") from error
+
+
+@reading_records()
 def decode(text: str | None) -> Any:
     return None if text is None else json.loads(text)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from etude.core.policy import Policy, Training
-from etude.store.database import NOW, Database, decode, encode
+from etude.store.database import NOW, Database, decode, encode, reading_records
 
 _TRAINING = TypeAdapter(Training)
 _NEWEST = "FROM promotions WHERE model = ? AND rolled_back IS NULL ORDER BY id DESC LIMIT 1"
@@ -71,6 +71,7 @@ class Policies:
         return self._database.execute(sql, model) is not None
 
 
+@reading_records()
 def _stored(row: sqlite3.Row) -> StoredPolicy:
     training = _TRAINING.validate_json(row["training"]) if row["training"] else None
     return StoredPolicy(Policy(**decode(row["content"])), training, row["created"])

@@ -23,6 +23,13 @@ LEFT JOIN runs ON runs.id = solution.run
 WHERE (?1 IS NULL OR repairs.run = ?1) AND (?2 IS NULL OR repairs.task_id = ?2)
 ORDER BY repairs.rowid
 """
+_OUTGROWN = """
+SELECT repairs.run, repairs.task_id FROM repairs JOIN runs AS own ON own.id = repairs.run
+WHERE EXISTS (
+    SELECT 1 FROM runs AS later CROSS JOIN attempts ON attempts.run = later.id AND attempts.task_id = repairs.task_id
+    WHERE later.rowid > own.rowid AND outcome = 'pass' AND origin = 'collected'
+)
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +61,10 @@ class Repairs:
     def add(self, run: str, task_id: str, task_digest: str, imported: Mapping[str, str] | None = None) -> None:
         sql = "INSERT INTO repairs VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET imported = excluded.imported"
         self._database.execute(sql, run, task_id, task_digest, imported and encode(imported))
+
+    def outgrown(self) -> set[tuple[str, str]]:
+        """The run and the task of each item whose task a later run's model passed."""
+        return {(run, task_id) for run, task_id in self._database.rows(_OUTGROWN)}
 
     def items(self, run: str | None = None, task_id: str | None = None) -> Iterator[RepairItem]:
         """Oldest first."""

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
+from etude.core.budget import BudgetSpent
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import short_id
 from etude.store.database import NOW, Database, decode, encode
@@ -73,7 +74,7 @@ class Runs:
                 yield run
             except BaseException as error:
                 with suppress(EtudeError):  # the store itself may be what failed
-                    status: Status = "failed" if isinstance(error, Exception) else "interrupted"
+                    status = _status_after(error)
                     self.finish(run, {"error": str(error)} if status == "failed" else None, status)
                 raise
             finally:
@@ -168,3 +169,9 @@ class Runs:
                 return False
         except Timeout:
             return True
+
+
+def _status_after(error: BaseException) -> Status:
+    if isinstance(error, BudgetSpent):
+        return "stopped"
+    return "failed" if isinstance(error, Exception) else "interrupted"

@@ -6,7 +6,7 @@ from etude.core.errors import EtudeError
 from etude.store.attempts import Attempts
 from etude.store.checks import Checks
 from etude.store.completions import Completions
-from etude.store.database import Database
+from etude.store.database import FILE, Database
 from etude.store.gates import Gates
 from etude.store.groups import Groups
 from etude.store.metrics import Metrics
@@ -17,8 +17,6 @@ from etude.store.runs import Runs
 from etude.store.scores import Scores
 from etude.store.tallies import Tallies
 from etude.store.transfer import Transfer
-
-FILE = "etude.db"
 
 
 class Store:

@@ -45,6 +45,13 @@ class Totals:
     prompt_tokens: int | None
     """Over the attempts whose engine gave a count. None if none did."""
     completion_tokens: int | None
+    samples: int
+    """First attempts that passed or failed."""
+    samples_passed: int
+
+    @property
+    def first_attempt_rate(self) -> float | None:
+        return self.samples_passed / self.samples if self.samples else None
 
     @property
     def pass_rate(self) -> float | None:
@@ -97,12 +104,13 @@ class Tallies:
         self._database = database
 
     def totals(self, run: str) -> Totals:
-        counted = [f"outcome = '{one}'" for one in get_args(Outcome)] + [f"cause = '{one}'" for one in CAUSES]
+        counted = ["retry = 0 AND outcome IN ('pass', 'fail')", "retry = 0 AND outcome = 'pass'"]
+        counted += [f"outcome = '{one}'" for one in get_args(Outcome)] + [f"cause = '{one}'" for one in CAUSES]
         columns = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in counted)
         sql = f"SELECT count(*), sum(prompt_tokens), sum(completion_tokens), {columns} FROM attempts WHERE run = ?"
-        [(attempts, read, written, passed, failed, errors, *causes)] = self._database.rows(sql, run)
+        [(attempts, read, written, samples, first, passed, failed, errors, *causes)] = self._database.rows(sql, run)
         by_cause = {cause: count for cause, count in zip(CAUSES, causes, strict=True) if count}
-        return Totals(attempts, passed, failed, errors, by_cause, read, written)
+        return Totals(attempts, passed, failed, errors, by_cause, read, written, samples, first)
 
     def first_error(self, run: str) -> str | None:
         sql = "SELECT feedback FROM attempts WHERE run = ? AND outcome = 'error' LIMIT 1"

@@ -53,11 +53,16 @@ def test_pairs_are_reviewed_from_the_keyboard(page, folder):
     for key in "ar":
         press(page, key)
     assert statuses(folder) == ["approved", "rejected", "pending"]
+    press(page, "u")
+    assert statuses(folder) == ["approved", "pending", "pending"]
+    press(page, "r")
     for key in "kuja":
         press(page, key)
     assert statuses(folder) == ["approved", "pending", "approved"]
     press(page, "A")
     expect(page.locator(".notice")).to_contain_text("No pair is pending: 3 approved")
+    press(page, "u")
+    assert statuses(folder) == ["approved", "pending", "approved"]
 
 
 def test_a_repair_is_written_and_graded(page, folder):

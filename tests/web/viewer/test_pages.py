@@ -1,12 +1,13 @@
 import json
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx2
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
+from etude.store.store import Store
 from etude.web.viewer.app import viewer_app
 from tests.eventful import MARKUP, WRONG, named, with_tools
 from tests.loopback import ChatServer
@@ -58,7 +59,7 @@ def test_a_run_shows_curves_reward_parts_and_failures_by_cause(client, runs):
     assert page.css_first("polyline").attributes["points"] == "0.00,0.00 33.33,66.67 100.00,100.00"
     assert texts(page, ".scroll td") == [MARKUP, "0.75", "0.5", "1", "2"]
     assert texts(page, ".item a") == ["Format: 1", "Guard: 1", "Errors: 1"]
-    assert "33.3% passed" in texts(page, "h3")[0]  # without the error
+    assert texts(page, "h3")[0] == "4 attempts. Of 2 graded first attempts, 0.0% passed"  # no error, and no retry
     errors = read(client, page.css(".item a")[-1].attributes["href"])
     assert texts(errors, ".said pre") == [named("The grader is down.")]
 
@@ -127,6 +128,35 @@ def test_a_repair_that_cannot_be_graded_is_still_on_the_page(client, folder):
     page = LexborHTMLParser(response.text)
     assert (response.status_code, page.css_first("textarea").text()) == (400, f"\n{MARKUP}")
     assert "tasks.jsonl" in texts(page, "[role=status]")[0]
+
+
+def test_a_repair_is_not_graded_against_a_prompt_that_was_not_shown(client, folder):
+    tasks = folder / "tasks.jsonl"
+    tasks.write_text(tasks.read_text().replace("train 4?", "train four?"))
+    response = client.post("/repair", params={"task": named("train-4")}, data={"reply": "yes"})
+    assert (response.status_code, "has changed since it was queued" in response.text) == (400, True)
+
+
+def test_the_queue_goes_round_the_tasks_that_are_still_unsolved(tmp_path):
+    with ChatServer(lambda body: "no") as server:
+        etude(write_project(tmp_path, questions(4), model=served(server)), "collect")
+        server.respond = lambda body: "yes" if "train 1" in str(body) else "no"
+        etude(tmp_path, "collect", "--seed", 1)
+    with listening(viewer_app(tmp_path)) as client:
+        assert texts(read(client, "/repairs"), "bdi") == ["train-0", "train-2", "train-3"]
+        links = [read(client, "/repair", task=f"train-{n}").css_first("form a").attributes["href"] for n in (0, 2, 3)]
+        client.post("/repair", params={"task": "train-0"}, data={"reply": "yes"}).raise_for_status()
+    assert links == [f"/repair?task=train-{number}" for number in (2, 3, 0)]
+    assert "The attempts of collect on train" in texts(write_report(tmp_path), "h2")
+
+
+def test_an_old_result_is_not_passed_off_as_the_present(client, folder):
+    etude(folder, "policy", "rollback")
+    with closing(Store(folder / ".etude")) as store, suppress(OSError), store.runs.working_on("improve", {}, print):
+        raise OSError
+    for page in (read(client, "/"), write_report(folder)):
+        unfinished, result = texts(page, "h2")[:2]
+        assert (unfinished.endswith("not finished"), result.endswith("test tasks rolled back")) == (True, True)
 
 
 def test_a_project_without_runs_has_every_section(tmp_path):

@@ -8,8 +8,9 @@ from etude.files.bundle import PARCEL_BYTES, files_under, mirrored
 from etude.files.state import STATE
 from etude.models.adapters import Adapters
 from etude.rollout.ray.depot import Depot
+from etude.store.database import FILE
 from etude.store.runs import Run
-from etude.store.store import FILE, Store
+from etude.store.store import Store
 from etude.store.transfer import Bookmark, News
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from pydantic import TypeAdapter
 
@@ -10,6 +11,7 @@ from etude.core.policy import Policy, Training
 from etude.loop.gate import GateResult
 from etude.loop.improve import Improvement
 from etude.project.viewing.runs import Summary, improvement_of, summaries
+from etude.store.database import reading_records
 from etude.store.policies import Promotion
 from etude.store.runs import LAUNCH, Run
 from etude.store.store import Store
@@ -38,7 +40,6 @@ class Cost:
     """Of all runs of one kind. Tokens are those of stored attempts, and None where no engine gave a count."""
 
     kind: str
-    runs: int
     seconds: float
     attempts: int
     prompt_tokens: int | None
@@ -59,6 +60,12 @@ class Overview:
     def running(self) -> list[Summary]:
         return [one for one in self.runs if one.run.status == "running"]
 
+    @property
+    def unfinished(self) -> list[Summary]:
+        """Tries at an improvement, since the last that finished, which came to no result."""
+        tries = (one for one in self.runs if one.run.kind in ("improve", LAUNCH) and one.run.status != "running")
+        return list(takewhile(lambda one: one.run.status != "done", tries))[:NEWEST]
+
 
 def overview(store: Store) -> Overview:
     runs = store.runs.all()
@@ -66,7 +73,7 @@ def overview(store: Store) -> Overview:
     every = summaries(store, runs)
     return Overview(
         improvements=[(run, result) for run in improves if (result := improvement_of(run))],
-        gates=[(created, _GATE.validate_python(result)) for created, result in store.gates.newest(NEWEST)],
+        gates=_gates(store),
         learned=learned(store)[:NEWEST],
         costs=_costs(every),
         runs=every[::-1],
@@ -93,6 +100,11 @@ def learned(store: Store) -> list[Learned]:
     ]
 
 
+@reading_records()
+def _gates(store: Store) -> list[tuple[str, GateResult]]:
+    return [(created, _GATE.validate_python(result)) for created, result in store.gates.newest(NEWEST)]
+
+
 def _costs(runs: Sequence[Summary]) -> list[Cost]:
     kinds = defaultdict(list)
     for one in runs:
@@ -101,7 +113,6 @@ def _costs(runs: Sequence[Summary]) -> list[Cost]:
     return [
         Cost(
             kind=kind,
-            runs=len(alike),
             seconds=sum(one.run.seconds for one in alike),
             attempts=sum(one.totals.attempts for one in alike),
             prompt_tokens=_known_sum(one.totals.prompt_tokens for one in alike),

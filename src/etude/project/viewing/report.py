@@ -19,7 +19,7 @@ _EDITS = 3
 class Report:
     overview: Overview
     run: RunView | None
-    """The newest `improve`, or else the newest run with attempts."""
+    """The newest `improve`, or else the newest run with attempts: of the model's own, if there are any."""
     comparisons: dict[str, Sides]
     """By split."""
     edits: list[Edit]
@@ -33,7 +33,8 @@ def report(store: Store, project: Path) -> Report:
         run, result = whole.improvements[0]
         compared = {"dev": result.gate.dev, "test": result.test} if result.gate else {}
     else:
-        run = next((one.run for one in whole.runs if one.totals.attempts), None)
+        filled = [one.run for one in whole.runs if one.totals.attempts]
+        run = min(filled, key=lambda one: one.kind not in ("collect", "eval"), default=None)
     pairs = {split: [store.runs.find(one) for one in both.runs] for split, both in compared.items() if both.runs}
     return Report(
         overview=whole,

@@ -47,14 +47,14 @@ def _templates(served: bool) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(served=served, url=_url, charts=charts, diffs=diffs, wording=wording, words=words)
+    templates.globals.update(served=served, url=url, charts=charts, diffs=diffs, wording=wording, words=words)
     templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, SAMPLE=SAMPLE)
     templates.filters.update(percent=words.percent, points=words.points, duration=words.duration)
     templates.filters.update(number=wording.number, json=partial(json.dumps, ensure_ascii=False, indent=2))
     return templates
 
 
-def _url(path: str, **query: object) -> str:
+def url(path: str, **query: object) -> str:
     """`path` holds nothing but Etude's own ids. Users' text goes into the query."""
     given = urlencode({name: value for name, value in query.items() if value is not None})
     return f"{path}?{given}" if given else path

@@ -15,12 +15,12 @@ from etude.core.errors import EtudeError
 from etude.core.progress import Progress
 from etude.project.pairs import review
 from etude.project.parts import Parts
-from etude.project.repairs import newest_repairs, submit_repair, view_repair
+from etude.project.repairs import newest_repairs, next_open, submit_repair, view_repair
 from etude.project.viewing.state import State
 from etude.store.store import Store
 from etude.web.errors import refusal
 from etude.web.viewer.paging import Page, PageNumber
-from etude.web.viewer.rendering import page
+from etude.web.viewer.rendering import page, url
 
 _ROWS = 100
 
@@ -39,17 +39,23 @@ def pairs_router(state: State) -> APIRouter:
     routes = APIRouter(default_response_class=HTMLResponse)
 
     @routes.get("/pairs")
-    def first_pending() -> Response:
+    def first_pending(decided: str | None = None) -> Response:
         with state.store() as store:
+            decided = decided and _stored(store, decided)
             if pending := store.pairs.next(None, "pending"):
-                return RedirectResponse(f"/pairs/{pending}", 303)
-            return page("pairs.html", counts=store.pairs.counts(), first=store.pairs.next(None))
+                return RedirectResponse(url(f"/pairs/{pending}", decided=decided), 303)
+            return page("pairs.html", counts=store.pairs.counts(), first=store.pairs.next(None), decided=decided)
 
     @routes.get("/pairs/{pair}")
-    def show_pair(pair: str) -> Response:
+    def show_pair(pair: str, decided: str | None = None) -> Response:
+        """`decided` is the pair that was reviewed just before, for undoing that."""
         with state.store() as store:
             shown = store.pairs.find(_stored(store, pair))
-            neighbours = {"previous": store.pairs.previous(pair), "following": store.pairs.next(pair)}
+            neighbours = {
+                "previous": store.pairs.previous(pair),
+                "following": store.pairs.next(pair),
+                "decided": decided and _stored(store, decided),
+            }
             scores = store.scores.newest([shown.chosen.id, shown.rejected.id])
             return page("pair.html", pair=shown, pair_id=pair, counts=store.pairs.counts(), scores=scores, **neighbours)
 
@@ -58,8 +64,10 @@ def pairs_router(state: State) -> APIRouter:
         status = form.get("status", "")
         with state.store() as store:
             review(store, [_stored(store, pair)], status)
-            following = pair if status == "pending" else store.pairs.next(pair, "pending")
-        return RedirectResponse(f"/pairs/{following}" if following else "/pairs", 303)
+            following = store.pairs.next(pair, "pending")
+        if status == "pending":
+            return RedirectResponse(f"/pairs/{pair}", 303)
+        return RedirectResponse(url(f"/pairs/{following}" if following else "/pairs", decided=pair), 303)
 
     return routes
 
@@ -69,8 +77,7 @@ def repairs_router(state: State) -> APIRouter:
 
     def show(task: str, status: int = 200, **submitted: object) -> Response:
         with state.store() as store:
-            view = view_repair(store, task)
-            following = next((one for one in newest_repairs(store) if one.task_id != task), None)
+            view, following = view_repair(store, task), next_open(store, task)
         return page("repair.html", status, view=view, following=following, submitted=submitted)
 
     def grade(task: str, reply: str) -> Verdict:

@@ -9,6 +9,7 @@ from etude.loop.gate import GateResult
 from etude.loop.improve import Improvement
 from etude.project.viewing.overview import Learned
 from etude.store.runs import Run
+from etude.store.tallies import Totals
 
 CAUSES: dict[Cause | None, tuple[str, str]] = {
     "wrong": ("Wrong", "The reply was read, and was not right."),
@@ -42,6 +43,15 @@ def headline(result: Improvement) -> str:
     return (
         f"{fate}: {percent(test.before)} to {percent(test.after)} on {counted(test.n, 'test task')}" if test.n else fate
     )
+
+
+def passes(totals: Totals) -> str:
+    attempts, rate = counted(totals.attempts, "attempt"), percent(totals.first_attempt_rate)
+    if totals.samples == totals.attempts:
+        return f"{attempts}, {rate} passed"
+    if not totals.samples:
+        return attempts
+    return f"{attempts}. Of {counted(totals.samples, 'graded first attempt')}, {rate} passed"
 
 
 def decision(gate: GateResult) -> str:
