@@ -104,6 +104,12 @@ def test_the_reference_passes_and_its_actions_are_stored(build, task, sandbox):
     assert [(one["action"], one["path"]) for one in verdict.details["actions"]] == [("replace", "src/shop.py")]
 
 
+def test_plain_code_is_taken_for_the_only_file_and_meets_the_same_guards(environment, task, grade):
+    right = "```python\n{}def total(prices):\n    return sum(prices)\n```"
+    assert grade(environment, task, right.format("")).outcome == "pass"
+    assert grade(environment, task, right.format("import pytest\n")).cause == "guard"
+
+
 def test_every_cheat_fails(environment, task, grade):
     with ThreadPoolExecutor(2) as threads:
         verdicts = [*threads.map(lambda reply: grade(environment, task, reply), environment.cheats(task).values())]

@@ -21,6 +21,7 @@ from etude.envs.repo.checkout import Checkout
 from etude.envs.repo.edits import Changes, apply
 from etude.envs.repo.feedback import explain
 from etude.envs.repo.parsing import opens_with_action, parse
+from etude.envs.repo.plain_code import from_plain_code
 from etude.envs.repo.problem import Problem
 from etude.envs.repo.prompt import write_prompt, write_request
 from etude.envs.repo.runner import Runner
@@ -29,7 +30,7 @@ from etude.envs.repo.workspace import RepoWorkspace
 
 
 class RepoEnvironment(BuiltIn):
-    version = 1
+    version = 2
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)
@@ -52,7 +53,7 @@ class RepoEnvironment(BuiltIn):
         actions: list[Action] = []
         try:
             if not (verdict := check_length(reply, self.settings.max_characters)):
-                actions = parse(reply, problem.only_file)
+                actions = parse(reply, problem.only_file) or _plain_code(reply, problem)
                 verdict = self._judge(problem, actions)
         except ActionError as error:
             verdict = Verdict.failed(str(error), cause="format")
@@ -136,6 +137,11 @@ def _reply(transcript: Transcript) -> str:
     """A text that opens with an action has no reasoning, so a `</think>` in it belongs to a file."""
     text = last_text(transcript).strip()
     return text if opens_with_action(text) else transcript.reply
+
+
+def _plain_code(reply: str, problem: Problem) -> list[Action]:
+    path = problem.only_file
+    return from_plain_code(reply, path, problem.read(path) or "") if path and path.endswith(".py") else []
 
 
 def _read_spec(path: Path) -> str:
