@@ -150,6 +150,16 @@ def test_ctrl_c_while_a_model_is_waited_for(folder, server, command):
     assert {run["status"] for run in etude(folder, "runs", "list")["runs"]} <= {"done", "interrupted"}
 
 
+@pytest.mark.parametrize("command", ["check", "collect"])
+def test_ctrl_c_while_a_judge_grades(tmp_path, server, command):
+    with ChatServer(lambda body: "Score: 0") as judge:
+        judge.latency = 600
+        write_project(tmp_path, questions(2), model=served(server), tasks={"env": "rubric"}, judge=judge_table(judge))
+        process = start(tmp_path, command)
+        wait_until(lambda: judge.requests, process)
+        interrupt(process)
+
+
 @pytest.mark.parametrize("command", ["check", "grade {folder}/replies.jsonl"])
 def test_ctrl_c_does_not_wait_for_the_rest_to_be_graded(tmp_path, command):
     rows = questions(20_000)

@@ -39,6 +39,12 @@ def folder(tmp_path, server):
     return tmp_path
 
 
+def test_logs_that_never_use_the_skill_say_how_to_go_on(folder):
+    write_files(folder / "polite", skill(front="---\nname: other\ndescription: Unused.\n---\n").files)
+    assert "remove skill under [model]" in etude(folder, "skill", "improve")["advice"][0]
+    assert "remove skill under [model]" in etude(folder, "logs", "tasks", status=2)["error"]
+
+
 def test_with_logs_alone_a_patch_is_offered_and_marked_as_not_gated(folder, server):
     result = etude(folder, "skill", "improve")
     assert (result["promoted"], result["gated"], result["edits"]) == (False, False, [HELPFUL])

@@ -134,7 +134,7 @@ def _improved(result: SkillImprovement, folder: Path) -> Iterator[str]:
 
 def _diff(result: SkillDiff) -> Iterator[str]:
     if not result.diff:
-        yield f"Policy {result.policy} has the skill that is in your folder."
+        yield f"There is no edit to show: policy {result.policy} would change no file."
         return
     yield f"Policy {result.policy} ({'proven' if result.proven else 'UNPROVEN'})"
     yield result.diff.removesuffix("\n")

@@ -15,7 +15,7 @@ from etude.project.parts import Parts
 from etude.project.skill import imported, own_skill
 from etude.skills.asking import Asker
 from etude.skills.drafts import draft_tasks
-from etude.skills.episodes import Episode, is_correction, split
+from etude.skills.episodes import Episode, is_correction, never_used, split
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ def _requests(parts: Parts, seed: int) -> list[Episode]:
         for number, episode in enumerate(one for one in split(conversation, skill) if _stands_first(one))
     ]
     if not places:
-        raise InputError(f"the logs hold no request{f' that used the skill {skill.name!r}' if skill else ''}")
+        raise InputError(never_used(skill) if skill else "the logs hold no request")
     return [episode for _, episode in sorted(places, key=lambda place: place[0])]
 
 

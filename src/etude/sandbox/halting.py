@@ -1,9 +1,9 @@
-"""Ctrl-C for threads that wait on a grading process. Python tells only the main thread, which then waits for them."""
+"""Ctrl-C for threads that wait on a grader. Python tells only the main thread, which then waits for them."""
 
 import os
 import select
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import IO, TypeVar
 
@@ -19,7 +19,7 @@ _halts: list[None] = []
 
 @contextmanager
 def halted() -> Iterator[None]:
-    """Meanwhile every `await_reply` of this process gives up. Join the grading threads inside it."""
+    """Meanwhile every `await_reply` and `await_result` of this process gives up. Join the grading threads inside it."""
     _halts.append(None)
     try:
         yield
@@ -48,4 +48,12 @@ def await_reply(replies: IO[bytes]) -> None:
     while not _halts:
         if pipe.poll(_LOOK_MILLISECONDS):
             return
+    raise AttemptError("grading was interrupted")
+
+
+def await_result(work: Future[R]) -> R:
+    """Raises AttemptError when halted; the caller then cancels the work."""
+    while not _halts:
+        if wait([work], _LOOK_MILLISECONDS / 1000).done:
+            return work.result()
     raise AttemptError("grading was interrupted")

@@ -52,6 +52,13 @@ class Episode:
         return (*self.attempt.transcript.prompt, *self.attempt.transcript.turns)
 
 
+def never_used(skill: Skill) -> str:
+    return (
+        f"no request in the logs is seen to use the skill {skill.name!r}. Import logs that do, or remove skill under "
+        "[model] to learn a new one from all of them"
+    )
+
+
 def episodes(attempts: Sequence[Attempt], skill: Skill, used: Skill | None) -> list[Episode]:
     """Collected attempts were shown `skill`. Imported ones count from the request at which `used` was first used."""
     made = by_task(attempt for attempt in attempts if attempt.origin != "imported")

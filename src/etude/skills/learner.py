@@ -9,7 +9,7 @@ from etude.core.skill import Skill
 from etude.files.skills import Skills
 from etude.skills.asking import TRIES, Asker
 from etude.skills.edits import PATCH, Editor
-from etude.skills.episodes import Episode, episodes
+from etude.skills.episodes import Episode, episodes, never_used
 from etude.skills.examples import as_patches, select_examples
 from etude.skills.leaks import Answers
 from etude.skills.patches import Patch, Patched, patch_stage
@@ -39,7 +39,7 @@ class SkillLearner:
         skill = self.skills.get(current.skill)
         found = episodes(train.attempts, skill, used=self.own)
         if not found:
-            raise NothingToLearn(f"No conversation in the train part of the logs used the skill {skill.name!r}.")
+            raise NothingToLearn(f"In train, {never_used(skill)}.")
         scores = self.scorer.score(self.stages, found, train.scores)
         if all(one.score is None for one in scores):
             raise NothingToLearn(f"No attempt could be scored; see {self.stages.last_file}")

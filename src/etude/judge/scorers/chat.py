@@ -20,6 +20,7 @@ from etude.judge.cases import Case, Opinion
 from etude.judge.settings import JudgeSettings
 from etude.judge.shortening import cut, indented, show
 from etude.models.engines import Engines
+from etude.sandbox.halting import await_result
 
 _TRIES = 3
 _LONGEST_NOTES = 2000
@@ -65,7 +66,7 @@ class ChatScorer:
 
         work = portal.start_task_soon(every)
         try:
-            return work.result()
+            return await_result(work)
         finally:
             work.cancel()
 
