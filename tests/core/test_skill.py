@@ -36,6 +36,11 @@ def test_a_passage_must_be_in_the_body_once(old, times):
         skill().replacing(old, "x")
 
 
+def test_places_that_overlap_count_as_two():
+    with pytest.raises(ValueError, match="2 times"):
+        skill("no no no").replacing("no no", "x")
+
+
 def test_an_edit_cannot_run_into_front_matter_that_ends_the_file():
     assert skill("", FRONT.strip()).replacing("", "---\nname: other\n---").name == "polite"
 
@@ -47,6 +52,7 @@ def test_an_edit_cannot_run_into_front_matter_that_ends_the_file():
         ({"SKILL.md": b"Just text"}, "must start with front matter"),
         ({"SKILL.md": b"---\nname: a\n---\n"}, "description: "),
         ({"SKILL.md": b"---\n- [\n---\n"}, "not YAML"),
+        ({"SKILL.md": b"---\n" + b"[" * 20_001 + b"\n---\n"}, "longer than 20,000"),
         ({"SKILL.md": FRONT.encode("utf-16")}, "not UTF-8"),
         ({"SKILL.md": FRONT.encode(), EXAMPLES: b'\n{"messages": []}'}, "jsonl, line 2"),
         ({str(number): b"" for number in range(MAX_FILES + 1)}, "too much for a skill"),

@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from etude.envs.answer.words import fold
+
 
 def is_empty(value: object) -> bool:
     """Zero and false are values."""
@@ -39,5 +41,5 @@ def distinct_labels(values: Iterable[object]) -> list[str]:
     counts = Counter(as_label(item) for item in items if not is_empty(item))
     labels: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        labels.setdefault(label.casefold(), label)
+        labels.setdefault(fold(label), label)
     return [labels[key] for key in sorted(labels)]
