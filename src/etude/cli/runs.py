@@ -57,8 +57,9 @@ def show_run(
     with opened(context, json) as project:
         found = project.run(run)
         shown = list(islice((one for one in project.attempts(run) if outcome in (None, one.outcome)), attempts))
+        lines = [] if json else list(_lines(found, shown, context.obj))
     document = asdict(found) | {"attempts": [{"id": one.id} | asdict(one) for one in shown]}
-    emit(json, document, _lines(found, shown, context.obj))
+    emit(json, document, lines)
 
 
 @app.command()
@@ -142,9 +143,9 @@ def _lines(run: Run, attempts: Sequence[Attempt], folder: Path) -> Iterator[str]
             yield f"{title}:"
             yield from (f"  {key}: {jsonlib.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     if summary:
-        from etude.loop.improve import IMPROVEMENT
+        from etude.loop.improve import stored_improvement
 
-        yield from show.improvement(IMPROVEMENT.validate_python(run.result), folder)
+        yield from show.improvement(stored_improvement(run), folder)
     elif launched:
         step = f"logs {run.id} --follow" if run.status == "running" else f"resume {run.id}"
         yield f"Next: {command(folder, f'runs {step}')}"

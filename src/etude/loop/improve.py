@@ -13,6 +13,8 @@ from etude.loop.comparison import Comparison, side_by_side
 from etude.loop.gate import Gate, GateResult
 from etude.loop.promotion import Lineage
 from etude.loop.rounds import Round, Rounds, best
+from etude.store.database import reading_records
+from etude.store.runs import Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +38,13 @@ class Improvement:
     """The folder of the candidate's skill."""
 
 
-IMPROVEMENT = TypeAdapter(Improvement)
-"""Reads the stored result of a run."""
+_IMPROVEMENT = TypeAdapter(Improvement)
+
+
+@reading_records()
+def stored_improvement(run: Run) -> Improvement:
+    """Of an `improve` or a launch that is done."""
+    return _IMPROVEMENT.validate_python(run.result)
 
 
 def improve(

@@ -63,7 +63,7 @@ def solve_repairs(parts: Parts, source: str | None, task_ids: Sequence[str], run
     """By default the open items, from the teacher if there is one. A named task is solved again from a new source."""
     chosen = checked_source(source or ("teacher" if parts.config.teacher else "reference"))
     if task_ids:
-        tasks = [_queued_task(parts, task_id) for task_id in dict.fromkeys(task_ids)]
+        tasks = [_task_of(parts, _newest_item(parts.store, task_id)) for task_id in dict.fromkeys(task_ids)]
     else:
         waiting = [item for item in list_repairs(parts.store, run) if item.status != "solved"]
         keys = {item.task_id if item.imported else item.task_digest for item in waiting}
@@ -77,7 +77,8 @@ def submit_repair(parts: Parts, task_id: str, reply: str) -> Verdict:
     """Grade a person's solution to a queued task. It is kept if it passes."""
     if not (reply := reply.replace("\r\n", "\n").rstrip()):
         raise InputError("the solution is empty")
-    task, item = _queued_task(parts, task_id), _newest_item(parts.store, task_id)
+    item = _newest_item(parts.store, task_id)
+    task = _task_of(parts, item)
     if not item.imported and item.task_digest != task.digest:
         raise InputError(f"task {task_id!r} has changed since it was queued. Run `etude collect` to queue it anew")
     return repairer(parts).submit(task, reply)
@@ -89,9 +90,10 @@ def _newest_item(store: Store, task_id: str) -> RepairItem:
     return items[-1]
 
 
-def _queued_task(parts: Parts, task_id: str) -> Task:
-    _newest_item(parts.store, task_id)
+def _task_of(parts: Parts, item: RepairItem) -> Task:
     for task in parts.split("train", required=False):
-        if task.id == task_id:
+        if task.id == item.task_id:
             return task
-    raise InputError(f"{parts.config.tasks.path} has no train task {task_id!r}, so no solution to it can be graded")
+    raise InputError(
+        f"{parts.config.tasks.path} has no train task {item.task_id!r}, so no solution to it can be graded"
+    )

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from etude.core.errors import EtudeError
 from etude.files.atomic import write_text
 from etude.files.bundle import Bundle, mirrored
-from etude.loop.improve import IMPROVEMENT, Improvement
+from etude.loop.improve import Improvement, stored_improvement
 from etude.project.cluster import mirrored_models, model_files
 from etude.project.launch.control import command
 from etude.project.launch.courier import Courier
@@ -126,7 +126,7 @@ class _Job:
     def follow(self) -> Improvement:
         run = self._until_ended()
         if run and run.status == "done":
-            return IMPROVEMENT.validate_python(run.result)
+            return stored_improvement(run)
         told = run.result["error"] if run and run.status == "failed" else "its process was stopped, or died"
         raise EtudeError(f"Ray job {self._state.submission} failed: {told}")
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from etude.core.errors import EtudeError
 from etude.core.progress import Progress
-from etude.loop.improve import IMPROVEMENT, Improvement
+from etude.loop.improve import Improvement, stored_improvement
 from etude.project.cluster import on_ray
 from etude.project.improve import improve_project
 from etude.project.launch.record import Launch, LaunchFolder, Posting
@@ -50,7 +50,7 @@ def work(folder: LaunchFolder, job: str | None) -> None:
 def _improve(parts: Parts, order: Launch, ray: str | None) -> Improvement:
     for part in parts.store.runs.parts(order.id):
         if part.kind == "improve" and part.status == "done":  # killed between its end and that of the launch
-            return IMPROVEMENT.validate_python(part.result)
+            return stored_improvement(part)
     order.require_policy(parts.lineage.current())
     with on_ray(parts, ray):
         return improve_project(parts, parts.config.train, order.check, order.seed)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from etude.core.attempts import Cause
 from etude.core.rates import BAND
-from etude.loop.improve import IMPROVEMENT, Improvement
-from etude.store.database import reading_records
+from etude.loop.improve import Improvement, stored_improvement
 from etude.store.runs import LAUNCH, Run
 from etude.store.store import Store
 from etude.store.tallies import Alike, Among, Cell, RewardPart, TaskTally, Totals
@@ -81,10 +80,9 @@ def summaries(store: Store, runs: Iterable[Run]) -> list[Summary]:
     return [Summary(run, store.tallies.totals(run.id)) for run in runs]
 
 
-@reading_records()
 def improvement_of(run: Run) -> Improvement | None:
     finished = run.kind in ("improve", LAUNCH) and run.status == "done"
-    return IMPROVEMENT.validate_python(run.result) if finished else None
+    return stored_improvement(run) if finished else None
 
 
 def view_run(store: Store, run: Run, among: Among, limit: int, offset: int = 0) -> RunView:

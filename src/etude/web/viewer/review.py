@@ -64,9 +64,9 @@ def pairs_router(state: State) -> APIRouter:
         status = form.get("status", "")
         with state.store() as store:
             review(store, [_stored(store, pair)], status)
+            if status == "pending":
+                return RedirectResponse(f"/pairs/{pair}", 303)
             following = store.pairs.next(pair, "pending")
-        if status == "pending":
-            return RedirectResponse(f"/pairs/{pair}", 303)
         return RedirectResponse(url(f"/pairs/{following}" if following else "/pairs", decided=pair), 303)
 
     return routes
