@@ -1,9 +1,11 @@
 """Verdicts for a reply that breaks a guard or a limit."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from etude.core.attempts import Verdict
 from etude.sandbox.jobs import Limit
+from etude.sandbox.servers import LateStartError
 
 _TOO_MUCH = {
     "memory": "The code uses too much memory.",
@@ -24,6 +26,8 @@ def over_limit(limit: Limit) -> Verdict:
 
 
 def patiently(check: Callable[[bool], Verdict]) -> Verdict:
-    """A check that ran out of time without using it on the CPU is made again, and told to run alone."""
-    verdict = check(False)
-    return check(True) if verdict.details.get("limit") == "waiting" else verdict
+    """A check that ran out of time before it began, or without using it on the CPU, is made again, alone."""
+    with suppress(LateStartError):
+        if (verdict := check(False)).details.get("limit") != "waiting":
+            return verdict
+    return check(True)

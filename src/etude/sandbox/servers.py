@@ -19,6 +19,10 @@ from etude.sandbox.program import BOOT, VARIABLES
 from etude.sandbox.scratch import require_room, scratch
 
 
+class LateStartError(AttemptError):
+    """A job's time ran out before its programs had begun, as it can on a busy machine."""
+
+
 class Servers:
     """Started as they are needed, and stopped with this object. Safe to share between threads."""
 
@@ -92,6 +96,11 @@ class Server:
             raise AttemptError(f"the sandbox's server ended with status {self._process.wait()}") from None
         if ending.limit != "files":
             require_room(self.folder)
+        if not ending.started and ending.limit in ("time", "waiting"):
+            raise LateStartError(
+                f"the sandbox did not start within the {job.limits.seconds:g} s that a check may take. "
+                "Run less on this machine at once, or raise `timeout`"
+            )
         if not ending.started:
             raise AttemptError(f"the sandbox did not start: {ending.output.strip()[-500:] or 'no reason was given'}")
         return ending

@@ -1,10 +1,8 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,12 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from etude.core.errors import InputError
+from etude.core.errors import AttemptError, InputError
 from etude.envs.code.environment import CodeEnvironment
 from etude.envs.loading import EnvironmentSpec, validate_tasks
 from etude.ingest.settings import TaskSettings
 from etude.ingest.tasks import load_tasks
 from etude.rollout.grading import grade_turns
+from etude.sandbox.pair import Pair
 
 STARTER = 'import math\n\n\ndef twice(x):\n    """Double it."""'
 TESTS = "assert twice(31337) == 62674\nassert twice(0) == 0"
@@ -237,20 +236,36 @@ def test_endless_code_times_out(tmp_path_factory, task, grade):
     assert grade(brief, task, "    import time; time.sleep(60)").cause == "timeout"
 
 
-def test_a_solution_that_got_no_cpu_is_checked_again(tmp_path_factory, task, grade):
-    def starve():
-        while not (starved := set(psutil.Process().children(recursive=True)) - before):
-            time.sleep(0.01)
-        for process in starved:
-            process.send_signal(signal.SIGSTOP)
-        stopped.set()
+def test_a_solution_that_ran_out_of_time_without_using_it_is_checked_again(tmp_path_factory, task, grade, monkeypatch):
+    def run(pair, request, *, alone, keep):
+        if alone:
+            awaited.touch()
+        return real(pair, request, alone=alone, keep=keep)
 
-    brief, stopped = build(tmp_path_factory, sandbox="landlock", timeout=1), threading.Event()
+    awaited, real = tmp_path_factory.mktemp("signs") / "alone", Pair.run
+    monkeypatch.setattr(Pair, "run", run)
+    reply = f"import os, time\nwhile not os.path.exists({str(awaited)!r}): time.sleep(0.2)\n{RIGHT}"
+    assert grade(build(tmp_path_factory, sandbox="landlock", timeout=1), task, reply).outcome == "pass"
+
+
+def test_a_solution_that_got_no_cpu_to_start_with_is_checked_again(tmp_path_factory, task, grade):
+    before = set(psutil.Process().children())
+    brief = build(tmp_path_factory, sandbox="landlock", timeout=1)
     assert grade(brief, task, RIGHT).outcome == "pass"
-    before = set(psutil.Process().children(recursive=True))
-    threading.Thread(target=starve, daemon=True).start()
-    assert grade(brief, task, f"import time\ntime.sleep(0.5)\n{RIGHT}").outcome == "pass"
-    assert stopped.is_set()
+    [server] = set(psutil.Process().children()) - before
+    for kept in server.children():
+        kept.suspend()
+    assert grade(brief, task, RIGHT).outcome == "pass"
+    assert not server.is_running()
+
+
+def test_a_sandbox_that_never_gets_to_start_is_an_error_and_not_the_solutions_timeout(tmp_path_factory, task, grade):
+    stuck = tmp_path_factory.mktemp("signs") / "stuck"
+    jail = ["sh", "-c", f'test -e "{stuck}" && exec sleep 60; exec "$@"', "jail"]
+    brief = build(tmp_path_factory, sandbox=jail, timeout=0.2)
+    stuck.touch()
+    with pytest.raises(AttemptError, match=r"did not start within the 0\.2 s.*raise `timeout`"):
+        grade(brief, task, RIGHT)
 
 
 def test_an_endless_solution_ends_when_the_driver_is_killed(environment, tmp_path):
