@@ -6,8 +6,11 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import takewhile
 
+import httpx2
 import pytest
 
 from tests.judges import judge_table
@@ -158,6 +161,39 @@ def test_ctrl_c_while_a_judge_grades(tmp_path, server, command):
         process = start(tmp_path, command)
         wait_until(lambda: judge.requests, process)
         interrupt(process)
+
+
+@pytest.fixture
+def stuck(tmp_path):
+    """A decision model whose server never answers, as the default of `registry.json`."""
+    with ChatServer(lambda body: "A") as server:
+        server.latency = 600
+        config = {"readout": "chat_logprobs", "endpoint": f"{server.url}/chat/completions", "timeout": 600}
+        registry = {"default": "far", "models": {"far": {"model": "far", "config": config}}}
+        (tmp_path / "registry.json").write_text(json.dumps(registry))
+        yield server
+
+
+@pytest.mark.parametrize("command", ["decide --state Rain. --ask Wet? --registry {registry}", "collect"])
+def test_ctrl_c_while_a_decision_server_is_waited_for(tmp_path, server, stuck, command):
+    tables = {"model": served(server), "tasks": {"env": "rubric"}, "judge": {"registry": "registry.json"}}
+    write_project(tmp_path, questions(2), **tables)
+    process = start(tmp_path, *command.format(registry=tmp_path / "registry.json").split())
+    wait_until(lambda: stuck.requests, process)
+    interrupt(process)
+
+
+def test_ctrl_c_ends_serve_while_a_decision_server_is_waited_for(tmp_path, stuck):
+    process = start(tmp_path, "serve", "--port", "0", "--registry", tmp_path / "registry.json")
+    url = json.loads("".join(takewhile(lambda line: line != "}\n", process.stdout)) + "}")["url"]
+    body = {"state": "Rain.", "questions": {"wet": {"type": "noul", "instructions": "Is it wet?"}}}
+    with ThreadPoolExecutor(1) as client:
+        asked = client.submit(httpx2.post, f"{url}/v1/systemone", json=body, trust_env=False, timeout=120)
+        wait_until(lambda: stuck.requests, process)
+        process.send_signal(signal.SIGINT)
+        errors = process.communicate(timeout=120)[1]
+    assert (process.returncode, "Traceback" in errors) == (0, False), errors
+    assert (asked.result().status_code, "is stopping" in asked.result().text) == (503, True)
 
 
 @pytest.mark.parametrize("command", ["check", "grade {folder}/replies.jsonl"])

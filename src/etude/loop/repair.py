@@ -6,13 +6,13 @@ from typing import Literal
 
 from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.errors import InputError
+from etude.core.halting import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.loop.collection import REPAIR, Collector
 from etude.rollout.grading import error_verdict, play
 from etude.rollout.settings import Plan
 from etude.rows.targets import on_first_prompt
-from etude.sandbox.halting import in_threads
 
 Source = Literal["teacher", "reference", "person"]
 

@@ -1,13 +1,20 @@
-"""A URL that takes JSON and answers with JSON, for callers that block."""
+"""A URL that takes JSON and answers with JSON, for callers that block.
+
+Requests run on an event loop in a thread of its own, since one that blocks a thread cannot be ended by Ctrl-C.
+"""
 
 import asyncio
 import json
+import weakref
 from collections.abc import Mapping
+from functools import partial
+from threading import Thread
 from typing import Any
 
 import httpx2
 
 from etude.core.errors import AttemptError, EtudeError, InputError
+from etude.core.halting import await_result
 from etude.models.batcher import BusyError
 from etude.models.faults import complaint
 from etude.models.keys import hide_key, read_key
@@ -26,21 +33,21 @@ class _OverloadedError(TransientError):
 class Endpoint:
     def __init__(self, url: str, key_variable: str | None, timeout: float, retries: int) -> None:
         self._url, self._retries, self._key = url, retries, read_key(key_variable)
-        self._client = httpx2.Client(
+        self._client = httpx2.AsyncClient(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=timeout,
             follow_redirects=False,  # States go to no host that the user did not name.
             mounts=DIRECT,
         )
+        self._loop, dropped = asyncio.new_event_loop(), asyncio.Event()
+        Thread(target=_serve, args=(self._loop, self._client, dropped), name="etude-endpoint", daemon=True).start()
+        weakref.finalize(self, self._loop.call_soon_threadsafe, dropped.set)
 
     def post(self, body: Mapping[str, Any]) -> Any:
-        """Call it from a thread without an event loop. A refusal of this body is an InputError."""
-
-        async def attempt() -> Any:
-            return self._try(body)
-
+        """A refusal of this body is an InputError."""
+        tries = with_retries(partial(self._try, body), self._retries, Backoff(first=0.5, cap=8))
         try:
-            return asyncio.run(with_retries(attempt, self._retries, Backoff(first=0.5, cap=8)))
+            return await_result(asyncio.run_coroutine_threadsafe(tries, self._loop))
         except TransientError as error:
             kind = BusyError if isinstance(error, _OverloadedError) else UpstreamError
             raise kind(self._said(error)) from None
@@ -48,9 +55,9 @@ class Endpoint:
     def nonsense(self, what: str) -> UpstreamError:
         return UpstreamError(self._said(f"its answer {what}"))
 
-    def _try(self, body: Mapping[str, Any]) -> Any:
+    async def _try(self, body: Mapping[str, Any]) -> Any:
         try:
-            response = self._fetch(body)
+            response = await self._fetch(body)
         except AttemptError as error:
             raise UpstreamError(self._said(error)) from None
         except httpx2.RequestError as error:
@@ -67,12 +74,18 @@ class Endpoint:
         except (ValueError, RecursionError):
             raise self.nonsense("is not JSON") from None
 
-    def _fetch(self, body: Mapping[str, Any]) -> httpx2.Response:
-        with self._client.stream("POST", self._url, json=body) as response:
+    async def _fetch(self, body: Mapping[str, Any]) -> httpx2.Response:
+        async with self._client.stream("POST", self._url, json=body) as response:
             received = Body(response)
-            for piece in response.iter_bytes():
+            async for piece in response.aiter_bytes():
                 received.add(piece)
         return received.response()
 
     def _said(self, what: object) -> str:
         return hide_key(f"the server at {self._url}: {what}", self._key)[:LONGEST_ERROR]
+
+
+def _serve(loop: asyncio.AbstractEventLoop, client: httpx2.AsyncClient, dropped: asyncio.Event) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(dropped.wait())
+        runner.run(client.aclose())

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from etude.core.errors import InputError
+from etude.core.halting import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task, wording
 from etude.project.parts import Parts
 from etude.rollout.checking import Fault, TaskCheck, check_task, prompt_of
-from etude.sandbox.halting import in_threads
 
 _REPEATS = 2
 _MOST_UNSOUND = 0.1

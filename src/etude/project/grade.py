@@ -6,13 +6,13 @@ from pathlib import Path
 
 from etude.core.attempts import Cause, Outcome
 from etude.core.errors import InputError
+from etude.core.halting import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.files.tables import column, read_rows
 from etude.ingest.cells import as_label, as_text
 from etude.project.parts import Parts
 from etude.rollout.grading import grade_turns
-from etude.sandbox.halting import in_threads
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import Any, TypeVar
 
-from etude.sandbox.halting import halted
+from etude.core.halting import halted
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 
 from etude.core.errors import AttemptError
-from etude.sandbox.halting import await_reply
 from etude.sandbox.jobs import Ending, Job
+from etude.sandbox.pipes import await_reply
 from etude.sandbox.program import BOOT, VARIABLES
 from etude.sandbox.scratch import require_room, scratch
 
@@ -99,7 +99,7 @@ class Server:
         if not ending.started and ending.limit in ("time", "waiting"):
             raise LateStartError(
                 f"the sandbox did not start within the {job.limits.seconds:g} s that a check may take. "
-                "Run less on this machine at once, or raise `timeout`"
+                "Run less on this machine at once, or raise timeout"
             )
         if not ending.started:
             raise AttemptError(f"the sandbox did not start: {ending.output.strip()[-500:] or 'no reason was given'}")

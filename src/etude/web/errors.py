@@ -33,6 +33,7 @@ _TYPES = {
     429: "rate_limit_error",
     500: "api_error",
     502: "api_error",
+    503: "api_error",
 }
 _MOST_FAULTS = 20
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -36,6 +37,9 @@ class Guards:
             await self._route(_with_plain_body(scope, body), body, receive, reply)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:  # by uvicorn as it stops, which would log this as a crash
+            if not reply.started:
+                await self.refuse(HTTPException(503, "the server is stopping. Try again later"))(scope, receive, reply)
         except Exception as error:
             if reply.started:
                 raise

@@ -6,6 +6,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from etude.core.errors import EtudeError, InputError
+from etude.rollout.waiting import complete
 from etude.web.access import Access, is_loopback
 
 _BACKLOG = 2048
@@ -33,7 +34,7 @@ class Listener:
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_GRACE_SECONDS)
         self._server = uvicorn.Server(config)
         with self._socket:
-            self._server.run([self._socket])
+            complete(self._server.serve([self._socket]))
 
     def stop(self) -> None:
         if self._server:

@@ -1,4 +1,6 @@
+import gc
 import math
+import threading
 
 import pytest
 from fastapi import APIRouter, Request
@@ -87,6 +89,17 @@ def test_an_answer_over_the_limit_is_the_servers_fault(upstream, monkeypatch):
     monkeypatch.setattr(transport, "MAX_RESPONSE", 1000)
     with pytest.raises(UpstreamError, match="is larger than"):
         decider_of("m", readout="systemone", endpoint=upstream[0]).ask({"body": "x" * 1000}, TEAM)
+
+
+def test_a_decider_that_is_dropped_leaves_no_thread(upstream):
+    before = set(threading.enumerate())
+    decider = decider_of("m", readout="systemone", endpoint=upstream[0])
+    decider.ask(reply(billing=1, tech=0, sales=0), TEAM)
+    [own] = (one for one in set(threading.enumerate()) - before if one.name == "etude-endpoint")
+    del decider
+    gc.collect()
+    own.join(60)
+    assert not own.is_alive()
 
 
 def chat_reply(**shares):

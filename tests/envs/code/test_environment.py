@@ -264,7 +264,7 @@ def test_a_sandbox_that_never_gets_to_start_is_an_error_and_not_the_solutions_ti
     jail = ["sh", "-c", f'test -e "{stuck}" && exec sleep 60; exec "$@"', "jail"]
     brief = build(tmp_path_factory, sandbox=jail, timeout=0.2)
     stuck.touch()
-    with pytest.raises(AttemptError, match=r"did not start within the 0\.2 s.*raise `timeout`"):
+    with pytest.raises(AttemptError, match=r"did not start within the 0\.2 s.*raise timeout"):
         grade(brief, task, RIGHT)
 
 

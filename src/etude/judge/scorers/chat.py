@@ -12,6 +12,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from etude.core.budget import Budget
 from etude.core.errors import AttemptError, EtudeError
+from etude.core.halting import await_result
 from etude.core.hashing import digest
 from etude.core.messages import Message
 from etude.core.progress import Progress
@@ -20,7 +21,6 @@ from etude.judge.cases import Case, Opinion
 from etude.judge.settings import JudgeSettings
 from etude.judge.shortening import cut, indented, show
 from etude.models.engines import Engines
-from etude.sandbox.halting import await_result
 
 _TRIES = 3
 _LONGEST_NOTES = 2000
@@ -64,11 +64,7 @@ class ChatScorer:
         async def every() -> list[Opinion | EtudeError]:
             return await asyncio.gather(*(self._outcome(model, case) for case in cases))
 
-        work = portal.start_task_soon(every)
-        try:
-            return await_result(work)
-        finally:
-            work.cancel()
+        return await_result(portal.start_task_soon(every))
 
     def close(self) -> None:
         with self._opening:

@@ -13,6 +13,7 @@ from pathlib import Path
 import tomlkit
 
 from etude.core.errors import InputError
+from etude.core.halting import in_threads
 from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.envs.repo.actions import ActionError
@@ -22,7 +23,6 @@ from etude.envs.repo.guards import is_configuration, is_test
 from etude.envs.repo.runner import Runner
 from etude.envs.repo.settings import RepoSettings
 from etude.project.config import FILE
-from etude.sandbox.halting import in_threads
 
 MAX_FUNCTIONS = 200
 MAX_FILE = 40_000
