@@ -259,6 +259,14 @@ def test_a_bad_task_is_refused(environment, task, fields, message):
         environment.validate(with_fields(task, **fields))
 
 
+def test_a_spec_or_a_context_file_past_the_limit_is_refused(environment, task, tmp_path):
+    (tmp_path / "dump.sql").write_text("-" * 10_000_001)
+    with pytest.raises(InputError, match=r"dump\.sql is larger than 10 MB"):
+        RepoEnvironment(tmp_path, spec="dump.sql")
+    with pytest.raises(ValueError, match=r'dump\.sql is larger than 10 MB. Take it out of "context"'):
+        environment.validate(with_fields(task, repository=str(tmp_path), context=["dump.sql"], setup=""))
+
+
 def test_an_interpreter_that_does_not_start_is_refused(build):
     with pytest.raises(ValueError, match="not a Python that starts"):
         build(python="nowhere/python")

@@ -1,5 +1,6 @@
 """The `repo` environment."""
 
+import io
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,11 +23,12 @@ from etude.envs.repo.edits import Changes, apply
 from etude.envs.repo.feedback import explain
 from etude.envs.repo.parsing import opens_with_action, parse
 from etude.envs.repo.plain_code import from_plain_code
-from etude.envs.repo.problem import Problem
+from etude.envs.repo.problem import MAX_SHOWN, Problem
 from etude.envs.repo.prompt import write_prompt, write_request
 from etude.envs.repo.runner import Runner
 from etude.envs.repo.settings import RepoSettings
 from etude.envs.repo.workspace import RepoWorkspace
+from etude.files.text import read_text
 
 
 class RepoEnvironment(BuiltIn):
@@ -146,6 +148,7 @@ def _plain_code(reply: str, problem: Problem) -> list[Action]:
 
 def _read_spec(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError):
-        raise ValueError(f"spec: {path} is not a file of UTF-8 text") from None
+        with path.open("rb") as file:
+            return io.StringIO(read_text(file, str(path), MAX_SHOWN), newline=None).read()
+    except OSError as error:
+        raise ValueError(f"spec: cannot read {path}: {error.strerror}") from None

@@ -12,6 +12,9 @@ from etude.envs.repo.checkout import Checkout
 from etude.envs.repo.edits import Changes, apply, is_inside, normal
 from etude.envs.repo.parsing import parse
 
+MAX_SHOWN = 10_000_000
+"""Bytes of the spec, and of each file of a task's context."""
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:
@@ -32,6 +35,9 @@ class Problem:
             raise ValueError('it needs "tests": the ids of those that must pass, such as ["tests/test_a.py::test_b"]')
         problem = cls(checkout, tests, context, _names(task, "editable") or ("*",), str(task.reference or ""), {})
         problem = replace(problem, setup=problem._set_up(str(task.fields.get("setup") or "")))
+        for path in checkout.names.intersection(context) - problem.setup.keys():
+            if (checkout.root / path).lstat().st_size > MAX_SHOWN:
+                raise ValueError(f'{path} is larger than {MAX_SHOWN // 10**6} MB. Take it out of "context"')
         for path in (*problem.test_files, *context):
             if problem.read(path) is None:
                 raise ValueError(f"{checkout.root} has no file {path}, or Git ignores it")
