@@ -14,10 +14,13 @@ LINES = "\n".join(json.dumps(one, ensure_ascii=False) for one in CHATS).encode()
 SAVED = {
     "lines": LINES,
     "BOM, CRLF and empty lines": codecs.BOM_UTF8 + b"\r\n" + LINES.replace(b"\n", b"\r\n\r\n"),
+    "CR": LINES.replace(b"\n", b"\r"),
     "gzip": gzip.compress(LINES),
     "array": json.dumps(CHATS).encode(),
     "indented array": codecs.BOM_UTF8 + json.dumps(CHATS, indent=2, ensure_ascii=False).encode(),
     "indented documents": "\n".join(json.dumps(one, indent=2) for one in CHATS).encode(),
+    "lists on lines that end with CR": "\r".join(json.dumps(one["messages"]) for one in CHATS).encode(),
+    "indented documents with CR": "\r".join(json.dumps(one, indent=2) for one in CHATS).replace("\n", "\r").encode(),
     "lists on lines": "\n".join(json.dumps(one["messages"]) for one in CHATS).encode(),
 }
 
@@ -58,7 +61,7 @@ def test_bad_lines_are_counted_and_located_and_the_rest_is_read(read, tally):
     ("content", "found", "reason"),
     [
         (json.dumps(CHATS, indent=2).encode()[:-40], 2, "not valid JSON; the rest of the file is unread"),
-        (gzip.compress(LINES)[:-12], 0, "a broken gzip file; the rest of it is unread"),
+        (gzip.compress(LINES, mtime=0)[:-12], 0, "a broken gzip file; the rest of it is unread"),
         (LINES.decode().encode("utf-16"), 0, "not UTF-8 text; save the file as UTF-8"),
     ],
 )

@@ -47,6 +47,8 @@ class Piece:
 Located = tuple[int, Any]
 """A line's number, and the value or the Fault that starts there."""
 
+_Layout = Literal["lines", "array", "documents", "prose", "binary"]
+
 _TOO_LONG = Fault(f"a record of over {MAX_RECORD // 10**6} MB; the rest of the file is unread")
 
 
@@ -92,22 +94,24 @@ def _is_gzip(file: BinaryIO) -> bool:
     return start == b"\x1f\x8b"
 
 
-def _layout(stream: BinaryIO, path: Path) -> Literal["lines", "array", "documents", "prose", "binary"]:
+def _layout(stream: BinaryIO, path: Path) -> _Layout:
     """Leaves the stream at its start, after any byte-order mark."""
     head = stream.read(2**14)
     if head.count(b"\n") < 3:
         head += stream.read(_HEAD)
     stream.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
     head = head.removeprefix(codecs.BOM_UTF8).strip()
-    first, _, rest = head.partition(b"\n")
+    cr_alone = b"\r" in head and b"\n" not in head  # at which only the reader of documents ends a line
+    first, _, rest = head.partition(b"\r" if cr_alone else b"\n")
+    lines: _Layout = "documents" if cr_alone else "lines"
     if b"\0" in head[:16]:
         return "binary"
     if _ARRAY.match(head):
-        return "lines" if rest and not isinstance(_value(first), Fault) else "array"
+        return lines if rest and not isinstance(_value(first), Fault) else "array"
     if not head.startswith(b"{"):
-        return "prose" if suffix_of(path) in (".txt", ".md") else "lines"
+        return "prose" if suffix_of(path) in (".txt", ".md") else lines
     continued = first.rstrip().endswith((b"{", b"[", b",")) and not rest.startswith(b"{")
-    return "documents" if continued else "lines"
+    return "documents" if continued else lines
 
 
 def _value(text: bytes) -> Any:
@@ -134,7 +138,7 @@ def _lines(stream: BinaryIO, piece: Piece | None = None) -> Iterator[Located]:
 
 def _values(stream: BinaryIO, *, in_array: bool) -> Iterator[Located]:
     """There is no finding the next value after a syntax error, so that ends the file."""
-    source = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape", newline="")
+    source = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape")
     text, line = source.read(_HEAD), 1
     position = text.index("[") + 1 if in_array else 0
     line += text.count("\n", 0, position)
@@ -186,7 +190,7 @@ def _passage(lines: list[bytes]) -> Any:
         return Fault("not UTF-8")
 
 
-_READERS: dict[str, Callable[[BinaryIO], Iterator[Located]]] = {
+_READERS: dict[_Layout, Callable[[BinaryIO], Iterator[Located]]] = {
     "lines": _lines,
     "array": lambda stream: _values(stream, in_array=True),
     "documents": lambda stream: _values(stream, in_array=False),
