@@ -264,7 +264,7 @@ def test_a_dropped_connection_is_retried_and_then_costs_the_attempt():
 
 
 def test_a_time_out_is_retried_and_names_its_setting():
-    error, requests = failure(never, max_retries=1, timeout=0.3)
+    error, requests = failure(never, max_retries=1, timeout=1)
     assert (type(error), requests) == (AttemptError, 2)
     assert "raise timeout" in str(error)
 

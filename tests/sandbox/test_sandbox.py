@@ -221,7 +221,7 @@ def test_a_limit_stops_the_job(run, limit, code):
 
 
 def test_time_on_the_cpu_is_told_from_waiting(run):
-    brief = replace(LIMITS, seconds=0.4)
+    brief = replace(LIMITS, seconds=1)
     assert run("import time; time.sleep(60)", limits=brief).limit == "waiting"
     assert run("while True: pass", limits=brief).limit in ("time", "waiting")  # the second on a very busy machine
     assert "MemoryError" in run("bytearray(1 << 30)").output

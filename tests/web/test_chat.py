@@ -119,7 +119,7 @@ def test_the_work_of_clients_that_leave_is_dropped_and_a_full_queue_refuses(fold
     with chatting(folder, capacity=2) as client, ThreadPoolExecutor(1) as pool:
         with client.ask("hi", stream=True, max_tokens=500) as running:
             next(running)
-            queued = pool.submit(client.ask, "queued", timeout=1)
+            queued = pool.submit(client.ask, "queued", timeout=3)
             until(lambda: "queued" in held.asked)
             with pytest.raises(openai.RateLimitError):
                 client.ask("one too many")

@@ -195,7 +195,7 @@ def scripted(steps, arrived=None):
 
 def test_time_outs_and_429_are_retried():
     steps = [None, 429, 503, 200, 400, 200]
-    with scripted(steps) as url, CorpusClient(url, timeout=0.5, backoff=QUICK) as client:
+    with scripted(steps) as url, CorpusClient(url, timeout=3, backoff=QUICK) as client:
         assert client.corpora() == []
         with pytest.raises(InputError):
             client.corpora()

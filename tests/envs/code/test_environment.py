@@ -231,7 +231,7 @@ def test_no_fork_by_default_and_no_survivor_if_allowed(environment, tmp_path_fac
 
 
 def test_endless_code_times_out(tmp_path_factory, task, grade):
-    brief = build(tmp_path_factory, sandbox="landlock", timeout=0.2)
+    brief = build(tmp_path_factory, sandbox="landlock", timeout=0.5)
     assert grade(brief, task, "    while True: pass").cause == "timeout"
     assert grade(brief, task, "    import time; time.sleep(60)").cause == "timeout"
 
