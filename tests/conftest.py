@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from etude.store.store import Store
 
 # Tiny models gain nothing from a second thread, and lose much when another test has the second core.
 os.environ["OMP_NUM_THREADS"] = "1"
+# A shell's background job ignores Ctrl-C, and so would every command that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -1,11 +1,9 @@
 """Projects on disk, and the `etude` command run on them."""
 
 import json
-import signal
 import subprocess
 import sys
 import time
-from functools import partial
 from itertools import cycle
 
 import tomlkit
@@ -51,8 +49,7 @@ def etude(folder, *arguments, status=0):
 
 def start(folder, *arguments):
     command = [sys.executable, "-m", "etude", "-C", folder, *arguments, "--json"]
-    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def wait_until(condition, process):
