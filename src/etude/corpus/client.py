@@ -8,11 +8,12 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future
 from functools import wraps
-from threading import Lock, Thread
+from threading import Lock
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from etude.core.errors import EtudeError
 from etude.corpus.calls import Calls, Token
+from etude.net.loop_thread import LoopThread
 from etude.net.retry import Backoff
 
 P = ParamSpec("P")
@@ -27,35 +28,20 @@ class _Client:
     ) -> None:
         """`url` is the server's, with or without `/v1`. A `token` that is a function is called for every request."""
         self._calls = Calls(url, token, timeout, retries, backoff or Backoff())
-        self._loop = asyncio.new_event_loop()
-        self._closing, self._lock = asyncio.Event(), Lock()
-        self._closed = False
-        self._thread = Thread(target=self._serve, name="etude-corpus-client", daemon=True)
-        self._thread.start()
+        self._closed, self._lock = False, Lock()
+        self._thread = LoopThread("etude-corpus-client", self._calls.close)
 
     def _submit(self, call: Callable[[Calls], Coroutine[Any, Any, T]]) -> Future[T]:
         with self._lock:
             if self._closed:
                 raise EtudeError(_CLOSED)
-            return asyncio.run_coroutine_threadsafe(call(self._calls), self._loop)
-
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._until_closed())
-
-    async def _until_closed(self) -> None:
-        await self._closing.wait()
-        requests = asyncio.all_tasks() - {asyncio.current_task()}
-        for request in requests:
-            request.cancel()
-        await asyncio.gather(*requests, return_exceptions=True)
-        await self._calls.close()
+            return self._thread.submit(call(self._calls))
 
     def _close(self) -> None:
         with self._lock:
             if not self._closed:
                 self._closed = True
-                self._loop.call_soon_threadsafe(self._closing.set)
+                self._thread.stop()
         self._thread.join()
 
 

@@ -3,12 +3,10 @@
 Requests run on an event loop in a thread of its own, since one that blocks a thread cannot be ended by Ctrl-C.
 """
 
-import asyncio
 import json
 import weakref
 from collections.abc import Mapping
 from functools import partial
-from threading import Thread
 from typing import Any
 
 import httpx2
@@ -19,6 +17,7 @@ from etude.models.batcher import BusyError
 from etude.models.faults import complaint
 from etude.models.keys import hide_key, read_key
 from etude.models.transport import DIRECT, LONGEST_ERROR, Body
+from etude.net.loop_thread import LoopThread
 from etude.net.retry import Backoff, TransientError, is_transient, with_retries
 
 
@@ -39,15 +38,14 @@ class Endpoint:
             follow_redirects=False,  # States go to no host that the user did not name.
             mounts=DIRECT,
         )
-        self._loop, dropped = asyncio.new_event_loop(), asyncio.Event()
-        Thread(target=_serve, args=(self._loop, self._client, dropped), name="etude-endpoint", daemon=True).start()
-        weakref.finalize(self, self._loop.call_soon_threadsafe, dropped.set)
+        self._thread = LoopThread("etude-endpoint", self._client.aclose)
+        weakref.finalize(self, self._thread.stop)
 
     def post(self, body: Mapping[str, Any]) -> Any:
         """A refusal of this body is an InputError."""
         tries = with_retries(partial(self._try, body), self._retries, Backoff(first=0.5, cap=8))
         try:
-            return await_result(asyncio.run_coroutine_threadsafe(tries, self._loop))
+            return await_result(self._thread.submit(tries))
         except TransientError as error:
             kind = BusyError if isinstance(error, _OverloadedError) else UpstreamError
             raise kind(self._said(error)) from None
@@ -83,9 +81,3 @@ class Endpoint:
 
     def _said(self, what: object) -> str:
         return hide_key(f"the server at {self._url}: {what}", self._key)[:LONGEST_ERROR]
-
-
-def _serve(loop: asyncio.AbstractEventLoop, client: httpx2.AsyncClient, dropped: asyncio.Event) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.run(dropped.wait())
-        runner.run(client.aclose())
