@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from itertools import cycle
+from itertools import cycle, takewhile
 
 import tomlkit
 from typer.testing import CliRunner
@@ -50,6 +50,11 @@ def etude(folder, *arguments, status=0):
 def start(folder, *arguments):
     command = [sys.executable, "-m", "etude", "-C", folder, *arguments, "--json"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def url_of(server):
+    """Where a process of `etude serve --json` says that it listens."""
+    return json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")["url"]
 
 
 def wait_until(condition, process):

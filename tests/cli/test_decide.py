@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-from itertools import takewhile
 
 import httpx2
 import pytest
@@ -13,6 +12,7 @@ from etude.cli.app import app
 from etude.decide.fitting import labelled
 from etude.decide.readouts.base import PlannedReadout
 from tests.deciders import QUESTIONS, STATE, tiny  # noqa: F401
+from tests.projects import url_of
 
 
 @pytest.fixture
@@ -119,7 +119,7 @@ def test_serve_needs_no_project_takes_its_key_from_the_environment_and_stops_on_
         command, stdout=subprocess.PIPE, text=True, env=os.environ | {"ETUDE_API_KEY": "a, b"}
     ) as server:
         try:
-            url = json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")["url"]
+            url = url_of(server)
             with httpx2.Client(base_url=url, trust_env=False, timeout=60) as client:
                 assert client.get("/health").json() == {"status": "ok", "loaded": 0, "waiting": 0}
                 assert [

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import takewhile
 
 import httpx2
 import pytest
@@ -16,7 +15,7 @@ import pytest
 from tests.judges import judge_table
 from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer
-from tests.projects import etude, questions, served, start, wait_until, write_project
+from tests.projects import etude, questions, served, start, url_of, wait_until, write_project
 from tests.shelf import indexed
 from tests.troubled import FULL_DISK, as_a_user, in_a_child
 
@@ -185,7 +184,7 @@ def test_ctrl_c_while_a_decision_server_is_waited_for(tmp_path, server, stuck, c
 
 def test_ctrl_c_ends_serve_while_a_decision_server_is_waited_for(tmp_path, stuck):
     process = start(tmp_path, "serve", "--port", "0", "--registry", tmp_path / "registry.json")
-    url = json.loads("".join(takewhile(lambda line: line != "}\n", process.stdout)) + "}")["url"]
+    url = url_of(process)
     body = {"state": "Rain.", "questions": {"wet": {"type": "noul", "instructions": "Is it wet?"}}}
     with ThreadPoolExecutor(1) as client:
         asked = client.submit(httpx2.post, f"{url}/v1/systemone", json=body, trust_env=False, timeout=120)

@@ -1,10 +1,8 @@
 """The chat route with a tiny model in process."""
 
-import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
 
 import openai
 import pytest
@@ -16,7 +14,7 @@ from etude.models.sampler import plain, shared
 from etude.web import chat
 from tests.chatting import chatting, messages, texts, until
 from tests.loopback import ChatServer
-from tests.projects import SMOL, etude, questions, served, start, write_project
+from tests.projects import SMOL, etude, questions, served, start, url_of, write_project
 from tests.serving import serving
 
 
@@ -199,7 +197,7 @@ def test_the_command_serves_and_records_lists_models_for_both_clients_and_stops_
         write_project(tmp_path, questions(), model=served(upstream))
         with start(tmp_path, "serve", "--port", "0", "--record") as server:
             try:
-                url = json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")["url"]
+                url = url_of(server)
                 with openai.OpenAI(base_url=f"{url}/v1", api_key="any") as official:
                     names = [model.id for model in official.models.list()]
                     assert texts(official.chat.completions.create(model=names[0], messages=messages("hi"))) == ["yes"]
