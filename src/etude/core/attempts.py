@@ -12,7 +12,8 @@ from etude.core.messages import Message
 from etude.core.tools import ToolSpec
 
 Outcome = Literal["pass", "fail", "error"]
-Cause = Literal["wrong", "format", "cut_off", "guard", "timeout"]
+Cause = Literal["wrong", "format", "cut_off", "guard", "timeout", "crash"]
+"""After a `crash` it is not known whether the policy or the machinery was at fault, so it counts against any claim."""
 Origin = Literal["collected", "repair", "imported", "served"]
 Finish = Literal["stop", "length", "turns", "error"]
 """Why the model's work ended: by itself, at the token limit, at the turn limit, or because the machinery failed."""
@@ -65,6 +66,8 @@ class Verdict:
     """Named parts of the reward, such as an F1 score."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON values that are stored with the attempt and never shown to the model. `guard` names a broken guard."""
+    score: float | None = None
+    """How good the reply is, from 0 to 1, where the grader can say more than pass or fail."""
 
     def __post_init__(self) -> None:
         if self.outcome not in get_args(Outcome):
@@ -74,12 +77,22 @@ class Verdict:
         rewards = {str(name): float(part) for name, part in self.rewards.items()}
         if not all(map(math.isfinite, rewards.values())):
             raise ValueError(f"rewards must be finite: {rewards}")
+        if self.score is not None:
+            if self.outcome == "error" or not 0 <= self.score <= 1:
+                raise ValueError(f"a score runs from 0 to 1, and an error has none: {self.score!r}")
+            object.__setattr__(self, "score", float(self.score))
         object.__setattr__(self, "rewards", rewards)
         object.__setattr__(self, "details", json.loads(json.dumps(dict(self.details))) if self.details else {})
 
     @classmethod
-    def passed(cls, *, rewards: Mapping[str, float] | None = None, details: Mapping[str, Any] | None = None) -> Self:
-        return cls("pass", rewards=rewards or {}, details=details or {})
+    def passed(
+        cls,
+        *,
+        rewards: Mapping[str, float] | None = None,
+        details: Mapping[str, Any] | None = None,
+        score: float | None = None,
+    ) -> Self:
+        return cls("pass", rewards=rewards or {}, details=details or {}, score=score)
 
     @classmethod
     def failed(
@@ -89,8 +102,9 @@ class Verdict:
         cause: Cause = "wrong",
         rewards: Mapping[str, float] | None = None,
         details: Mapping[str, Any] | None = None,
+        score: float | None = None,
     ) -> Self:
-        return cls("fail", cause, feedback, rewards or {}, details or {})
+        return cls("fail", cause, feedback, rewards or {}, details or {}, score)
 
     @classmethod
     def error(cls, reason: str) -> Self:

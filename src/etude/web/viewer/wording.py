@@ -15,6 +15,7 @@ CAUSES: dict[Cause | None, tuple[str, str]] = {
     "wrong": ("Wrong", "The reply was read, and was not right."),
     "format": ("Format", "The grader could not find an answer in the reply."),
     "cut_off": ("Cut off", "The reply reached the limit on tokens or turns."),
+    "crash": ("Crashed", "The agent's command failed on every try, by its own fault or its model server's."),
     "guard": ("Guard", "The reply did something that the environment forbids."),
     "timeout": ("Time-out", "The reply's code ran for too long."),
     None: ("Errors", "The machinery failed, not the model. These are in no rate, and a resumed run makes them again."),
