@@ -5,9 +5,9 @@ from etude import Message, Task, Transcript
 
 @pytest.fixture(scope="session")
 def make_task():
-    def make(reference=None, *, root=None, **fields):
+    def make(reference=None, *, root=None, question="Question?", **fields):
         place = {"root": root} if root else {}
-        return Task("t1", (Message("user", "Question?"),), reference, fields, source="tasks.jsonl:3", **place)
+        return Task("t1", (Message("user", question),), reference, fields, source="tasks.jsonl:3", **place)
 
     return make
 

@@ -22,12 +22,18 @@ def test_an_overlong_reply_is_refused_unread(tmp_path, make_task, grade, name):
     [
         ("number", 4, "\\boxed{", "format"),
         ("number", 4, "11,", "wrong"),
+        ("number", 4, "4 or 5 ", "format"),
+        ("number", 4, "Answer: no ", "format"),
+        ("math", "x+1", "\\boxed{$(", "wrong"),
+        ("text", "Lima", "not Lima, ", "wrong"),
+        ("text", "Lima", "Answer: ", "format"),
+        ("text", "Lima", "**Lima** or Rome. ", "format"),
         ("json", {"a": 1}, '{"', "format"),
         ("f1", "Lima", "\u0301\u0316", "wrong"),
     ],
 )
 def test_a_reply_that_loops_is_graded(make_task, grade, match, reference, loop, cause):
-    assert grade(AnswerEnvironment(match=match), make_task(reference), loop * 50_000).cause == cause
+    assert grade(AnswerEnvironment(match=match), make_task(reference), loop * 20_000).cause == cause
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ def drafted(tmp_path):
         ("answer", [f"Add them.\n#### {number},200" for number in range(1, 7)], "number"),
         ("solution", [rf"So \boxed{{x^{number}}}" for number in range(6)], "math"),
         ("output", [json.dumps({"total": number}) for number in range(6)], "json"),
-        ("summary", [f"It is about the case numbered {number}" for number in range(6)], "f1"),
-        ("answer", [f"00{number}" for number in range(6)], "exact"),
+        ("summary", [f"It is about the case numbered {number}" for number in range(6)], "text"),
+        ("answer", [f"00{number}" for number in range(6)], "text"),
     ],
 )
 def test_the_match_fits_the_references(drafted, name, references, match):
@@ -87,7 +87,7 @@ def test_queries_with_a_schema_are_sql_and_show_it_once(drafted, name, env):
 
 
 def test_the_token_limit_follows_the_references(drafted):
-    assert drafted({"text": QUESTIONS, "label": LABELS})[0].max_tokens == 16
+    assert drafted({"text": QUESTIONS, "label": LABELS})[0].max_tokens == 32
     assert drafted({"text": QUESTIONS, "summary": ["word " * 300] * 6})[0].max_tokens == 1024
 
 

@@ -24,7 +24,7 @@ def check(
     repeats: Annotated[int, typer.Option(help="How often each reference is graded, to find flaky tasks.")] = 2,
     json: Json = False,
 ) -> None:
-    """Check that references pass and cheats fail, without a model."""
+    """Check that right answers pass in any form, and that wrong ones fail."""
     with opened(context, json) as project:
         result = project.check(repeats=repeats)
     emit(json, result, _checked(result))
@@ -50,11 +50,15 @@ def _checked(result: Checked) -> Iterator[str]:
     yield f"References: {result.references_passed} of {result.references} pass" + (
         f"; {without} more tasks have none that can be put as a reply" if without else ""
     )
+    if result.forms_tried:
+        yield f"In other forms: {result.forms_tried - result.forms_refused} of {result.forms_tried} pass"
     yield f"Cheats: {result.cheats_accepted} of {result.cheats_tried} accepted"
     yield f"Flaky: {some(result.flaky) or 'none'}"
     yield from _listed("Faults", [f"{fault.task_id}: {one_line(fault.reason, 300)}" for fault in result.faults])
     yield from _listed("Duplicates", [some(alike) for alike in result.duplicates])
     yield from _listed("Leaks between splits", [some(alike) for alike in result.leaks])
+    if result.remedy:
+        yield f"{result.remedy}."
 
 
 def _listed(title: str, lines: Sequence[str]) -> Iterator[str]:

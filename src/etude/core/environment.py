@@ -65,6 +65,10 @@ class Environment(ABC):
         """The task's reference as the turns of a passing attempt, if it can be put that way."""
         return None
 
+    def forms(self, task: Task) -> Mapping[str, str]:
+        """The reference in other ordinary forms, by name. `check` tries them, and each must pass."""
+        return {}
+
     def cheats(self, task: Task) -> Mapping[str, str]:
         """Replies that must not pass, by name. `check` tries them, and an empty one."""
         return {}

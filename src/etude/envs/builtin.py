@@ -25,9 +25,25 @@ class BuiltIn(Environment):
 
     version: ClassVar[int]
     """Raise it with any change that can alter a prompt or a verdict, so that stored attempts are not reused."""
+    reads_reply_alone: ClassVar[bool] = False
+    """Whether a verdict needs no folder and no tool, and takes less time than handing it to a thread would."""
 
     def __init__(self, root: Path = Path(), /) -> None:
         self.root = root.absolute()
+
+    @property
+    def answers(self) -> "BuiltIn | None":
+        """The environment to which it leaves a part of the verdict, and which is checked with it."""
+        return None
+
+    def borrowed(self, task: Task, other: Task) -> str | None:
+        """The other task's answer as a reply to this one, where that is surely wrong."""
+        return None
+
+    @property
+    def remedy(self) -> str:
+        """What to set when the check finds many faults."""
+        return ""
 
     def luggage(self, tasks: Sequence[Task]) -> Luggage:
         return Luggage()

@@ -9,7 +9,8 @@ from etude.ingest.cells import as_json, as_label, distinct_labels, is_empty
 
 MAX_LABELS = 200
 MAX_LABEL_LENGTH = 60
-MAX_EXACT_WORDS = 3
+MAX_SHORT_WORDS = 3
+ROOM_FOR_A_SENTENCE = 32
 ROOM_TO_REASON = 256
 
 _NUMBER = re.compile(r"[-+\u2212]?[$€£]?(?!0\d)((\d+|\d{1,3}(,\d{3})+)(\.\d+)?|\.\d+)([eE][-+]?\d+)?%?")
@@ -29,8 +30,8 @@ CHOICE = Grading("choice", "a few labels that repeat", "Reply with exactly one o
 NUMBER = Grading("number", "numbers", "Solve the problem. End your reply with the final number.")
 MATH = Grading("math", "worked solutions", r"Solve the problem. Put the final answer in \boxed{}.")
 JSON = Grading("json", "JSON objects", "Reply with one JSON object, and nothing else.")
-F1 = Grading("f1", "free text")
-EXACT = Grading("exact", "short texts", "Reply with only the answer.")
+TEXT = Grading("text", "free text")
+SHORT_TEXT = Grading("text", "short texts", "Reply with only the answer.")
 
 
 def guess_grading(references: Sequence[object], column: str) -> Grading:
@@ -44,14 +45,14 @@ def guess_grading(references: Sequence[object], column: str) -> Grading:
         return MATH
     if is_label_set(references):
         return CHOICE
-    return F1 if fmean(len(text.split()) for text in _texts(references)) > MAX_EXACT_WORDS else EXACT
+    return TEXT if fmean(len(text.split()) for text in _texts(references)) > MAX_SHORT_WORDS else SHORT_TEXT
 
 
 def guess_max_tokens(references: Sequence[object], grading: Grading | None = None) -> int:
     """A power of two, with room for all but the longest hundredth of the references at 2.5 bytes a token."""
     sizes = sorted(len(text.encode()) for text in _texts(references))
     needed = int(sizes[len(sizes) * 99 // 100] / 2.5) + 8
-    return max(1 << needed.bit_length(), ROOM_TO_REASON if grading in (NUMBER, MATH) else 16)
+    return max(1 << needed.bit_length(), ROOM_TO_REASON if grading in (NUMBER, MATH) else ROOM_FOR_A_SENTENCE)
 
 
 def is_label_set(values: Sequence[object]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,10 +11,18 @@ from etude.core.halting import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task, wording
 from etude.project.parts import Parts
-from etude.rollout.checking import Fault, TaskCheck, check_task, prompt_of
+from etude.rollout.checking import (
+    Fault,
+    TaskCheck,
+    check_task,
+    lenders,
+    prompt_of,
+    reads_reply_alone,
+    remedy,
+    too_faulty,
+)
 
 _REPEATS = 2
-_MOST_UNSOUND = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,15 +31,20 @@ class Checked:
     references: int
     """Tasks whose reference the environment can put as a reply."""
     references_passed: int
+    forms_tried: int
+    """The references in other forms, which must pass too."""
+    forms_refused: int
     cheats_tried: int
     cheats_accepted: int
     flaky: list[str]
     faults: list[Fault]
-    """Every failed reference, accepted cheat, flaky task and grader error, with its reason."""
+    """Every failed reference or form, accepted cheat, flaky task and grader error, with its reason."""
     duplicates: list[list[str]]
     """Tasks that ask the same."""
     leaks: list[list[str]]
     """Those of the duplicates that lie in more than one split."""
+    remedy: str
+    """What to set, where the faults are so many that `improve` would stop."""
 
     @property
     def sound(self) -> bool:
@@ -46,12 +60,15 @@ def check(parts: Parts, repeats: int) -> Checked:
         tasks=len(results),
         references=sum(result.reference is not None for result in results),
         references_passed=sum(result.reference is True for result in results),
+        forms_tried=sum(result.forms for result in results),
+        forms_refused=sum(fault.kind == "form" for fault in faults),
         cheats_tried=sum(result.cheats for result in results),
         cheats_accepted=sum(fault.kind == "cheat" for fault in faults),
         flaky=[fault.task_id for fault in faults if fault.kind == "flaky"],
         faults=faults,
         duplicates=[[task.id for task in alike] for alike in duplicates],
         leaks=[[task.id for task in alike] for alike in duplicates if len({task.split for task in alike}) > 1],
+        remedy=remedy(parts.environment) if too_faulty(results, parts.tasks) else "",
     )
 
 
@@ -68,8 +85,8 @@ def unfit_for_training(parts: Parts) -> set[str]:
         found = (
             f"{len(faults)} of {len(parts.tasks)} tasks fail the check. Task {faults[0].task_id}: {faults[0].reason}"
         )
-        if len(faults) > _MOST_UNSOUND * len(parts.tasks):
-            raise InputError(f"{found}. `etude check` lists them. Mend the tasks or the grader, or add --no-check")
+        if too_faulty(results, parts.tasks):
+            raise InputError(f"{found}. `etude check` lists them. {remedy(parts.environment)}, or add --no-check")
         parts.progress.warn(f"{found}. None of them is trained on; `etude check` lists them.")
     leaking = (alike for alike in _duplicates(parts) if any(task.split != "train" for task in alike))
     leaked = {task.id for alike in leaking for task in alike if task.split == "train"}
@@ -81,11 +98,13 @@ def unfit_for_training(parts: Parts) -> set[str]:
 def _check(parts: Parts, tasks: Sequence[Task], repeats: int) -> list[TaskCheck]:
     if not tasks:
         return []
-    results = []
-    with (
-        in_threads(lambda task: check_task(parts.environment, task, repeats), tasks) as checks,
-        parts.progress.bar("check", len(tasks)) as advance,
-    ):
+    environment, others, results = parts.environment, lenders(parts.tasks), []
+
+    def check_one(task: Task) -> TaskCheck:
+        return check_task(environment, task, repeats, others.get(task.id))
+
+    work = nullcontext(map(check_one, tasks)) if reads_reply_alone(environment) else in_threads(check_one, tasks)
+    with work as checks, parts.progress.bar("check", len(tasks)) as advance:
         for task, result in zip(tasks, checks, strict=True):
             parts.store.checks.record(parts.collector.grader, task.digest, sound=not result.faults)
             results.append(result)

@@ -1,5 +1,6 @@
 """Starting a project: from a template, or from the user's table, repository or documents."""
 
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,12 +20,15 @@ from etude.ingest.tasks import load_tasks
 from etude.models.settings import ModelSettings
 from etude.project.config import FILE, read_config
 from etude.project.starts.documents import from_documents, holds_documents
-from etude.project.starts.start import DEFAULT_MODEL, Start
+from etude.project.starts.start import DEFAULT_MODEL, Start, path_from
 from etude.project.starts.table import from_table
 from etude.project.templates import template_files
 from etude.project.templates.repo_tasks import repo_files
 
 _ANY_QUESTION = Task("example", (Message("user", "(a question)"),))
+_DEFAULT_MODEL_LINE = re.compile(rf'^name = "{re.escape(DEFAULT_MODEL)}".*\n', re.MULTILINE)
+_ROOM_TO_THINK = 1024
+"""Tokens. A served model may reason before it answers, and one that does not is none the slower for the room."""
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 """Claude Code looks only in its own."""
 
@@ -57,7 +61,7 @@ class Started:
 def init(folder: Path, wishes: Wishes, progress: Progress) -> Started:
     """Writes nothing if a file is in the way. Files that are already as they should be are not in the way."""
     folder = folder.expanduser().resolve()
-    model = _model_table(wishes.model, wishes.base_url)
+    model = _model_table(folder, wishes.model, wishes.base_url)
     start = _start(folder, wishes, progress)
     files = _with_model(start.files, model) | (_agent_skill_files() if wishes.agent_skill else {})
     _write(folder, files)
@@ -95,9 +99,9 @@ def _start(folder: Path, wishes: Wishes, progress: Progress) -> Start:
     return Start(template_files(template or "answer"))
 
 
-def _model_table(name: str | None, base_url: str | None) -> dict[str, str]:
+def _model_table(folder: Path, name: str | None, base_url: str | None) -> dict[str, str]:
     if not base_url:
-        return {"name": str(Path(name).resolve()) if Path(name).is_dir() else name} if name else {}
+        return {"name": path_from(folder, Path(name).resolve()) if Path(name).is_dir() else name} if name else {}
     if not name:
         raise InputError("--base-url needs --model: the name under which the server knows the model")
     checked(ModelSettings, name=name, base_url=base_url)
@@ -105,10 +109,12 @@ def _model_table(name: str | None, base_url: str | None) -> dict[str, str]:
 
 
 def _with_model(files: Mapping[str, str], model: Mapping[str, str]) -> dict[str, str]:
+    """The model's keys take the place of the line that names the default, and so come before any comment."""
     if not model:
         return dict(files)
-    settings = tomlkit.parse(files[FILE])
-    settings["model"].update(model)
+    settings = tomlkit.parse(_DEFAULT_MODEL_LINE.sub(lambda _: tomlkit.dumps(model), files[FILE], count=1))
+    if "base_url" in model:
+        settings["collect"]["max_tokens"] = max(settings["collect"]["max_tokens"], _ROOM_TO_THINK)
     return {**files, FILE: tomlkit.dumps(settings)}
 
 

@@ -5,8 +5,8 @@ from etude.envs.answer import AnswerEnvironment
 
 @pytest.fixture(scope="session")
 def verdict(make_task, grade):
-    def graded(reference, reply, choices=None, **options):
-        return grade(AnswerEnvironment(**options), make_task(reference, choices=choices), reply)
+    def graded(reference, reply, choices=None, question="Question?", **options):
+        return grade(AnswerEnvironment(**options), make_task(reference, question=question, choices=choices), reply)
 
     return graded
 

@@ -30,6 +30,21 @@ def test_no_reply_is_an_error(result, match, reply):
     assert result(reference_for(match), reply, CHOICES, match=match) != "error"
 
 
+PIECES = [
+    *("Lima", "12", "A", "one", "1/2", "\u00bd", "May 9", '{"code": 12}', "$x$", "Question?", "\u5317", "\ue000", "_"),
+    *(" ", " ", "\n", ". ", ", ", "**", "(", ")", "\\boxed{", "}", "-", "'s", "the ", "Answer:", " is correct", "not "),
+    *(" or ", " and ", "Oops", ", no,", "maybe ", "so ", "because ", "South "),
+]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_no_way_of_putting_an_answer_is_an_error(result, reply):
+    cases = [("text", "Lima"), ("text", "9 May 2001"), ("text", "?"), ("text", "no"), ("number", 12), ("choice", "A")]
+    for match, reference in [*cases, ("json", {"code": 12})]:
+        assert result(reference, reply, ["A", "Lima"], match=match, entailment="none") != "error"
+
+
 @pytest.mark.parametrize(
     ("match", "reference", "message"),
     [

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 REFERENCE = {"city": "Oslo", "days": [1, 2], "paid": True}
-RIGHT = '{"paid": true, "days": [1.0, 2], "city": "Oslo", "note": "} ```{}```"}'
+RIGHT = '{"paid": true, "days": [1.0, 2], "city": "Oslo", "note": null}'
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,8 @@ RIGHT = '{"paid": true, "days": [1.0, 2], "city": "Oslo", "note": "} ```{}```"}'
         ('{"city": "Oslo", "days": [1, 2], "paid": 1}', "wrong", 2 / 3),
         ('{"city": "Oslo", "days": [true, 2]}', "wrong", 1 / 3),
         (f"Sure:\n```json\n{RIGHT}\n```", "pass", 1),
+        (RIGHT + " Without a trip I would have sent {}.", "pass", 1),
+        (RIGHT.replace("null", '"by train"'), "wrong", 3 / 4),
         ("{}", "wrong", 0),
         ("{'city': 'Oslo'}", "format", 0),
         ('{"trip": {"city": "Oslo"},}', "format", 0),

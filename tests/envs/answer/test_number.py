@@ -15,13 +15,11 @@ from hypothesis import strategies as st
         (18, r"So \boxed{\text{\$}18}, after 2 steps"),
         (18, "#### 18 for 2 days\nNext: 5"),
         (18, "#### 1. Add up\n#### Step 2\nIt is 18"),
-        (18, r"\boxed{7} or } \boxed{\boxed{9} + {18}} \boxed{3"),
+        (18, r"\boxed{7}, then } \boxed{{18}} \boxed{3"),
         (1234567, r"1{,}234{,}567"),
         (100000, "1,00,000"),
-        (3, "1,2,3"),
         (-5, "It is -$5"),
         (-5, "$\u22125"),
-        (5, "pages 3-5"),
         (12, "12 m^2 of CO2"),
         (0.75, "3/4"),
         ("-3/4", r"\boxed{-\dfrac{3}{4}}"),
@@ -34,6 +32,34 @@ from hypothesis import strategies as st
         ("50%", "0.5"),
         (1e-7, "0.0000001"),
         (18, "答案是18个"),
+        (18, "１８"),  # noqa: RUF001
+        (18, "Eighteen."),
+        (342, "three hundred and forty-two"),
+        (-4, "minus four"),
+        (24, "two dozen"),
+        (0.5, "one half"),
+        (2.5, "2½"),
+        (18, "It is 18. I hope this one helps."),
+        (2_500_000, "$2.5 million"),
+        (47_000, "47 000"),
+        (47_000, "47k"),
+        (47_000, "4.7 \u00d7 10^4"),
+        (1234.5, "1.234,5"),
+        (3.5, "3,5"),
+        ("4 kg", "4 kilograms"),
+        ("4 kg", "4000 g"),
+        ("4 kg", "4"),
+        (0.5, "1/2, or 0.5"),
+        (18, "The answer is 6 * 3 = 18."),
+        (18, "The answer is 18, as 2 were lost."),
+        (18, "18 are left, because 2 of the 20 broke."),
+        (18, "There are 18 (20 less 2)."),
+        (18, "18. Two of the 20 broke."),
+        (18, "That makes **18** eggs for 3 people."),
+        (18, "It is 18.\nCheck: 18 + 2 = 20"),
+        (18, "1. Take 20.\n2. Lose 2, which leaves 18.\n3. Done."),
+        (18, "On day 3, 18 were left."),
+        (18, "It rose from 12 to 18."),
     ],
 )
 def test_the_final_number_is_read(result, reference, reply):
@@ -47,8 +73,18 @@ def test_the_final_number_is_read(result, reference, reply):
         (5, "-5", "wrong"),
         ("50%", "0.5%", "wrong"),
         (10**20, str(10**20 + 1), "wrong"),
-        (18, "eighteen", "format"),
-        (18, r"18 \boxed{}", "format"),
+        (18, "eighty", "wrong"),
+        (18, "18 thousand", "wrong"),
+        ("4 kg", "4 lbs", "wrong"),
+        ("$4", "4 euros", "wrong"),
+        (18, "The answer is 36, which is twice 18.", "wrong"),
+        (18, "**16** are left, out of 18.", "wrong"),
+        (18, "6 * 3 = 18, and 18 + 2 = 20", "wrong"),
+        (18, "between 16 and 18", "format"),
+        (18, "16-18", "format"),
+        (18, "It is one of 16, 17, 18", "format"),
+        (18, "more than 18", "format"),
+        (18, "18 or more", "format"),
         (1, "1/0", "format"),
         (1, "1e999999999", "format"),
         pytest.param(1, "9" * 5000, "format", id="long"),
@@ -58,14 +94,32 @@ def test_failures(result, reference, reply, cause):
     assert result(reference, reply, match="number") == cause
 
 
-@pytest.mark.parametrize("reference", ["3,25 €", "1.200,5", "1 200", "1\u00a0200,5", "1'200", "($7.50)", "7-"])
+@pytest.mark.parametrize("reference", ["3,25 €", "1.200,5", "1\u00a0200,5", "1'200", "($7.50)", "7-"])
 def test_a_reference_in_another_notation_is_refused(verdict, reference):
     assert "is ambiguous" in verdict(reference, reference, match="number").feedback
 
 
-@pytest.mark.parametrize("reference", ["$1,200.50", "1\u00a0200", "It is 18.", ".5", "1 1/2", "2e3", "7 (seven)"])
+@pytest.mark.parametrize(
+    "reference", ["$1,200.50", "1 200", "1\u00a0200", "It is 18.", ".5", "1 1/2", "2e3", "7 (seven)"]
+)
 def test_a_plain_reference_is_not(result, reference):
     assert result(reference, reference, match="number") == "pass"
+
+
+@pytest.mark.parametrize(
+    ("question", "reference", "reply", "expected"),
+    [
+        ("6 crates hold 7 melons each. How many melons?", 42, "There are 42 melons in the 6 crates.", "pass"),
+        ("6 crates hold 7 melons each. How many melons?", 42, "It is 42. Each of the 6 crates has 7.", "pass"),
+        ("Of 8 melons, 4 are sold. How many are left?", 4, "At first there are 8. So 4 are left.", "pass"),
+        ("Of 8 melons, 4 are sold. How many are left?", 4, "3 are left once the 4 are sold.", "wrong"),
+        ("How many people live there, in millions?", 3, "3 million", "pass"),
+        ("How many people live there?", 3, "3 million", "wrong"),
+        ("How many kilometres is it?", 9, "9 miles", "wrong"),
+    ],
+)
+def test_the_question_bears_on_the_number(result, question, reference, reply, expected):
+    assert result(reference, reply, question=question, match="number") == expected
 
 
 def test_tolerance_is_absolute_and_inclusive(result):

@@ -1,6 +1,7 @@
 """The `answer` environment, and its table of matches."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import regex
@@ -8,14 +9,15 @@ import regex
 from etude.core.attempts import Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.envs.answer.cheats import cheats
+from etude.envs.answer import probes
 from etude.envs.answer.choice import one_choice
-from etude.envs.answer.expected import Expected, accepted
+from etude.envs.answer.expected import Expected, references_of
 from etude.envs.answer.formula import same_formula
 from etude.envs.answer.json_fields import same_fields
-from etude.envs.answer.number import final_number
+from etude.envs.answer.literal import exact, pattern, token_f1
+from etude.envs.answer.number import same_number
 from etude.envs.answer.settings import AnswerSettings
-from etude.envs.answer.text import exact, pattern, token_f1
+from etude.envs.answer.text import same_text
 from etude.envs.builtin import BuiltIn
 from etude.envs.replies import check_length
 
@@ -23,18 +25,20 @@ Match = Callable[[str, Expected], Verdict]
 """Grades a reply that is not empty. Raises ValueError for an unusable reference, and TimeoutError for a slow reply."""
 
 MATCHES: dict[str, Match] = {
-    "exact": exact,
-    "f1": token_f1,
-    "number": final_number,
+    "text": same_text,
+    "number": same_number,
     "math": same_formula,
     "choice": one_choice,
-    "regex": pattern,
     "json": same_fields,
+    "exact": exact,
+    "f1": token_f1,
+    "regex": pattern,
 }
 
 
 class AnswerEnvironment(BuiltIn):
-    version = 1
+    version = 2
+    reads_reply_alone = True
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)
@@ -45,8 +49,8 @@ class AnswerEnvironment(BuiltIn):
 
     def grade(self, task: Task, transcript: Transcript) -> Verdict:
         try:
-            answers = accepted(task, self.settings)
-            return check_length(transcript.reply) or self._grade(transcript.reply, answers)
+            expected = self._expected(task)
+            return check_length(transcript.reply) or self._grade(transcript.reply, expected)
         except ValueError as error:
             return Verdict.error(f"task {task.id}: {error}")
 
@@ -54,20 +58,42 @@ class AnswerEnvironment(BuiltIn):
         """None for a pattern, and where `extract` wants a form that the reference lacks."""
         if self._match is pattern:
             return None
-        answers = accepted(task, self.settings)
-        reply = answers[0].reference
-        return (Message("assistant", reply),) if self._grade(reply, answers).outcome == "pass" else None
+        expected = self._expected(task)
+        reply = expected.references[0]
+        return (Message("assistant", reply),) if self._grade(reply, expected).outcome == "pass" else None
 
     def validate(self, task: Task) -> None:
-        for expected in accepted(task, self.settings):
-            verdict = self._compare(expected.reference, expected)
-            if verdict.outcome != "pass" and self._match is not pattern:
+        expected = self._expected(task)
+        for reference in expected.references:
+            if self._compare(reference, expected).outcome != "pass" and self._match is not pattern:
                 raise ValueError(f"the reference does not pass as its own reply under match = {self.settings.match!r}")
 
-    def cheats(self, task: Task) -> Mapping[str, str]:
-        return cheats(accepted(task, self.settings))
+    def forms(self, task: Task) -> Mapping[str, str]:
+        return probes.forms(self._expected(task))
 
-    def _grade(self, reply: str, answers: Sequence[Expected]) -> Verdict:
+    def cheats(self, task: Task) -> Mapping[str, str]:
+        return probes.cheats(self._expected(task))
+
+    def borrowed(self, task: Task, other: Task) -> str | None:
+        return probes.borrowed(self._expected(task), self._expected(other))
+
+    @property
+    def remedy(self) -> str:
+        return probes.remedy(self.settings)
+
+    def files(self, task: Task) -> Sequence[Path]:
+        return self._model_files
+
+    @cached_property
+    def _model_files(self) -> list[Path]:
+        """Of an entailment model in a folder, which is part of the grader."""
+        folder = self.root / self.settings.entailment
+        return sorted(path for path in folder.glob("*") if path.is_file()) if self._match is same_text else []
+
+    def _expected(self, task: Task) -> Expected:
+        return Expected(references_of(task), task, self.settings, self.root)
+
+    def _grade(self, reply: str, expected: Expected) -> Verdict:
         if not reply:
             return Verdict.failed("The reply is empty.", cause="format")
         try:
@@ -76,7 +102,7 @@ class AnswerEnvironment(BuiltIn):
             return _too_slow()
         if not answer:
             return Verdict.failed("The reply does not give its answer in the form asked for.", cause="format")
-        return max((self._compare(answer, expected) for expected in answers), key=_merit)
+        return self._compare(answer, expected)
 
     def _extract(self, reply: str) -> str:
         if not self.settings.extract:
@@ -94,8 +120,3 @@ class AnswerEnvironment(BuiltIn):
 
 def _too_slow() -> Verdict:
     return Verdict.failed("The reply takes too long to check. Give a simpler answer.", cause="timeout")
-
-
-def _merit(verdict: Verdict) -> tuple[bool, bool, float]:
-    """A reply that holds one accepted answer in the wrong form is not also wrong for lacking the others."""
-    return verdict.outcome == "pass", verdict.cause != "wrong", sum(verdict.rewards.values())

@@ -1,31 +1,49 @@
-"""What a match compares a reply with."""
+"""What a match compares a reply with, and the verdicts that the matches share."""
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from etude.core.attempts import Verdict
 from etude.core.tasks import Task
 from etude.envs.answer.settings import AnswerSettings
 
 MAX_REFERENCE = 200_000
+NO_ANSWER = "The reply gives no answer."
 NOT_RIGHT = "That is not right."
+SEVERAL = "Give one answer, not several."
 
 
 @dataclass(frozen=True, slots=True)
 class Expected:
-    reference: str
-    """One accepted answer, never empty. A value that is not text is given as JSON."""
+    references: tuple[str, ...]
+    """The accepted answers: at least one, and none empty. A value that is not text is given as JSON."""
     task: Task
     settings: AnswerSettings
+    root: Path = Path()
+    """The project's folder."""
 
 
-def accepted(task: Task, settings: AnswerSettings) -> list[Expected]:
-    """One for each answer that the task accepts. Raises ValueError if there is none."""
+def references_of(task: Task) -> tuple[str, ...]:
+    """Raises ValueError if the task accepts no answer."""
     references = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
-    texts = [_text(reference) for reference in references or [None]]
+    texts = tuple(_text(reference) for reference in references or [None])
     if max(map(len, texts)) > MAX_REFERENCE:
         raise ValueError(f"the reference is longer than {MAX_REFERENCE:,} characters; shorten it, or remove the task")
-    return [Expected(text, task, settings) for text in texts]
+    return texts
+
+
+def verdict_on(answers: Sequence[object], right: Sequence[bool], if_none: str) -> Verdict:
+    """On the answers that a reply offers. One answer in two spellings, as in `1/2 or 0.5`, is no hedge."""
+    if not answers:
+        return Verdict.failed(if_none, cause="format")
+    if all(right):
+        return Verdict.passed()
+    if any(answer != answers[0] for answer in answers):
+        return Verdict.failed(SEVERAL, cause="format")
+    return Verdict.failed(NOT_RIGHT)
 
 
 def _text(reference: object) -> str:

@@ -1,37 +1,51 @@
-"""The match for a JSON object that must have the reference's fields. Further fields are ignored."""
+"""The match for a JSON object that has the reference's fields, and invents none."""
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json
 
 from etude.core.attempts import Verdict
-from etude.envs.answer.expected import Expected
+from etude.envs.answer.expected import SEVERAL, Expected
+from etude.envs.answer.final import Mention, final_answer
 
 MAX_BROKEN = 1000
 """Objects that start but are not JSON. Each costs a count of all the lines before it."""
 
-_START = re.compile(r'(?P<fence>`{3,})|\{\s*["}]')
+Object = dict[str, Any]
+
+_START = re.compile(r'\{\s*["}]')
 _DECODER = json.JSONDecoder()
 
 
 def same_fields(reply: str, expected: Expected) -> Verdict:
-    wanted, given = _reference(expected.reference), _find_object(reply)
-    if given is None:
-        return Verdict.failed("Reply with one valid JSON object.", cause="format", rewards={"fields": 0})
+    wanted = [_reference(reference) for reference in expected.references]
+    found = list(_objects(reply))
+    names = {name for reference in wanted for name in reference}
+    found = [one for one in found if names & one.value.keys()] or found  # others show something else, such as an error
+    given = final_answer(reply, expected.task.prompt, found, "result").values
+    if not given or not all(_equal(other, given[0]) for other in given):
+        feedback = SEVERAL if given else "Reply with one valid JSON object."
+        return Verdict.failed(feedback, cause="format", rewards={"fields": 0}, score=0)
+    return max((_compare(given[0], reference) for reference in wanted), key=lambda verdict: verdict.rewards["fields"])
+
+
+def _compare(given: Object, wanted: Object) -> Verdict:
     wrong = [name for name in wanted if name in given and not _equal(given[name], wanted[name])]
-    missing = len(wanted.keys() - given.keys())
-    rewards = {"fields": (len(wanted) - len(wrong) - missing) / len(wanted)}
-    if not wrong and not missing:
-        return Verdict.passed(rewards=rewards)
+    missing, invented = len(wanted.keys() - given.keys()), _invented(given, wanted)
+    share = (len(wanted) - len(wrong) - missing) / (len(wanted) + len(invented))
+    if share == 1:
+        return Verdict.passed(rewards={"fields": share}, score=share)
     faults = [f'The field "{name}" is not right.' for name in wrong]
+    faults += [f'The field "{name}" does not belong.' for name in invented]
     if missing:
         faults.append(f"Fields missing: {missing}.")
-    return Verdict.failed(" ".join(faults), rewards=rewards)
+    return Verdict.failed(" ".join(faults), rewards={"fields": share}, score=share)
 
 
-def _reference(text: str) -> dict[str, Any]:
+def _reference(text: str) -> Object:
     try:
         reference = from_json(text)
     except ValueError as error:
@@ -41,29 +55,29 @@ def _reference(text: str) -> dict[str, Any]:
     return reference
 
 
-def _find_object(reply: str) -> dict[str, Any] | None:
-    """The last object in a fenced block, or else the last of all. A fence inside an object's string is no fence."""
-    last: dict[bool, dict[str, Any]] = {}
-    position, broken, in_block = 0, 0, False
-    while start := _START.search(reply, position):
-        if start["fence"]:
-            position, in_block = start.end(), not in_block
-            continue
+def _objects(reply: str) -> Iterator[Mention[Object]]:
+    position, broken = 0, 0
+    while broken <= MAX_BROKEN and (start := _START.search(reply, position)):
         try:
-            last[in_block], position = _DECODER.raw_decode(reply, start.start())
+            value, position = _DECODER.raw_decode(reply, start.start())
+            yield Mention(start.start(), position, value)
         except json.JSONDecodeError as error:
-            if (broken := broken + 1) > MAX_BROKEN:
-                return None
+            broken += 1
             position = max(error.pos, start.end())  # so that a part of a broken object is not taken for the whole
         except (RecursionError, ValueError):  # too deep, or an integer too long
-            return None
-    return last.get(True, last.get(False))
+            return
+
+
+def _invented(given: Object, wanted: Object) -> list[str]:
+    """A further field that is null says nothing."""
+    return [name for name, value in given.items() if name not in wanted and value is not None]
 
 
 def _equal(given: object, wanted: object) -> bool:
     """Python's equality, except that true is not 1."""
     if isinstance(given, dict) and isinstance(wanted, dict):
-        return given.keys() == wanted.keys() and all(_equal(given[name], wanted[name]) for name in wanted)
+        same = all(name in given and _equal(given[name], value) for name, value in wanted.items())
+        return same and not _invented(given, wanted)
     if isinstance(given, list) and isinstance(wanted, list):
         return len(given) == len(wanted) and all(map(_equal, given, wanted))
     return given == wanted and isinstance(given, bool) == isinstance(wanted, bool)

@@ -1,106 +1,118 @@
-"""The match for the final number of a reply. Arithmetic is exact, so long integers are told apart."""
+"""The match for a number."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
 from fractions import Fraction
+from functools import lru_cache
+from itertools import pairwise
 
 import regex
 
 from etude.core.attempts import Verdict
-from etude.envs.answer.expected import NOT_RIGHT, Expected
+from etude.envs.answer.expected import Expected, verdict_on
+from etude.envs.answer.final import Mention, final_answer
+from etude.envs.answer.numerals import UNITS, Number, Numeral, Unit, numerals
+from etude.envs.answer.question import question_in
 
-_DECIMAL = r"(?:(?:\d{1,3}(?:,\d\d){0,20}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\.)\.\d+)(?:[eE][-+]?\d+)?"
-_NUMBER = regex.compile(
-    rf"""
-    (?:(?<![A-Za-z\d)%-])(?P<minus>-)(?:\p{{Sc}}[ ]?)?)?  # after a word or a number, a dash is not a sign
-    (?<![A-Za-z\d^]|\^\{{)                                # not the 2 of CO2 or m^2
-    (?:(?P<whole>\d+)[ ](?=\d+/\d))?
-    (?P<top>{_DECIMAL})(?:[ ]?/[ ]?(?P<bottom>{_DECIMAL}))?
-    (?P<percent>[ ]?(?:%|per[ ]?cent\b))?
-    """,
-    regex.VERBOSE,
-)
-_BRACE = regex.compile(r"(?P<box>\\boxed\s*+)?\{|\}")
-_MARKED = regex.compile(r"####[ \t]*+([-+*\p{Sc}]*+\.?\d(?!\d*[.)] +\S).*)")  # but not the heading "#### 1. Add"
-_SPELLINGS = (
-    (regex.compile(r"\u2212"), "-"),
-    (regex.compile(r"(?<=\d)(?:\{,\}|,?\\[,!]|[\u00a0\u2009\u202f])(?=\d{3})"), ","),
-    (regex.compile(r"\\([$%])"), r"\1"),
-    (regex.compile(r"(?<=\d)(?=\\[dt]?frac)"), " "),
-    (regex.compile(r"\\[dt]?frac\s*(?|\{([-\d.,]+)\}|(\d))\s*(?|\{([\d.,]+)\}|(\d))"), r"\1/\2"),
-)
+_STEP = regex.compile(r"(?:(?<=(?:^|\n)[ #*]{0,9})\d+[.)]\**[ ]+\S|(?<=\b(?:step|part|case)[ ])\d)", regex.IGNORECASE)
+_OPERATOR = re.compile(r"\)? ?(?:[+*/x\u00d7\u00f7\u00b7^]|\\times|\\cdot|\\div) ?\(?|\)? [-\u2212] \(?")
+_ASKED_UNIT = re.compile(r"\bhow many (\w+)\b(?! per\b| an? \w+\?)|\bin (\w+)\)?(?=[?,.]|$)", re.IGNORECASE)
+_NO_QUANTITY = re.compile(r"1\d{3}|20\d\d|0\d+|\d+/\d{2,}")
+_LONGEST = 100
 _ONE_FIGURE = regex.compile(r"\D*+(?P<digits>\d(?:[\d.,'\u2019\uff0c\uff0e\p{Zs}]*\d)?+)\D*+")
+_PLAIN = regex.compile(r"(?:\d{1,3}(?:,\d\d)*(?:[,\p{Zs}]\d{3})+|\d+)(?:\.\d+)?")
 _ACCOUNTANTS_MINUS = regex.compile(r"\p{Sc}?\(\p{Sc}?\d[\d.,]*+\)|\p{Sc}?\d[\d.,]*+-")
-_HUGE_EXPONENT = regex.compile(r"[eE][-+]?\d{4}")
 
 
-@dataclass(frozen=True, slots=True)
-class _Number:
-    value: Fraction
-    percent: bool
-
-    def readings(self, other: "_Number") -> tuple[Fraction, ...]:
-        """Beside a plain number, 50% may mean 50 or 0.5."""
-        return (self.value, self.value / 100) if self.percent and not other.percent else (self.value,)
+def same_number(reply: str, expected: Expected) -> Verdict:
+    wanted, prompt = [_reference(reference) for reference in expected.references], expected.task.prompt
+    given, tolerance = final_numbers(reply, prompt), Fraction(str(expected.settings.tolerance))
+    right = [any(_distance(one, other, prompt) <= tolerance for other in wanted) for one in given]
+    return verdict_on([one.whole for one in given], right, "End the reply with a number.")
 
 
-def final_number(reply: str, expected: Expected) -> Verdict:
-    if (wanted := _read(expected.reference)) is None:
-        raise ValueError("the reference holds no number")
-    if _would_be_misread(expected.reference):
-        raise ValueError(f"the reference {expected.reference[:40]!r} is ambiguous; write it as in -1200.5")
-    if (given := _read(reply)) is None:
-        return Verdict.failed("End the reply with a number, written in digits.", cause="format")
-    distance = min(abs(one - other) for one in given.readings(wanted) for other in wanted.readings(given))
-    return Verdict.passed() if distance <= Fraction(str(expected.settings.tolerance)) else Verdict.failed(NOT_RIGHT)
+@lru_cache(maxsize=256)
+def is_quantity(reference: str) -> bool:
+    """Whether it is one number, with or without a unit. A year, a code or a version is not."""
+    if len(reference) > _LONGEST or _NO_QUANTITY.fullmatch(reference) or _is_ambiguous(reference):
+        return False
+    return [(one.start, one.end) for one in numerals(reference)] == [(0, len(reference.rstrip(".")))]
 
 
-def marked_answer(text: str) -> str | None:
-    """The rest of the line after the last `####` that a number follows, which is how GSM8K ends a solution."""
-    marked: list[str] = _MARKED.findall(text)
-    return marked[-1] if marked else None
+def final_numbers(reply: str, prompt: str) -> list[Number]:
+    return final_answer(reply, prompt, _mentions(reply, prompt), "result").values
 
 
-def _would_be_misread(reference: str) -> bool:
-    """A spreadsheet's `3,25` would be read as 25, its `1 200` as 200, and its `(7)` as 7."""
-    figure = _ONE_FIGURE.fullmatch(_respelled(reference))
-    return bool(figure and (not _NUMBER.fullmatch(figure["digits"]) or _ACCOUNTANTS_MINUS.fullmatch(reference)))
+def _mentions(reply: str, prompt: str) -> Iterator[Mention[Number]]:
+    """The numbers that could be a result: not those that number steps, or that a calculation takes."""
+    found = list(numerals(reply))
+    if len(found) == 1:
+        yield Mention(found[0].start, found[0].end, found[0].number)
+        return
+    steps = {one.start for one in found if _STEP.match(reply, one.start)}
+    if len(steps) == 1 and 0 in steps and found[0].number.value != 1:  # as in "45. Each box holds 9."
+        steps.clear()
+    operands = {
+        one.start for pair in pairwise(found) if _OPERATOR.fullmatch(reply, pair[0].end, pair[1].start) for one in pair
+    }
+    results = [one for one in found if one.start not in steps and one.start not in operands]
+    fresh = {one.start for one in results if _is_new(one, reply, prompt)}
+    digits = any(one.start in fresh and not one.in_words for one in results)
+    for one in results:
+        if not (
+            one.in_words
+            and digits
+            and not re.search(r"(?i)answer\W*(?:is\W*)?$", reply[max(one.start - 20, 0) : one.start])
+        ):
+            yield Mention(one.start, one.end, one.number, weak=one.start not in fresh)
 
 
-def _respelled(text: str) -> str:
-    for spelling, plain in _SPELLINGS:
-        text = spelling.sub(plain, text)
-    return text
+def _is_new(numeral: Numeral, reply: str, prompt: str) -> bool:
+    return numeral.number.value not in _given(prompt) or "=" in reply[max(numeral.start - 3, 0) : numeral.start]
 
 
-def _read(text: str) -> _Number | None:
-    text = _respelled(text)
-    if box := _last_box(text):
-        hits = list(_NUMBER.finditer(box))
-    elif marked := marked_answer(text):
-        hits = list(_NUMBER.finditer(marked))[:1]
-    else:
-        hits = list(_NUMBER.finditer(text))
-    return _evaluate(hits[-1]) if hits else None
+@lru_cache(maxsize=256)
+def _given(prompt: str) -> frozenset[Fraction]:
+    return frozenset(numeral.number.value for numeral in numerals(prompt))
 
 
-def _last_box(text: str) -> str:
-    """With its braces; empty if none is closed. A recursive pattern would read to the end from each unclosed one."""
-    opened, last = [], slice(0)
-    for brace in _BRACE.finditer(text):
-        if brace[0] != "}":
-            opened.append(brace)
-        elif opened and (opening := opened.pop())["box"]:
-            last = slice(opening.end() - 1, brace.end())
-    return text[last]
+@lru_cache(maxsize=256)
+def _reference(text: str) -> Number:
+    if _is_ambiguous(text):
+        raise ValueError(f"the reference {text[:40]!r} is ambiguous; write it as in -1200.5")
+    match final_numbers(text, ""):
+        case []:
+            raise ValueError("the reference holds no number")
+        case [first, *others] if all(other.whole == first.whole for other in others):
+            return first
+    raise ValueError(f"the reference {text[:40]!r} holds several numbers; give one, or a list of those that pass")
 
 
-def _evaluate(hit: regex.Match[str]) -> _Number | None:
-    if _HUGE_EXPONENT.search(hit[0]):
-        return None
-    parts = (hit["whole"] or "0", hit["top"], hit["bottom"] or "1")
-    try:
-        whole, top, bottom = (Fraction(part.replace(",", "")) for part in parts)
-        value = whole + top / bottom
-    except (ZeroDivisionError, ValueError):  # Python refuses integers of thousands of digits
-        return None
-    return _Number(-value if hit["minus"] else value, percent=bool(hit["percent"]))
+def _is_ambiguous(reference: str) -> bool:
+    """A spreadsheet's `3,25` may stand beside a `1,200` that is not 1200, and its `(7)` is not 7."""
+    figure = _ONE_FIGURE.fullmatch(reference)
+    return bool(figure and (not _PLAIN.fullmatch(figure["digits"]) or _ACCOUNTANTS_MINUS.fullmatch(reference)))
+
+
+def _distance(given: Number, wanted: Number, prompt: str) -> Fraction | float:
+    rate, unit = Fraction(1), wanted.unit or (given.unit and _asked_unit(prompt, given.unit.measures))
+    if unit and given.unit:
+        if unit.measures != given.unit.measures:
+            return float("inf")
+        rate = given.unit.size / unit.size
+    return min(
+        abs(one * rate - other)
+        for one in _readings(given, wanted, prompt)
+        for other in _readings(wanted, given, prompt)
+    )
+
+
+def _readings(number: Number, other: Number, prompt: str) -> tuple[Fraction, ...]:
+    """Beside a plain number, 50% may mean 50 or 0.5; and 6 million means 6 where the question asks for millions."""
+    either = not other.scale and (number.scale == "%" or (number.scale and number.scale in question_in(prompt).lower()))
+    return (number.value, number.whole) if either else (number.whole,)
+
+
+def _asked_unit(prompt: str, measures: str) -> Unit | None:
+    units = (UNITS.get((hit[1] or hit[2]).lower()) for hit in _ASKED_UNIT.finditer(question_in(prompt)))
+    return next((unit for unit in units if unit and unit.measures == measures), None)

@@ -4,10 +4,13 @@ import regex
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from etude.core.settings import Settings
+from etude.envs.answer.entailment import DEFAULT
 
 
 class AnswerSettings(Settings):
-    match: str = "exact"
+    match: str = "text"
+    entailment: str = Field(default=DEFAULT, min_length=1)
+    """The model that decides what the rules of `text` cannot: a hub id, a folder, or "none"."""
     extract: str | None = None
     """A regular expression. Its last hit, or the first group that took part in that hit, stands for the reply."""
     threshold: float = Field(default=0.6, gt=0, le=1)

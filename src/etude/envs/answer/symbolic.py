@@ -1,38 +1,55 @@
 """What a worker process does for the `math` match. Nothing here limits its own time."""
 
 import logging
-import re
+from functools import lru_cache
 
 import math_verify
+import regex
 
-from etude.core.attempts import Verdict
-from etude.envs.answer.expected import NOT_RIGHT
-from etude.envs.answer.number import marked_answer
+_PARENTHESES = r"(?P<group>\((?:[^()]++|(?&group))*+\))"
+_AS_LATEX = [
+    (regex.compile(spelling), latex)
+    for spelling, latex in (
+        (r"^([-+]?\d+(?:\.\d+)?)[eE]([-+]?\d+)$", r"\1\\times 10^{\2}"),  # as LaTeX, its e would be Euler's number
+        (rf"(?:\u221a|\\?sqrt) ?({_PARENTHESES}|\d+(?:\.\d+)?|[a-z]\b)", r"\\sqrt{\1}"),
+        (r"\u221a", r"\\sqrt"),
+        (r"\u03c0|(?<![\\a-z])pi(?![a-z])", r"\\pi "),
+        (r"\u00b2", "^2"),
+        (r"\u00b3", "^3"),
+        (r"\u2212", "-"),
+        (r"\u00d7|\u00b7", r"\\cdot "),
+        (r"\u00f7", "/"),
+        (r"\*\*", "^"),
+        (rf"\^({_PARENTHESES}|-?\d+)", r"^{\1}"),
+    )
+]
+_SMALL, _CLOSE = 1e-3, 1e-5
 
-_DELIMITED = re.compile(r"\\boxed|\\[(\[]|(?<!\\)\$.*\$", re.S)
-_POWER_OF_TEN = re.compile(r"^([-+]?\d+(?:\.\d+)?)[eE]([-+]?\d+)$")  # as LaTeX, its e would be Euler's number
-_PROSE = re.compile(r"(?<![\\{\w])(?:[^\W\d]{3,}|is|so)\b(?!\()")
 
-
-def compare(reply: str, reference: str) -> Verdict:
+def equal(given: str, wanted: str) -> bool:
     logging.getLogger("math_verify").setLevel(logging.ERROR)  # it warns that its time limit is off
-    if not (wanted := _read(reference) or _parse(rf"\boxed{{{reference}}}")):
+    if not (gold := _parse(wanted)):
         raise ValueError("the reference is not a mathematical expression")
-    if reply == reference:
-        return Verdict.passed()
-    if not (given := _read(reply)):
-        return Verdict.failed(r"Put the final answer in \boxed{}.", cause="format")
-    return Verdict.passed() if math_verify.verify(wanted, given, timeout_seconds=None) else Verdict.failed(NOT_RIGHT)
+    answer = _parse(given)
+    return bool(answer) and math_verify.verify(gold, answer, timeout_seconds=None) and not _apart(answer[0], gold[0])
 
 
-def _read(text: str) -> list[object]:
-    r"""math-verify finds LaTeX only between delimiters: it would read a bare `2\sqrt{3}` as 2."""
-    if r"\boxed" not in text:
-        text = marked_answer(text) or text
-    text = _POWER_OF_TEN.sub(r"\1\\times 10^{\2}", text)
-    bare = not _DELIMITED.search(text) and not _PROSE.search(text)
-    return _parse(rf"\boxed{{{text.rstrip('.')}}}" if bare else text)
+def _apart(given: object, wanted: object) -> bool:
+    """math-verify takes any two numbers near zero for equal, since it rounds them."""
+    try:
+        one, other = (getattr(side, "rhs", side).evalf(30) for side in (given, wanted))  # type: ignore[union-attr]
+        size = max(abs(one), abs(other))
+        return bool(size < _SMALL and abs(one - other) > _CLOSE * size)
+    except (AttributeError, TypeError):  # it is no number
+        return False
 
 
+@lru_cache(maxsize=256)
 def _parse(text: str) -> list[object]:
-    return list(math_verify.parse(text, parsing_timeout=None))
+    """As LaTeX, and whole: math-verify would otherwise fall back on any number within it."""
+    for spelling, latex in _AS_LATEX:
+        text = spelling.sub(latex, text)
+    only_latex = [math_verify.LatexExtractionConfig(boxed_match_priority=0)]
+    return list(
+        math_verify.parse(rf"\boxed{{{text}}}", only_latex, extraction_mode="first_match", parsing_timeout=None)
+    )

@@ -1,40 +1,49 @@
-"""Matches on the wording of a reply."""
+"""The match for a short answer of any kind. The reference says which: a letter, yes or no, a quantity, or a phrase."""
 
-from collections import Counter
-
-import regex
+import re
+from dataclasses import replace
 
 from etude.core.attempts import Verdict
-from etude.envs.answer.expected import NOT_RIGHT, Expected
-from etude.envs.answer.words import fold, mentions, tokens
+from etude.envs.answer.choice import among, options_in
+from etude.envs.answer.expected import NO_ANSWER, Expected, verdict_on
+from etude.envs.answer.final import Mention, final_answer
+from etude.envs.answer.lexicon import FILLER, NEGATIONS
+from etude.envs.answer.number import is_quantity, same_number
+from etude.envs.answer.phrase import same_phrase
+from etude.envs.answer.question import question_in
+from etude.envs.answer.terms import key
+from etude.envs.answer.words import fold
 
-_SAY_LESS = "Reply with the answer alone, and nothing else."
+_POLAR = {"yes": True, "true": True, "no": False, "false": False}
+_YES_OR_NO = re.compile(r"\b(?:yes|true|false|no(?! (?!(?:or|and|it|i|they|there|he|she|because)\b)\w))\b", re.I)
 
 
-def exact(reply: str, expected: Expected) -> Verdict:
-    if fold(reply) == fold(expected.reference):
+def same_text(reply: str, expected: Expected) -> Verdict:
+    references = expected.references
+    if fold(reply) in map(fold, references):
         return Verdict.passed()
-    if mentions(expected.reference, reply):
-        return Verdict.failed(_SAY_LESS, cause="format")
-    return Verdict.failed(NOT_RIGHT)
+    letters = tuple(reference.strip("().").upper() for reference in references)
+    if (
+        all(len(letter) == 1 for letter in letters)
+        and set(letters) <= (options := options_in(expected.task.prompt)).keys()
+    ):
+        return among(tuple(options), reply, replace(expected, references=letters))
+    if all(fold(reference).rstrip(".") in _POLAR for reference in references):
+        return _yes_or_no(reply, expected)
+    if all(map(is_quantity, references)):
+        return same_number(reply, expected)
+    return same_phrase(reply, expected)
 
 
-def token_f1(reply: str, expected: Expected) -> Verdict:
-    given, wanted = tokens(reply), tokens(expected.reference)
-    if not wanted:  # a reference such as "A" or "?"
-        given, wanted = fold(reply).split(), fold(expected.reference).split()
-    shared = (Counter(given) & Counter(wanted)).total()
-    rewards = {"f1": 2 * shared / (len(given) + len(wanted))}
-    if rewards["f1"] >= expected.settings.threshold:
-        return Verdict.passed(rewards=rewards)
-    if f" {' '.join(wanted)} " in f" {' '.join(given)} " or mentions(expected.reference, reply):
-        return Verdict.failed(_SAY_LESS, cause="format", rewards=rewards)
-    return Verdict.failed(NOT_RIGHT, rewards=rewards)
-
-
-def pattern(reply: str, expected: Expected) -> Verdict:
-    try:
-        hit = regex.search(expected.reference, reply, timeout=expected.settings.timeout, concurrent=True)
-    except (regex.error, RecursionError) as error:
-        raise ValueError(f"the reference is not a regular expression: {error}") from None
-    return Verdict.passed() if hit else Verdict.failed(NOT_RIGHT)
+def _yes_or_no(reply: str, expected: Expected) -> Verdict:
+    """Either word, or the question again as a statement."""
+    prompt = expected.task.prompt
+    said = (Mention(*hit.span(), _POLAR[hit[0].lower()]) for hit in _YES_OR_NO.finditer(reply))
+    given = final_answer(reply, prompt, said, "label").values
+    if not given and "?" not in reply and len(reply) < 2 * len(question := question_in(prompt)):
+        words, asked = set(key(reply)), set(key(question)) - FILLER
+        content = words - FILLER - NEGATIONS
+        if content <= asked and 2 * len(content) > len(asked) and not asked & NEGATIONS:
+            given = [not words & NEGATIONS]
+    wanted = {_POLAR[fold(reference).rstrip(".")] for reference in expected.references}
+    return verdict_on(given, [one in wanted for one in given], NO_ANSWER)

@@ -6,9 +6,9 @@ from typing import Literal
 
 import regex
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_LETTER = rf"[\w--{_UNSPACED}]"
-_TOKEN = regex.compile(rf"{_UNSPACED}\p{{M}}*|[\S--{_UNSPACED}]+", regex.V1)
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_LETTER = rf"[\w--{UNSPACED}]"
+_TOKEN = regex.compile(rf"{UNSPACED}\p{{M}}*|[\S--{UNSPACED}]+", regex.V1)
 # A number keeps its sign and its point, or 3.5 would equal -35.
 _PUNCTUATION = regex.compile(r"(?!(?<=\d)\.\d|(?<!\S)-\d)[\p{P}$+<=>^`|~]")
 _MARKS = regex.compile(r"[\p{M}--\u034f]{30}(?=[\p{M}--\u034f])", regex.V1)
@@ -22,12 +22,12 @@ _INSIDE = (
 
 def fold(text: str) -> str:
     """Equal for texts that differ only in case, outer space, no-break spaces or the encoding of accents."""
-    return _normal("NFC", text.strip().casefold().replace("\u00a0", " ").replace("\u202f", " "))
+    return normal("NFC", text.strip().casefold().replace("\u00a0", " ").replace("\u202f", " "))
 
 
 def tokens(text: str) -> list[str]:
     """As SQuAD counts them: without case, punctuation or English articles."""
-    bare = _PUNCTUATION.sub("", fold(_normal("NFKC", text)))
+    bare = _PUNCTUATION.sub("", fold(normal("NFKC", text)))
     return [token for token in _TOKEN.findall(bare) if token not in _ARTICLES]
 
 
@@ -38,7 +38,7 @@ def mentions(phrase: str, text: str) -> list[tuple[int, int]]:
     return [hit.span() for hit in _phrase(phrase).finditer(text)]
 
 
-def _normal(form: Literal["NFC", "NFKC"], text: str) -> str:
+def normal(form: Literal["NFC", "NFKC"], text: str) -> str:
     """Sorting a run of accents takes quadratic time, so long runs are broken up, as in Unicode's stream-safe form."""
     return text if text.isascii() else unicodedata.normalize(form, _MARKS.sub("\\g<0>\u034f", text))
 

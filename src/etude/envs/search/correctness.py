@@ -1,6 +1,7 @@
 """Whether an answer is right, apart from its form and from what was retrieved."""
 
 from collections.abc import Callable, Set
+from pathlib import Path
 from typing import Protocol
 
 from etude.core.attempts import Transcript, Verdict
@@ -25,32 +26,32 @@ class Correctness(Protocol):
         """One that passes, if the task spells one out."""
 
 
-def correctness(settings: SearchSettings, judge: Callable[[], Grader]) -> Correctness:
+def correctness(root: Path, settings: SearchSettings, judge: Callable[[], Grader]) -> Correctness:
     if settings.match == "judge":
         return ByJudge(judge)
     if settings.match == "sources":
         return BySources()
     if settings.match in MATCHES:
-        return ByMatch(settings)
+        return ByMatch(root, settings)
     raise ValueError(f"match: one of {', '.join(MATCHES)}, sources, judge, not {settings.match!r}")
 
 
 class ByMatch:
     """As the `answer` environment compares it with the reference."""
 
-    def __init__(self, settings: SearchSettings) -> None:
-        self._answers = AnswerEnvironment(match=settings.match, threshold=settings.threshold)
+    def __init__(self, root: Path, settings: SearchSettings) -> None:
+        self.answers = AnswerEnvironment(root, **settings.model_dump(include={"match", "entailment", "threshold"}))
 
     def check(self, task: Task, reply: Reply, gold: Set[str]) -> Verdict:
-        return self._answers.grade(task, Transcript((), (Message("assistant", reply.answer or reply.prose),)))
+        return self.answers.grade(task, Transcript((), (Message("assistant", reply.answer or reply.prose),)))
 
     def validate(self, task: Task) -> None:
         if task.reference is None:
             raise ValueError('it has no reference. Add one or, to grade citations alone, set [env] match = "sources"')
-        self._answers.validate(task)
+        self.answers.validate(task)
 
     def right_answer(self, task: Task) -> str | None:
-        turns = self._answers.solve(task)
+        turns = self.answers.solve(task)
         return turns[-1].text if turns else None
 
 

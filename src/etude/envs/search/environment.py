@@ -18,7 +18,7 @@ from etude.envs.builtin import BuiltIn, Luggage
 from etude.envs.replies import check_length, last_text
 from etude.envs.search.cheats import cheats
 from etude.envs.search.connection import connect
-from etude.envs.search.correctness import correctness
+from etude.envs.search.correctness import ByMatch, correctness
 from etude.envs.search.demonstration import as_turns, find_gold
 from etude.envs.search.fields import gold_of, listed, question_of
 from etude.envs.search.markup import Reply, cite, label, show, shown_in
@@ -34,13 +34,13 @@ _READ = f"Answer the question from the documents that come with it. {_FORM}"
 
 
 class SearchEnvironment(BuiltIn):
-    version = 1
+    version = 2
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)
         self.settings = SearchSettings.model_validate(options)
         self.judged = self.settings.match == "judge"
-        self._correctness = correctness(self.settings, lambda: self.judge)
+        self._correctness = correctness(self.root, self.settings, lambda: self.judge)
         self._has_source = cache(self._look_up)
 
     def start(self, task: Task, folder: Path) -> Opening:
@@ -102,10 +102,14 @@ class SearchEnvironment(BuiltIn):
         self._correctness.validate(task)
 
     def files(self, task: Task) -> Sequence[Path]:
-        return (self._revision_file,)
+        return (self._revision_file, *(self.answers.files(task) if self.answers else ()))
 
     def luggage(self, tasks: Sequence[Task]) -> Luggage:
         return Luggage([self._corpus.folder] if isinstance(self._corpus, Corpus) else [])
+
+    @property
+    def answers(self) -> BuiltIn | None:
+        return self._correctness.answers if isinstance(self._correctness, ByMatch) else None
 
     @cached_property
     def _corpus(self) -> Searchable:

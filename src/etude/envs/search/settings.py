@@ -8,6 +8,7 @@ from etude.core.errors import InputError
 from etude.core.settings import Settings
 from etude.corpus.filters import parse_filter
 from etude.corpus.request import Mode
+from etude.envs.answer.entailment import DEFAULT
 
 
 class Weights(Settings):
@@ -29,7 +30,8 @@ class SearchSettings(Settings):
     max_searches: PositiveInt = 3
     retrieve_first: bool = False
     instructions: str | None = None
-    match: str = "f1"
+    match: str = "text"
+    entailment: str = Field(default=DEFAULT, min_length=1)
     threshold: float = Field(default=0.6, gt=0, le=1)
     brief: PositiveInt = 600
     """The characters that a model may write in an attempt and still earn all of `brevity`."""

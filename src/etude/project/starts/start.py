@@ -1,5 +1,6 @@
 """A project that is yet to be written."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,5 +22,5 @@ class Start:
 
 
 def path_from(folder: Path, source: Path) -> str:
-    """As `etude.toml` names the source: relative if it is inside the project, so that the two can move together."""
-    return (source.relative_to(folder) if source.is_relative_to(folder) else source).as_posix()
+    """As `etude.toml` names the source: relative, so that the two can move together, and no home folder is shown."""
+    return Path(os.path.relpath(source, folder) if source.anchor == folder.anchor else source).as_posix()

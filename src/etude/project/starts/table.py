@@ -1,35 +1,66 @@
 """A project from the user's table of tasks, with its columns and its grading guessed."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
 from etude.core.errors import InputError
+from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec, validate_tasks
 from etude.ingest.draft import draft
 from etude.ingest.settings import TaskSettings
 from etude.ingest.tasks import load_tasks
 from etude.project.config import FILE
 from etude.project.starts.start import DEFAULT_MODEL, Start, path_from
+from etude.rollout.checking import check_task, lenders, too_faulty
+
+_SAMPLE = 500
 
 
 def from_table(folder: Path, source: Path, prompt: Sequence[str], reference: str | None) -> Start:
     guessed = draft(source, prompt=prompt, reference=reference)
     settings = TaskSettings(path=source.name, **guessed.tasks)
-    notes = list(guessed.notes)
+    notes, options = list(guessed.notes), guessed.env
     try:
-        validate_tasks(EnvironmentSpec(settings.env, guessed.env, folder).build(), load_tasks(settings, source.parent))
+        tasks = load_tasks(settings, source.parent)
+        validate_tasks(EnvironmentSpec(settings.env, options, folder).build(), tasks)
+        if settings.env == "answer":
+            options, found = _checked(folder, options, tasks)
+            notes += found
     except InputError as error:
         notes.append(f"Mend this before you go on: {error}")
 
     tables = {
         "model": {"name": DEFAULT_MODEL},
         "tasks": {"path": path_from(folder, source)} | {key: _laid_out(value) for key, value in guessed.tasks.items()},
-        "env": guessed.env,
+        "env": options,
         "collect": {"k": 8, "max_tokens": guessed.max_tokens},
     }
     return Start({FILE: tomlkit.dumps({name: table for name, table in tables.items() if table})}, notes)
+
+
+def _checked(folder: Path, guess: dict[str, Any], tasks: Sequence[Task]) -> tuple[dict[str, Any], list[str]]:
+    """The guess or, if it fails the check on a sample, the first plainer match that passes. No model is loaded."""
+    sample, notes = tasks[:: math.ceil(len(tasks) / _SAMPLE)], []
+    others = lenders(sample)
+    for match in dict.fromkeys([guess["match"], "text", "exact"]):
+        environment = EnvironmentSpec("answer", guess | {"match": match, "entailment": "none"}, folder).build()
+        results = [check_task(environment, task, 1, others.get(task.id)) for task in sample]
+        faults = [result.faults[0] for result in results if result.faults]
+        if not too_faulty(results, sample):
+            tried = sum(result.forms + result.cheats for result in results)
+            rest = (
+                f"; it misgrades some on {len(faults)}, which `etude check` lists" if faults else ", and graded right"
+            )
+            notes.append(
+                f'match = "{match}" was tried with {tried:,} right and wrong replies to {len(sample):,} tasks{rest}.'
+            )
+            return guess | {"match": match}, notes
+        notes.append(f'match = "{match}" will not do: on task {faults[0].task_id}, {faults[0].reason}.')
+    return guess, [*notes, "Mend the references before you go on: `etude check` lists the faults."]
 
 
 def _laid_out(value: object) -> object:
