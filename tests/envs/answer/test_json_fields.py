@@ -19,6 +19,7 @@ RIGHT = '{"paid": true, "days": [1.0, 2], "city": "Oslo", "note": null}'
         (f"Sure:\n```json\n{RIGHT}\n```", "pass", 1),
         (RIGHT + " Without a trip I would have sent {}.", "pass", 1),
         (RIGHT.replace("null", '"by train"'), "wrong", 3 / 4),
+        (RIGHT.replace("{", '{"city": "Rome", '), "wrong", 2 / 3),
         ("{}", "wrong", 0),
         ("{'city': 'Oslo'}", "format", 0),
         ('{"trip": {"city": "Oslo"},}', "format", 0),

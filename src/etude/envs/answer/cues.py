@@ -29,6 +29,7 @@ SENTENCE_END = re.compile(
 )
 DECORATION = re.compile(r"[*`\"\u201c\u201d\u00ab\u00bb]|\\(?:text\w{0,2}|math\w\w)(?=\{)|\\[()\[\]]|(?<!\w)_|_(?!\w)")
 BOLD = re.compile(r"(?<!\*)\*\*(?!\s)([^*\n]{1,200}+)(?<!:)\*\*(?!:)")
+FENCED = re.compile(r"```\w{0,9}+\s([^`]++)```")
 BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox)\s{0,9}+)?\{|\}")
 
 ANNOUNCEMENT = _cue(
@@ -52,8 +53,9 @@ PREDICATE = _cue(rf"(?:\b(?:is|was|as|to|under|seems|be)|'s|:){_THEN}")
 RETRACTION = _cue(
     rf"""
     \b(?: i[ ]take[ ](?:that|it|this)[ ]back | (?:scratch|strike|ignore|disregard)[ ]that | on[ ]second[ ]thoughts?
-        | on[ ]reflection | correction(?=[ ]{{0,3}}[:,]) | my[ ](?:mistake|bad|error) | oops | i[ ]meant?(?=[ :,])
-        | i[ ](?:was[ ](?:wrong|mistaken)|made[ ]an?[ ](?:mistake|error)|slipped|miscalculated|miscounted|misread)
+        | on[ ]reflection | correction(?=[ ]{{0,3}}[:,]) | my[ ](?:mistake|bad|error) | oops | oh,?[ ]wait
+        | i[ ](?:meant?(?=[ :,])|was[ ](?:wrong|mistaken)|made[ ]an?[ ](?:mistake|error))
+        | i[ ](?:slipped|miscalculated|miscounted|misread|swapped)
         | (?<!if[ ])(?:that|this)(?:'s|[ ]is|[ ]was)[ ](?:wrong|incorrect|not[ ](?:right|correct)|an?[ ]mistake)
         | (?:actually|wait|hmm+|sorry|oh),?[ ]no\b(?![ ]\w) | no,?[ ](?:wait|sorry|actually) | make[ ]that(?=[ ]{MASK})
         | (?:actually|wait|sorry)[ ,.!\u2014-]{{1,4}}
@@ -67,7 +69,8 @@ DENIAL = _cue(
     (?: (?: \b(?P<word>not|never|cannot|neither|nor|no|without|except|unlike|besides)|(?P<short>n't) )
         (?:[ ](?:think|believe|say|call|consider|pick|choose|sure)(?:[ ](?:that|if|it|this))?)?
       | \bnothing(?:[ ](?:here|there|in[ ]it))? | (?<!\bno[ ]more[ ])(?<!\bno[ ]less[ ])\bthan
-      | \b(?:instead[ ]of|apart[ ]from|far[ ]from|anything[ ]but|rules?[ ]out|confused[ ]with|i[ ]doubt(?:[ ]that)?)
+      | \b(?:instead[ ]of|apart[ ]from|far[ ]from|(?:anything|all)[ ]but|rules?[ ]out|confused[ ]with
+          |i[ ]doubt(?:[ ]that)?|whether|hardly|no[ ]longer|nothing[ ]to[ ]do[ ]with|near|next[ ]to|outside)
       | \b(?:nicht|keine?[mnrs]?|pas|nunca|n\u00e3o|non|niet|\u043d\u0435) | \u2260 | != | \\neq? ){_THEN}
     | \bnon-\Z | [\u4e0d\u6ca1\u672a\u975e\u65e0][\u662f\u6709\u5728]?\Z
     """
@@ -93,7 +96,7 @@ ELSE_OR = _cue(r"\w[ ]or[ $]{1,4}\Z")
 # For free text, in which another answer is no mention.
 GOES_ON_IN_DOUBT = _cue(rf"\W{{0,9}}+(?:it[ ])?{DOUBT}")
 OR_BEFORE = _cue(
-    rf"(?:\bor\b|\w/|\u6216\u8005?)[ ,*]{{0,4}}(?:maybe|perhaps|possibly|even)?(?:[ ]?\$?\\boxed\{{)?{_THEN}"
+    rf"(?:\bor\b|\w/|\u6216\u8005?|\u304b)[ ,*]{{0,4}}(?:maybe|perhaps|possibly|even)?(?:[ ]?\$?\\boxed\{{)?{_THEN}"
 )
 OR_AFTER = _cue(r"(?:'s)?[^\w\n]{0,5}(?:(?:,(?:[ ][^\s,;.]++){1,4})+?,?[ ])?(?:\bor\b(?![ ]so\b)|\u6216)|/\w")
 GUESS = _cue(
@@ -102,6 +105,7 @@ GUESS = _cue(
 HEARSAY = _cue(
     rf"\b(?:some|many|people|others|might|may|often)[ ](?:\w+[ ])?(?:say|think|guess|assume|believe|expect){_THEN}"
 )
+CONTRAST = _cue(rf"\bbut(?:[ ](?:now|today|in[ ]fact))?{_THEN}")
 CLAUSE_BREAK = _cue(r"[,;:\uff0c]|\bbut\b")
 LIST_BREAK = _cue(r"[,;&|\n\u3001]|\band\b")
 REFUSAL = _cue(r"\b(?:(?:don't|do[ ]not|cannot|can't)[ ](?:know|tell|say|answer)|no[ ]idea|unknown)\b")
@@ -118,6 +122,7 @@ ASIDE = _cue(
     r"""
     \A\W{0,9}+(?: (?:let(?:'s|[ ]me|[ ]us)[ ]|to[ ]|we[ ]can[ ])?(?:double.)?(?:check|verify|verification)
                 | note | for[ ](?:example|instance|reference) | (?:this|that)(?:'s|[ ]is)[ ]because | because
+                | (?:this|that)(?:'s|[ ]is)[ ]\S{1,40}[ ](?:more|less|fewer)[ ]than
                 | had | otherwise | if\b.{0,200}\b(?:instead|would[ ]have[ ]been) )\b
     """
 )

@@ -55,6 +55,7 @@ class _Reply(Generic[T]):
         self._kind, self._prompt = kind, prompt
         masked = filled(reply.replace(MASK, " ").replace("\u2019", "'"), [(m.start, m.end) for m in mentions], MASK)
         self._boxes, self._bold = boxes(masked), [hit.span(1) for hit in cues.BOLD.finditer(masked)]
+        self._fenced = [hit.span(1) for hit in cues.FENCED.finditer(masked)]
         rims = [hit.span() for hit in cues.BRACE.finditer(masked)] if self._boxes else []
         self._text = cues.DECORATION.sub(lambda hit: " " * len(hit[0]), filled(masked, rims, " "))
         self._text = filled(self._text, echoes(reply, prompt, self._split(0)), "\n")
@@ -94,6 +95,7 @@ class _Reply(Generic[T]):
             at = bisect_left(self._starts, hit.start())
             announced += [(left, hit.start()) for left in self._starts[max(at - 1, 0) : at]]
         yield from sorted([*announced, *(box for box in self._boxes if box[0] >= start)], reverse=True)
+        yield from (span for span in self._fenced[::-1] if span[0] >= start and not self._words(span))
         ends = self._sentences[-1:] + self._sentences[:1]
         for left, right in ends:
             bold = [span for span in self._bold if left <= span[0] < right and self._within(span, denied_too=True)]
@@ -101,7 +103,7 @@ class _Reply(Generic[T]):
                 yield bold[0]
         if not self._words((start, len(text))):
             yield start, len(text)
-        elif self._kind != "text" or self._words((start, len(text))) > _SHORT:
+        elif self._kind != "text" or self._words((start, len(text))) > _SHORT or "not " in text[start:].lower():
             yield from (sentence for sentence in ends if not self._words(sentence))
 
     def _rest(self, start: int) -> Span:
@@ -139,7 +141,8 @@ class _Reply(Generic[T]):
                 or [one for one in named if self._is_predicate(one)]
                 or named
             )
-        return self._with_alternatives(named[:1]) + named[1:]
+        own = next(sentence for sentence in holding if named[0].start < sentence[1])
+        return self._with_alternatives(named[:1], own) + named[1:]
 
     def _main(self, sentence: Span) -> list[Mention[T]]:
         """A sentence's mentions, without those that only explain another."""
@@ -183,7 +186,8 @@ class _Reply(Generic[T]):
 
     def _denials(self) -> set[int]:
         """The starts of the mentions that the reply says are not the answer. `not A or B` denies both."""
-        denied, last = set(), None
+        denied: set[int] = set()
+        last: Mention[T] | None = None
         for one in self._all:
             floor = max(one.start - NEAR, last.end if last else self._start)
             shared = last and last.start in denied and self._text[last.end : one.start].strip(" ,") in ("or", "nor")

@@ -17,7 +17,6 @@ MAX_BROKEN = 1000
 Object = dict[str, Any]
 
 _START = re.compile(r'\{\s*["}]')
-_DECODER = json.JSONDecoder()
 
 
 def same_fields(reply: str, expected: Expected) -> Verdict:
@@ -66,6 +65,17 @@ def _objects(reply: str) -> Iterator[Mention[Object]]:
             position = max(error.pos, start.end())  # so that a part of a broken object is not taken for the whole
         except (RecursionError, ValueError):  # too deep, or an integer too long
             return
+
+
+def _object(fields: list[tuple[str, Any]]) -> Object:
+    """A field that is given twice, with two values, has neither."""
+    made: Object = {}
+    for name, value in fields:
+        made[name] = value if made.get(name, value) == value else ...
+    return made
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
 def _invented(given: Object, wanted: Object) -> list[str]:

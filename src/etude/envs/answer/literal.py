@@ -30,8 +30,8 @@ def token_f1(reply: str, expected: Expected) -> Verdict:
 
 def pattern(reply: str, expected: Expected) -> Verdict:
     try:
-        limits = {"timeout": expected.settings.timeout, "concurrent": True}
-        hits = [regex.search(reference, reply, **limits) for reference in expected.references]
+        seconds = expected.settings.timeout
+        hits = [regex.search(reference, reply, timeout=seconds, concurrent=True) for reference in expected.references]
     except (regex.error, RecursionError) as error:
         raise ValueError(f"the reference is not a regular expression: {error}") from None
     return Verdict.passed() if any(hits) else Verdict.failed(NOT_RIGHT)

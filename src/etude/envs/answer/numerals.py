@@ -35,14 +35,13 @@ _UNITS = {
         "1000": "kg kilo kilogram",
         "1000000": "tonne",
         "28.349523125": "oz ounce",
-        "453.59237": "lb",
+        "453.59237": "lb pound \u00a3 gbp",  # one word for a weight and a currency, which no answer mixes up
     },
     "time": {"1": "sec second", "60": "min minute", "3600": "h hr hour", "86400": "day", "604800": "week"},
     "calendar time": {"1": "month", "12": "yr year"},
     "volume": {"0.001": "ml milliliter millilitre", "1": "l liter litre", "3.785411784": "gal gallon"},
     "dollars": {"1": "$ usd dollar", "0.01": "cent"},
     "euros": {"1": "\u20ac eur euro"},
-    "pounds": {"1": "\u00a3 gbp"},
     "celsius": {"1": "\u00b0c celsius"},
     "fahrenheit": {"1": "\u00b0f fahrenheit"},
 }
@@ -88,10 +87,11 @@ _NUMBER = regex.compile(
         (?: (?:(?P<whole>\d+)[ ]?)?\\[dt]?frac\s*(?|\{{(?P<top>-?[\d.,]+)\}}|(?P<top>\d))
                                              \s*(?|\{{(?P<bottom>[\d.,]+)\}}|(?P<bottom>\d))
           | (?P<whole>\d+)?(?P<vulgar>[\u00bc-\u00be\u2150-\u215e])
-          | (?<![\d,.])(?P<comma>(?:\d{{1,3}}(?:[.\p{{Zs}}]\d{{3}})+|\d+),(?:\d\d?|(?<=\b0,)\d+))(?![.,]?\d)
+          | (?<![\d,.])(?P<comma>(?:\d{{1,3}}(?:[.\p{{Zs}}]\d{{3}})+|\d+),(?:\d\d?|(?<=\b0,)\d+)
+                                |\d{{1,3}}(?:\.\d{{3}}){{2,}})(?![.,]?\d)
           | (?:(?P<whole>\d+)[ ](?=\d+/\d))?(?P<top>{_DECIMAL})(?:[ ]?/[ ]?(?P<bottom>{_DECIMAL}))?
             (?:[ ]?(?:[x*\u00d7]|\\times|\\cdot)[ ]?10\^\{{?(?P<power>[-+]?\d+)\}}?)? )
-      | \b(?P<words>(?:{_WORD}|an?(?=[ ](?:{_SCALE}|half)\b)|half)
+      | \b(?P<words>(?:{_WORD}|an?(?=[ ](?:{_SCALE}|half|quarter)\b)|half)
                     (?:(?:[ -]|(?<={_SCALE})[ ]and[ ])(?:{_WORD}|{_SCALE})\b){{0,20}})\b
         (?:[ -](?P<part>{"|".join(_PARTS)})s?\b|(?P<half>[ ]and[ ]a[ ]half\b))? )
     (?:[ ]?(?P<percent>\\?%|per[ ]?cent\b)|[ ](?P<scale>{_SCALE})\b|(?P<thousands>(?-i:k))\b)?

@@ -38,15 +38,14 @@ def _contradicts(said: Sequence[str], wanted: Sequence[str], asked: Set[str]) ->
     numbers, needed_numbers = (Counter(filter(_DIGIT.search, words)) for words in (said, wanted))
     if (numbers - needed_numbers).keys() - asked and (needed_numbers - numbers).keys() - asked:
         return True
-    if given - FILLER - NEGATIONS == needed - FILLER - NEGATIONS and bool(given & NEGATIONS) != bool(
-        needed & NEGATIONS
-    ):
+    alike = bool(given & NEGATIONS) == bool(needed & NEGATIONS)
+    if not alike and given - FILLER - NEGATIONS == needed - FILLER - NEGATIONS:
         return True
     if given - FILLER < needed and (needed - given - asked) & DECISIVE:
         return True
     roles = {word: direction for direction, word in pairwise(wanted) if direction in DIRECTIONS}
     swapped = [word for one, word in pairwise(said) if one in DIRECTIONS and roles.get(word, one) != one]
-    return len(swapped) > 1 or opposed(given, needed)
+    return len(swapped) > 1 or (alike and opposed(given, needed))
 
 
 def _is_alias(given: Sequence[str], needed: Sequence[str]) -> bool:

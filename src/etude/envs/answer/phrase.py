@@ -81,7 +81,7 @@ class _Answer:
 
     def _is_in_list(self, mention: Mention[str]) -> bool:
         """Of short items, and nothing else. A place may come with the other parts of its address."""
-        start, end = self._span
+        start, end = max(self._span[0], self._reply.rfind(":", 0, mention.start)), self._span[1]
         breaks = [hit for hit in cues.LIST_BREAK.finditer(self._reply, start, end) if not self._covered(hit.start())]
         items = [span for span in pairwise([start, *(hit.start() for hit in breaks), end]) if self._within(span)]
         others = [span for span in items if self._others(span)]
@@ -115,6 +115,8 @@ class _Answer:
             return False
         others = self._others(sentence)
         if not others and (sentence == self._best or not self._others(self._best)):
+            return True
+        if not rest and cues.CONTRAST.search(self._reply, sentence[0], mention.start):
             return True
         before = self._within((sentence[0], mention.start))
         if others == before[-len(others) :] == self._others(self._span) and len(others) < _ITEM:

@@ -2,6 +2,7 @@
 
 import logging
 from functools import lru_cache
+from typing import Any
 
 import math_verify
 import regex
@@ -34,10 +35,10 @@ def equal(given: str, wanted: str) -> bool:
     return bool(answer) and math_verify.verify(gold, answer, timeout_seconds=None) and not _apart(answer[0], gold[0])
 
 
-def _apart(given: object, wanted: object) -> bool:
+def _apart(given: Any, wanted: Any) -> bool:
     """math-verify takes any two numbers near zero for equal, since it rounds them."""
     try:
-        one, other = (getattr(side, "rhs", side).evalf(30) for side in (given, wanted))  # type: ignore[union-attr]
+        one, other = (getattr(side, "rhs", side).evalf(30) for side in (given, wanted))
         size = max(abs(one), abs(other))
         return bool(size < _SMALL and abs(one - other) > _CLOSE * size)
     except (AttributeError, TypeError):  # it is no number

@@ -29,9 +29,11 @@ _SAME = (
 )
 _UNSAID = ("a", "an", "the", "'s", "")
 _LETTERS = str.maketrans({"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u00e6": "ae", "\u0153": "oe", "\u0131": "i"})
-_LETTER = rf"[\p{{L}}\p{{M}}\p{{N}}--{UNSPACED}]"
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B) if chr(code).isalnum()}
+_SYLLABLE = rf"[{UNSPACED}\p{{Hangul}}]"  # Korean joins its endings to a name
+_LETTER = rf"[\p{{L}}\p{{M}}\p{{N}}--{_SYLLABLE}]"
 _TERM = regex.compile(
-    rf"\\[a-z]+|{UNSPACED}\p{{M}}*|(?:\p{{L}}\.){{2,9}}|{_LETTER}+?(?=n['\u2019]t\b)|n['\u2019]t\b|(?<=\w)['\u2019]s\b"
+    rf"\\[a-z]+|{_SYLLABLE}\p{{M}}*|(?:\p{{L}}\.){{2,9}}|{_LETTER}+?(?=n['\u2019]t\b)|n['\u2019]t\b|(?<=\w)['\u2019]s\b"
     rf"|{_LETTER}++(?:\+\+?|#)?(?!\w)|{_LETTER}++|(?<!\S)--?\p{{L}}\w*|[&+=\p{{So}}]|(?<!answer)[<>](?!/?answer)",
     regex.V1,
 )
@@ -55,7 +57,7 @@ class Term(NamedTuple):
 
 
 def terms(text: str) -> list[Term]:
-    found, done = [], 0
+    found, done, text = [], 0, text if text.isascii() else text.translate(_NARROW)
     for date in _DATE.finditer(text) if _DIGIT.search(text) else ():
         month = _MONTHS[int(date["number"]) - 1] if date["number"] else _SAME[date["month"][:3].lower()]
         parts = filter(None, (str(int(date["day"])), month, date["year"]))

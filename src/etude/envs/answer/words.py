@@ -38,7 +38,7 @@ def mentions(phrase: str, text: str) -> list[tuple[int, int]]:
     return [hit.span() for hit in _phrase(phrase).finditer(text)]
 
 
-def normal(form: Literal["NFC", "NFKC"], text: str) -> str:
+def normal(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
     """Sorting a run of accents takes quadratic time, so long runs are broken up, as in Unicode's stream-safe form."""
     return text if text.isascii() else unicodedata.normalize(form, _MARKS.sub("\\g<0>\u034f", text))
 
