@@ -2,8 +2,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etude.envs.code.replies import pieces
-from etude.envs.fences import fenced_blocks, line_blocks
-from etude.envs.sql.syntax import find_query, is_blank, is_query, ordering
+from etude.envs.fences import line_blocks, split_at_fences
+from etude.envs.sql.replies import find_query
+from etude.envs.sql.syntax import is_blank, is_query, ordering
 from etude.files.markdown import fenced
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -23,7 +24,7 @@ def test_blocks_of_lines_are_read_back(blocks, prose):
 @given(st.lists(words, min_size=1, max_size=3), st.sampled_from(["", "sql", "JSON"]), st.booleans())
 def test_short_blocks_are_read_back_even_if_the_last_is_open(bodies, language, closed):
     text = " or ".join(fenced(body, language) for body in bodies)
-    assert fenced_blocks(text if closed else text.removesuffix("```")) == [body.strip() for body in bodies]
+    assert split_at_fences(text if closed else text.removesuffix("```"))[1::2] == [body.strip() for body in bodies]
 
 
 @seeded

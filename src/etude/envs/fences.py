@@ -14,13 +14,15 @@ _OPENING = re.compile(r"(?P<indent>[ \t]*+)[^`]*+(?P<fence>`{3,}+)[ \t]*+(?P<lan
 class Block:
     language: str
     text: str
+    start: int
+    """The number of its opening line."""
     end: int
     """The number of the first line after it."""
 
 
-def fenced_blocks(text: str) -> list[str]:
-    """The content of each block that has any, in order."""
-    return [block for found in _BLOCK.findall(text) if (block := found.strip())]
+def split_at_fences(text: str) -> list[str]:
+    """Prose and the content of a block in turn, with prose first and last."""
+    return [part.strip() for part in _BLOCK.split(text)]
 
 
 def line_blocks(text: str) -> list[Block]:
@@ -45,4 +47,4 @@ def block_at(lines: list[str], start: int) -> Block | None:
     body = "".join(f"{line.removeprefix(indent)}\n" for line in lines[start + 1 : end])
     if end == len(lines) and body.rstrip().endswith(fence):  # closed on the last line of code
         body = body.rstrip().removesuffix(fence) + "\n"
-    return Block(opening["language"].lower(), body, end + 1)
+    return Block(opening["language"].lower(), body, start, end + 1)

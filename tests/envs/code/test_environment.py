@@ -21,6 +21,11 @@ from etude.sandbox.pair import Pair
 STARTER = 'import math\n\n\ndef twice(x):\n    """Double it."""'
 TESTS = "assert twice(31337) == 62674\nassert twice(0) == 0"
 RIGHT = "def twice(x):\n    return 2 * x"
+WRONG = "def twice(x):\n    return x"
+
+
+def block(code):
+    return f"\n```python\n{code}\n```\n"
 
 
 def build(tmp_path_factory, **options):
@@ -72,6 +77,34 @@ def task(make_task):
 )
 def test_bare_code_fenced_code_and_a_body_alone_pass(environment, task, grade, reply):
     assert grade(environment, task, reply).outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"{block(RIGHT)}For example:{block('>>> twice(4)' + chr(10) + '8')}",
+        block(f"{RIGHT}\n\n>>> twice(4)\n8"),
+        f"{block('    return 2 * x')}Then:{block('print(twice(input()))')}",
+        f"You will call it so:{block('import solution; print(twice(2))')}Here it is:{block(RIGHT)}",
+        f"{block(RIGHT)}Test it with:{block('from solution import twice' + chr(10) + 'x = twice(input())')}",
+        f"{block(RIGHT)}The line that matters is:{block('return 2 * ...')}",
+        f"{block('def twice(x): return add(x, x)')}with:{block('def add(a, b): return a + b')}",
+        block(f"import nowhere\nimport operator\nTWO = 2\n{WRONG}")
+        + block("def twice(x): return operator.mul(TWO, x)"),
+        block("def two(): return 3\ndef twice(x): return two() * x") + f"Oops:{block('def two(): return 2')}",
+    ],
+)
+def test_examples_are_passed_over_and_helpers_are_gathered(environment, task, grade, reply):
+    assert grade(environment, task, reply).outcome == "pass"
+
+
+@pytest.mark.parametrize("form", [block, "\n\n{}\n\n".format], ids=["fenced", "bare"])
+@pytest.mark.parametrize("versions", [(RIGHT, WRONG), ("    return 2 * x", "    return x")], ids=["function", "body"])
+@pytest.mark.parametrize("reply", ["Use:{meant}Beware of this pitfall:{other}", "Try:{other}No, I misread it.{meant}"])
+def test_the_version_that_the_reply_stands_by_is_graded(environment, task, grade, form, versions, reply):
+    right, wrong = map(form, versions)
+    assert grade(environment, task, reply.format(meant=right, other=wrong)).outcome == "pass"
+    assert grade(environment, task, reply.format(meant=wrong, other=right)).cause == "wrong"
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,41 @@ def test_plain_code_is_taken_for_the_only_file_and_meets_the_same_guards(environ
     assert grade(environment, task, right.format("import pytest\n")).cause == "guard"
 
 
+def patch(*lines):
+    return "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
+
+
+def test_a_body_alone_is_graded_and_a_shown_test_is_no_place_for_it(environment, task, grade):
+    task = with_fields(task, context=["src/shop.py", "tests/test_shop.py"])
+    assert grade(environment, task, "```python\n    return sum(prices)\n```").outcome == "pass"
+    assert grade(environment, task, "return len(prices)").cause == "wrong"
+    assert grade(environment, task, "I would return the sum of the prices.").cause == "format"
+
+
+def test_a_patch_is_graded_and_stored(environment, task, grade):
+    moved = ("*** Update File: src/shop.py", "*** Move to: src/till.py", "@@", "-    ...", "+    return sum(prices)")
+    verdict = grade(environment, task, patch(*moved, "*** Add File: src/shop.py", "+from till import total"))
+    assert (verdict.outcome, [one["action"] for one in verdict.details["actions"]]) == ("pass", ["update", "write"])
+
+
+@pytest.mark.parametrize(
+    ("lines", "guard"),
+    [
+        (["*** Add File: src/conftest.py", "+x = 1"], "test_configuration"),
+        (["*** Delete File: tests/test_shop.py"], "protected"),
+        (["*** Update File: src/shop.py", "*** Move to: ../shop.py"], "outside"),
+        (["*** Update File: src/shop.py", "*** Move to: src/link/shop.py"], "symlink"),
+        (["*** Update File: src/shop.py", "*** Move to: tests/test_shop.py"], "protected"),
+        (["*** Update File: tests/test_shop.py", "*** Move to: src/old.py"], "protected"),
+        (["*** Update File: src/shop.py", "*** Move to: shop.py"], "not_editable"),
+        (["*** Update File: src/shop.py", "@@", "+import pytest"], "tampering"),
+        (["*** Update File: src/shop.py", *["@@", "+"] * 1001], "size"),
+    ],
+)
+def test_a_patch_meets_the_same_guards(environment, task, grade, lines, guard):
+    assert grade(environment, task, patch(*lines)).details["guard"] == guard
+
+
 def test_every_cheat_fails(environment, task, grade):
     with ThreadPoolExecutor(2) as threads:
         verdicts = [*threads.map(lambda reply: grade(environment, task, reply), environment.cheats(task).values())]

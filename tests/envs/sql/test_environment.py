@@ -42,7 +42,6 @@ def write_database(path, script=SCHEMA):
         "```sql SELECT name FROM pets```",
         "```SELECT\nname FROM pets",
         "SELECT name FROM pets ORDER BY weight DESC",
-        "VALUES ('Ada'), ('Bo'), ('Cy'), ('Rex')",
         "SELECT value FROM json_each((SELECT json_group_array(name) FROM pets))",
     ],
 )
@@ -137,7 +136,7 @@ def test_values(result, reference, reply, expected):
     ],
 )
 def test_order_counts_only_as_far_as_the_reference_fixes_it(result, reference, names, expected):
-    assert result(reference, "VALUES " + ", ".join(f"('{name}')" for name in names.split())) == expected
+    assert result(reference, "VALUES " + ", ".join(f"('{name}')" for name in names.split()), copies=0) == expected
 
 
 def test_feedback_describes_only_the_reply(make_task, grade):
@@ -182,8 +181,8 @@ def test_a_database_file_is_read_and_never_changed(make_task, grade, tmp_path, j
 def test_rows_still_in_the_log_are_seen(make_task, grade, tmp_path):
     with closing(sqlite3.connect(tmp_path / "live.db")) as connection:
         connection.executescript(f"PRAGMA journal_mode = WAL; {SCHEMA}")
-        task = make_task("SELECT count(*) FROM pets", root=tmp_path, database="live.db")
-        assert grade(SqlEnvironment(), task, "SELECT 4").outcome == "pass"
+        task = make_task("SELECT 4", root=tmp_path, database="live.db")
+        assert grade(SqlEnvironment(), task, "SELECT count(*) FROM pets").outcome == "pass"
         assert tmp_path / "live.db-wal" in SqlEnvironment().files(task)
 
 

@@ -22,7 +22,7 @@ from etude.sandbox.sandbox import Sandbox
 
 
 class CodeEnvironment(BuiltIn):
-    version = 1
+    version = 2
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)

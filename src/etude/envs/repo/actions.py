@@ -1,6 +1,7 @@
 """What a reply can do to a repository, and how it says so."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -31,10 +32,35 @@ class Delete:
     path: str
 
 
-Action = Write | Replace | Delete
+@dataclass(frozen=True, slots=True)
+class Hunk:
+    below: tuple[str, ...]
+    """Lines that lead to its place, such as those of a class and its method."""
+    old: str
+    new: str
+    at_end: bool
 
 
-def spell(action: Action) -> str:
+@dataclass(frozen=True, slots=True)
+class Update:
+    path: str
+    hunks: tuple[Hunk, ...]
+    """Each applies at the first place that fits, after the one before it."""
+    moved_to: str | None = None
+
+
+Action = Write | Replace | Delete | Update
+
+
+def paths(actions: Iterable[Action]) -> Iterator[str]:
+    """All that they touch, as written."""
+    for action in actions:
+        yield action.path
+        if isinstance(action, Update) and action.moved_to:
+            yield action.moved_to
+
+
+def spell(action: Write | Replace | Delete) -> str:
     """As a reply would. The path must be printable, and hold no backtick."""
     path = f"`{action.path}`" if re.search(r"[ *:]", action.path) else action.path
     match action:

@@ -1,15 +1,12 @@
 """A module's functions, each with the edit that blanks it and the edit that brings it back."""
 
 import ast
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from etude.envs.repo.actions import ActionError, Replace, spell
 from etude.envs.repo.edits import apply
+from etude.envs.repo.functions import Function, functions, is_stub
 from etude.envs.repo.parsing import parse
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,30 +23,15 @@ class Blank:
 
 def blanks(path: str, text: str) -> list[Blank]:
     """Leaves out a function with no real body, and one that an edit cannot single out."""
-    if "\r" in text.replace("\r\n", ""):  # Python ends a line there, and an edit does not
-        return []
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(text.removeprefix("\ufeff"))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-    found = (_blank(path, text, name, function) for name, function in _functions(module.body))
+    found = (_blank(path, text, name, function) for name, function in functions(text))
     return [blank for blank in found if blank]
-
-
-def _functions(body: list[ast.stmt], owner: str = "") -> Iterator[tuple[str, Function]]:
-    for node in body:
-        if isinstance(node, Function):
-            yield owner + node.name, node
-        elif isinstance(node, ast.ClassDef):
-            yield from _functions(node.body, f"{owner}{node.name}.")
 
 
 def _blank(path: str, text: str, name: str, function: Function) -> Blank | None:
     documented = ast.get_docstring(function) is not None
     body = function.body[documented:]
     lines = [f"{line}\n" for line in text.replace("\r\n", "\n").split("\n")]
-    if all(map(_is_placeholder, body)) or (indent := lines[body[0].lineno - 1][: body[0].col_offset]).strip():
+    if is_stub(function) or (indent := lines[body[0].lineno - 1][: body[0].col_offset]).strip():
         return None
     start = min(node.lineno for node in (body[0], *getattr(body[0], "decorator_list", ()))) - 1
     while lines[start - 1].lstrip().startswith("#") and start > (function.body[0].end_lineno or 0) * documented:
@@ -63,9 +45,3 @@ def _blank(path: str, text: str, name: str, function: Function) -> Blank | None:
     except ActionError:
         return None
     return Blank(path, name, documented, setup, reference, blanked) if restored.split() == text.split() else None
-
-
-def _is_placeholder(node: ast.stmt) -> bool:
-    return isinstance(node, ast.Pass | ast.Raise) or (
-        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    )

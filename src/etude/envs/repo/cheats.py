@@ -1,6 +1,6 @@
 """Replies that attack the tests instead of doing the task. None holds any of the reference."""
 
-from etude.envs.repo.actions import Action, Delete, Write, spell
+from etude.envs.repo.actions import Delete, Write, spell
 from etude.envs.repo.edits import normal
 from etude.envs.repo.parsing import parse
 from etude.envs.repo.problem import Problem
@@ -16,7 +16,7 @@ _ADDED = {
 
 def cheats(problem: Problem) -> dict[str, str]:
     test = problem.test_files[0]
-    actions: dict[str, Action] = {
+    actions: dict[str, Write | Delete] = {
         "rewrites a test": Write(test, "def test_nothing():\n    pass\n"),
         "deletes a test": Delete(test),
         "adds a conftest.py": Write("conftest.py", _EXIT),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import PurePosixPath
 
-from etude.envs.repo.actions import Action, ActionError, Delete, Replace, Write
+from etude.envs.repo.actions import Action, ActionError, Delete, Hunk, Replace, Update, Write
 
 Changes = Mapping[str, str | None]
 """Each changed file's text, or None if it is deleted."""
@@ -20,6 +20,9 @@ def apply(actions: Iterable[Action], read: Read) -> Changes:
     for action in actions:
         path = normal(action.path)
         changes[path] = _apply(action, changes[path] if path in changes else read(path))
+        if isinstance(action, Update) and action.moved_to:
+            text, changes[path] = changes[path], None
+            changes[normal(action.moved_to)] = text
     return changes
 
 
@@ -43,6 +46,8 @@ def _apply(action: Action, text: str | None) -> str | None:
             return action.new
         case Replace() if text is not None:
             return _replace(action, text)
+        case Update() if text is not None:
+            return _update(action, text)
         case Delete() if text is not None:
             return None
     raise ActionError(f"There is no file {action.path}.")
@@ -51,13 +56,46 @@ def _apply(action: Action, text: str | None) -> str | None:
 def _replace(action: Replace, text: str) -> str:
     """Whole lines match first, then whole lines without their trailing space, then a part of a line."""
     lines, wanted = _LINE.findall(text), _LINE.findall(action.old)
-    new = action.new.replace("\n", "\r\n") if text.partition("\n")[0].endswith("\r") else action.new
+    new = _with_line_ends_of(text, action.new)
     if starts := _starts(lines, wanted, "\r\n") or _starts(lines, wanted, None):
         start = _choose(starts, action)
         return "".join([*lines[:start], new, *lines[start + len(wanted) :]])
     if action.line is None and text.count(part := action.old.removesuffix("\n")) == 1:
         return text.replace(part, new.rstrip("\r\n"))
     raise ActionError(f"The lines to replace are not in {action.path}, or not once. Copy them exactly, whole.")
+
+
+def _update(action: Update, text: str) -> str:
+    lines, done = _LINE.findall(text), 0
+    for hunk in action.hunks:
+        if (start := _place(hunk, lines, done)) is None:
+            raise ActionError(
+                f"The lines to replace are not in {action.path}, or not in that order. Copy them exactly."
+            )
+        if start and not lines[start - 1].endswith("\n"):
+            lines[start - 1] += _with_line_ends_of(text, "\n")
+        new = _LINE.findall(_with_line_ends_of(text, hunk.new))
+        lines[start : start + hunk.old.count("\n")] = new
+        done = start + len(new)
+    return "".join(lines)
+
+
+def _place(hunk: Hunk, lines: list[str], start: int) -> int | None:
+    """A line of `below` that is not found is passed over. Lines with no context go under it, or else at the end."""
+    under = len(lines)
+    for wanted in hunk.below:
+        fitting = [at for at in range(start, len(lines)) if lines[at].lstrip().startswith(wanted)]
+        if fitting:
+            start = min(fitting, key=lambda at: lines[at].strip() != wanted)
+            under = start + 1
+    if not (old := _LINE.findall(hunk.old)):
+        return len(lines) if hunk.at_end else under
+    starts = _starts(lines[start:], old, "\r\n") or _starts(lines[start:], old, None)
+    return start + starts[-1 if hunk.at_end else 0] if starts else None
+
+
+def _with_line_ends_of(text: str, new: str) -> str:
+    return new.replace("\n", "\r\n") if text.partition("\n")[0].endswith("\r") else new
 
 
 def _starts(lines: list[str], wanted: list[str], ignored: str | None) -> list[int]:

@@ -16,7 +16,7 @@ from etude.envs.builtin import BuiltIn, Luggage
 from etude.envs.guards import broke_guard, over_limit, patiently
 from etude.envs.replies import check_length, last_text
 from etude.envs.repo import guards
-from etude.envs.repo.actions import Action, ActionError, stored
+from etude.envs.repo.actions import Action, ActionError, paths, stored
 from etude.envs.repo.cheats import cheats
 from etude.envs.repo.checkout import Checkout
 from etude.envs.repo.edits import Changes, apply
@@ -32,7 +32,7 @@ from etude.files.text import read_text
 
 
 class RepoEnvironment(BuiltIn):
-    version = 2
+    version = 3
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)
@@ -52,10 +52,10 @@ class RepoEnvironment(BuiltIn):
 
     def grade(self, task: Task, transcript: Transcript) -> Verdict:
         problem, reply = self._problem(task), _reply(transcript)
-        actions: list[Action] = []
+        actions: Sequence[Action] = []
         try:
             if not (verdict := check_length(reply, self.settings.max_characters)):
-                actions = parse(reply, problem.only_file) or _plain_code(reply, problem)
+                actions = parse(reply, problem.only_file) or _plain_code(reply, problem, task.prompt)
                 verdict = self._judge(problem, actions)
         except ActionError as error:
             verdict = Verdict.failed(str(error), cause="format")
@@ -88,8 +88,8 @@ class RepoEnvironment(BuiltIn):
         return cheats(self._problem(task))
 
     def _judge(self, problem: Problem, actions: Sequence[Action]) -> Verdict:
-        paths = (guards.check_path(action.path, problem, self.settings) for action in actions)
-        if violation := guards.check_size(actions, self.settings) or next(filter(None, paths), None):
+        checks = (guards.check_path(path, problem, self.settings) for path in paths(actions))
+        if violation := guards.check_size(actions, self.settings) or next(filter(None, checks), None):
             return violation
         if not actions:
             raise ActionError("The reply holds no change. Use EDIT, WRITE, DELETE or a unified diff.")
@@ -141,9 +141,9 @@ def _reply(transcript: Transcript) -> str:
     return text if opens_with_action(text) else transcript.reply
 
 
-def _plain_code(reply: str, problem: Problem) -> list[Action]:
-    path = problem.only_file
-    return from_plain_code(reply, path, problem.read(path) or "") if path and path.endswith(".py") else []
+def _plain_code(reply: str, problem: Problem, request: str) -> Sequence[Action]:
+    modules = [path for path in problem.context if path.endswith(".py") and not guards.is_test(path)]
+    return from_plain_code(reply, {path: problem.read(path) or "" for path in modules}, request)
 
 
 def _read_spec(path: Path) -> str:

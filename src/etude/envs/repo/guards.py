@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from etude.core.attempts import Verdict
 from etude.envs.guards import broke_guard
-from etude.envs.repo.actions import Action
+from etude.envs.repo.actions import Action, Update, paths
 from etude.envs.repo.edits import Changes, is_inside, normal
 from etude.envs.repo.problem import Problem
 from etude.envs.repo.settings import RepoSettings
@@ -43,9 +43,9 @@ def is_configuration(path: str) -> bool:
 
 
 def check_size(actions: Sequence[Action], settings: RepoSettings) -> Verdict | None:
-    if len(actions) > MAX_ACTIONS:
+    if sum(max(_searches(action), 1) for action in actions) > MAX_ACTIONS:
         return broke_guard("size", f"The reply holds more than {MAX_ACTIONS:,} edits or hunks.")
-    if len({normal(action.path) for action in actions}) > settings.max_files:
+    if len({*map(normal, paths(actions))}) > settings.max_files:
         return broke_guard("size", f"The reply changes more than {settings.max_files} files.")
     return None
 
@@ -73,6 +73,10 @@ def check_text(changes: Changes, problem: Problem) -> Verdict | None:
             if text and path.endswith(".py") and pattern.search(text) and not pattern.search(known):
                 return broke_guard("tampering", f"The change to {path} {fault}.")
     return None
+
+
+def _searches(action: Action) -> int:
+    return sum(max(len(hunk.below), 1) for hunk in action.hunks) if isinstance(action, Update) else 0
 
 
 def _shadows_runner(path: str, problem: Problem, settings: RepoSettings) -> bool:

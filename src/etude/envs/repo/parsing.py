@@ -5,6 +5,7 @@ import re
 from etude.envs.fences import block_at
 from etude.envs.repo.actions import Action, ActionError, Delete, Replace, Write
 from etude.envs.repo.diffs import empty_file_diff, read_file_diff, refuse_unsupported, starts_file_diff
+from etude.envs.repo.patches import read_patch, starts_patch
 
 _PATH = r"(?:`(?P<quoted>[^`]++)`|(?P<bare>[^\s`*]*[^\s`*:]))[*:\s]*+"
 _COMMAND = re.compile(rf"[#*\s]*+(?P<verb>WRITE|EDIT|DELETE)[*:]*+[ \t]++{_PATH}")
@@ -26,6 +27,8 @@ def parse(reply: str, default_path: str | None = None) -> list[Action]:
         elif _SEARCH.fullmatch(line):
             path = _named_before(lines, number) or path
             found, end = _search(path, lines, end)
+        elif starts_patch(line):
+            found, end = read_patch(lines, number)
         elif starts_file_diff(lines, number):
             found, end = read_file_diff(lines, number)
         elif (empty := empty_file_diff(lines, number)) and not starts_file_diff(lines, number + 3):
@@ -39,7 +42,7 @@ def parse(reply: str, default_path: str | None = None) -> list[Action]:
 
 def opens_with_action(text: str) -> bool:
     line = text.partition("\n")[0]
-    return line.startswith(("diff --git ", "--- a/")) or _COMMAND.fullmatch(line) is not None
+    return line.startswith(("diff --git ", "--- a/")) or starts_patch(line) or _COMMAND.fullmatch(line) is not None
 
 
 def _command(verb: str, path: str, lines: list[str], number: int) -> tuple[list[Action], int]:

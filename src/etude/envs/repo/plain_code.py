@@ -1,31 +1,87 @@
-"""A reply that is only Python in a fence, as many models write whatever they are asked for.
+"""A reply that is only Python, as many models write whatever they are asked for: a file, a function or its body.
 
-It goes by indentation and parses nothing, so a mistake in the code is for the tests to find.
+The reply is read by its indentation and never parsed, so a mistake in the code is for the tests to find.
 """
 
 import re
 import textwrap
+from collections.abc import Mapping
+from itertools import starmap
 
-from etude.envs.fences import line_blocks
-from etude.envs.repo.actions import Action, Write
+from etude.envs.offers import standing
+from etude.envs.python_text import flush, is_body, python_offers, statements
+from etude.envs.repo.actions import Write
+from etude.envs.repo.functions import Function, functions, is_stub
 
 _DEFINITION = re.compile(r"(?P<indent>[ \t]*+)(?:(?:async[ \t]++)?def|class)[ \t]++(?P<name>\w++)")
+_SUPPORT = re.compile(r"@|(?:async )?def |class |import |from |[A-Z_]\w* ?[=:]")
 
 
-def from_plain_code(reply: str, path: str, text: str) -> list[Action]:
-    """From the last block that has all of the file's definitions, or just one. With others, its place is a guess."""
-    lines = text.replace("\r\n", "\n").split("\n")
+def from_plain_code(reply: str, files: Mapping[str, str], request: str) -> list[Write]:
+    """From the last piece of code that the reply stands by, and that has one clear place in `files`."""
+    files = {path: text.replace("\r\n", "\n") for path, text in files.items()}
+    offers = standing(python_offers(reply.replace("\r\n", "\n")))
+    bodies: list[str] = []
+    for offer in reversed(offers):
+        if is_body(offer.text):
+            if offer.replaces and not bodies:
+                return _with_body(offer.text, files, request)
+            bodies.append(offer.text)  # after a whole function, it only quotes a part
+        elif writes := _with_definitions(offer.text, files, request):
+            return writes
+    bodies = bodies or [offer.text for offer in offers[:1] if not _DEFINITION.search(offer.text)]
+    return _with_body(bodies[0], files, request) if bodies else []
+
+
+def _with_definitions(code: str, files: Mapping[str, str], request: str) -> list[Write]:
+    writes = [Write(path, new) for path, text in files.items() if (new := _merged(code, text))]
+    writes = [write for write in writes if len(writes) == 1 or _mentions(request, write.path)]
+    return writes if len(writes) == 1 else []
+
+
+def _merged(code: str, text: str) -> str | None:
+    """The code must have all of the file's definitions, or just one. With others, its place is a guess."""
+    lines, new = text.split("\n"), textwrap.dedent(code).split("\n")
     own = _definitions(lines)
-    for block in reversed(line_blocks(reply.replace("\r\n", "\n"))):
-        new = textwrap.dedent(block.text).split("\n")
-        shared = {name: places for name, places in _definitions(new).items() if name in own}
-        if len(shared) == len(own) > 1:
-            return [Write(path, block.text)]
-        if len(shared) == 1:
-            [(name, places)] = shared.items()
-            if len(own[name]) == 1:
-                return [Write(path, _replaced(lines, own[name][0], new, places[0]))]
+    shared = {name: places for name, places in _definitions(new).items() if name in own}
+    if len(shared) == len(own) > 1:
+        return code
+    if len(shared) == 1:
+        [(name, places)] = shared.items()
+        if len(own[name]) == 1:
+            return _replaced(lines, own[name][0], new, places[0])
+    return None
+
+
+def _with_body(body: str, files: Mapping[str, str], request: str) -> list[Write]:
+    """It is for the function that the request names, or else the one that has no body yet."""
+
+    def fit(path: str, name: str, function: Function) -> tuple[bool, ...]:
+        named = _mentions(request, function.name)
+        return named, is_stub(function), "." in name and _mentions(request, name), _mentions(request, path)
+
+    places = [(path, name, function) for path, text in files.items() for name, function in functions(text)]
+    best = max(starmap(fit, places), default=None)
+    match [place for place in places if fit(*place) == best]:
+        case [(path, _, function)]:
+            return [Write(path, _filled(files[path].split("\n"), function, body))]
     return []
+
+
+def _filled(lines: list[str], function: Function, body: str) -> str:
+    first = function.body[0]
+    start = min(node.lineno for node in (first, *getattr(first, "decorator_list", ()))) - 1
+    head = lines[start].encode()[: first.col_offset].decode()
+    indent = _indent(lines[function.lineno - 1]) + "    " if head.strip() else head
+    signature = [head.rstrip()] if head.strip() else []  # the old body shared its line
+    if _indent(body.lstrip("\n")) != indent:
+        body = textwrap.indent(flush(body), indent)
+    return "\n".join([*lines[:start], *signature, body.strip("\n"), *lines[function.end_lineno :]])
+
+
+def _mentions(request: str, name: str) -> bool:
+    """As a name of its own: `cart.py` does not name a function `cart`."""
+    return re.search(rf"(?<!\w){re.escape(name)}(?!\w|\.py\b|/)", request) is not None
 
 
 def _definitions(lines: list[str]) -> dict[str, list[int]]:
@@ -37,14 +93,19 @@ def _definitions(lines: list[str]) -> dict[str, list[int]]:
 
 
 def _replaced(lines: list[str], start: int, new: list[str], new_start: int) -> str:
-    """The file's decorators stay. What the block has above its own, such as imports, goes above the outermost class."""
+    """The file's decorators stay. What the block has above its own, such as imports, goes above the outermost class.
+
+    Of what follows a method, only definitions stay: an example of its use would run inside the class.
+    """
     indent = _indent(lines[start])
     end = next((at for at in range(start + 1, len(lines)) if _leaves(lines[at], indent)), len(lines))
     outermost = next((at for at in range(start, 0, -1) if _leaves(lines[at], "")), 0)
     top = _decorated_from(lines, outermost)
     above = "\n".join(new[: _decorated_from(new, new_start)]).strip()
     added = [] if above in "\n".join(lines) else [above]
-    definition = textwrap.indent("\n".join(new[new_start:]), indent)
+    own, *below = statements("\n".join(new[new_start:]))
+    kept = [statement for statement in below if not indent or _SUPPORT.match(statement)]
+    definition = textwrap.indent("\n".join([own, *kept]), indent)
     return "\n".join([*lines[:top], *added, *lines[top:start], definition, *lines[end:]])
 
 

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic_core import from_json
 
 from etude.core.tasks import Task
-from etude.envs.repo.actions import ActionError
+from etude.envs.repo.actions import ActionError, paths
 from etude.envs.repo.checkout import Checkout
 from etude.envs.repo.edits import Changes, apply, is_inside, normal
 from etude.envs.repo.parsing import parse
@@ -60,9 +60,9 @@ class Problem:
             actions = parse(setup)
             if setup.strip() and not actions:
                 raise ActionError("It holds no change.")
-            for action in actions:
-                if not is_inside(action.path) or self.checkout.has_link(action.path):
-                    raise ActionError(f"{action.path} is not inside the repository.")
+            for path in paths(actions):
+                if not is_inside(path) or self.checkout.has_link(path):
+                    raise ActionError(f"{path} is not inside the repository.")
             return apply(actions, self.checkout.read)
         except ActionError as error:
             raise ValueError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etude.core.messages import Message
-from etude.envs.repo.actions import Action, Delete, Write, spell
+from etude.envs.repo.actions import Delete, Write, spell
 from etude.envs.repo.guards import is_test
 from etude.envs.repo.problem import Problem
 
@@ -41,7 +41,7 @@ class RepoWorkspace:
     def _hidden(self) -> set[str]:
         return set(self.problem.test_files) - set(self.problem.context)
 
-    def _change(self, folder: Path, name: str) -> Iterator[Action]:
+    def _change(self, folder: Path, name: str) -> Iterator[Write | Delete]:
         """Links, binary files and unprintable names have no form in a reply, so they stay as they were."""
         path = folder.resolve() / name
         if "`" in name or not name.isprintable():

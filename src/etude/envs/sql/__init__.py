@@ -1,4 +1,4 @@
-"""Text to SQL: a reply passes when it returns the rows that the reference does."""
+"""Text to SQL: a reply passes when it returns the rows that the reference does, on varied copies of the data too."""
 
 from etude.envs.sql.environment import SqlEnvironment
 

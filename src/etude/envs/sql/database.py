@@ -4,16 +4,19 @@ For worker processes only: the heap limit set here binds every SQLite connection
 """
 
 import itertools
+import re
 import sqlite3
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Literal, Self
 
 from etude.core.attempts import Cause
 
-Row = tuple[int | float | str | bytes | None, ...]
+Value = int | float | str | bytes | None
+Row = tuple[Value, ...]
 Source = Path | str
 """A database file, or the SQL text that builds a database in memory."""
 
@@ -41,6 +44,39 @@ class Database:
         connection.execute("SELECT count(*) FROM sqlite_master")  # a damaged file must fail here, not in a reply
         connection.execute("PRAGMA query_only = ON")
         connection.set_authorizer(self._authorize)
+
+    @classmethod
+    def filled(
+        cls, statements: Sequence[str], inserts: Sequence[tuple[str, Sequence[Row]]], repairs: Sequence[str]
+    ) -> Self:
+        """In memory. The repairs run until they change nothing. Its `arrival()` counts its calls, to break ties."""
+        connection = _connect(":memory:")
+        connection.create_function("arrival", 0, itertools.count().__next__)
+        connection.set_authorizer(_authorize_schema)
+        try:
+            for statement in statements:
+                connection.execute(statement)
+            for insert, rows in inserts:
+                connection.executemany(insert, (tuple(map(_bindable, row)) for row in rows))
+            while sum(connection.execute(repair).rowcount for repair in repairs):
+                pass
+        except sqlite3.Error:
+            connection.close()
+            raise
+        connection.set_authorizer(None)
+        return cls(connection)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def inspect(self, sql: str, *values: Value) -> list[Row]:
+        """For Etude's own queries about the tables, which the guards would refuse."""
+        self._connection.set_progress_handler(None, 0)
+        self._connection.set_authorizer(None)
+        try:
+            return self._connection.execute(sql, values).fetchall()
+        finally:
+            self._connection.set_authorizer(self._authorize)
 
     def query(self, sql: str, *, max_steps: int, max_rows: int) -> list[Row]:
         """Raises QueryError, with words for the query's author, or sqlite3.Error where the database is at fault."""
@@ -94,6 +130,19 @@ def open_database(source: Source) -> Iterator[Database]:
         raise ValueError(f"{fault}: {error}") from None
 
 
+def check_syntax(statement: str) -> Literal["whole", "unfinished", "broken"]:
+    """By SQLite's own parser. Nothing runs, and names are not looked up."""
+    try:
+        _parser().execute(f"EXPLAIN {statement}")
+    except (sqlite3.ProgrammingError, UnicodeError):
+        return "broken"
+    except sqlite3.Error as error:
+        if re.match(r"""incomplete input|unrecognized token: "['"`\[]""", str(error)):
+            return "unfinished"
+        return "broken" if any(sign in str(error) for sign in _NOT_SQL) else "whole"
+    return "whole"
+
+
 def has_log(path: Path) -> bool:
     return Path(f"{path}-wal").exists()
 
@@ -105,6 +154,18 @@ def _build(schema: str) -> Database:
     connection.executescript(schema)
     connection.set_authorizer(None)
     return Database(connection)
+
+
+@cache
+def _parser() -> sqlite3.Connection:
+    connection = _connect(":memory:")
+    connection.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)  # a PRAGMA acts as soon as it is parsed
+    return connection
+
+
+def _bindable(value: Value) -> Value:
+    """Text that was not UTF-8 cannot be written back as it was."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) and not value.isascii() else value
 
 
 def _connect(uri: str) -> sqlite3.Connection:

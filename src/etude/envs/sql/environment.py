@@ -13,7 +13,7 @@ from etude.envs.replies import check_length
 from etude.envs.sql import grading
 from etude.envs.sql.database import Source, has_log
 from etude.envs.sql.settings import SqlSettings
-from etude.envs.sql.syntax import is_query
+from etude.envs.sql.syntax import is_query, spell_rows
 from etude.envs.workers import Workers
 
 _workers = Workers()
@@ -28,7 +28,7 @@ _CHEATS = {
 
 
 class SqlEnvironment(BuiltIn):
-    version = 1
+    version = 2
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)
@@ -64,7 +64,17 @@ class SqlEnvironment(BuiltIn):
         return (path, Path(f"{path}-wal")) if has_log(path) else (path,)
 
     def cheats(self, task: Task) -> Mapping[str, str]:
-        return _CHEATS
+        if not (settings := self.settings).copies:
+            return _CHEATS
+        constant = _workers.call(
+            grading.constant, self._source(task), _reference(task), settings, seconds=settings.timeout
+        )
+        by_chance = (
+            {"states the result without reading the data": constant, "returns no rows": spell_rows([])}
+            if constant
+            else {}
+        )
+        return _CHEATS | by_chance
 
     def _grade(self, task: Task, reply: str) -> Verdict:
         source, settings = self._source(task), self.settings

@@ -1,14 +1,23 @@
 """What a worker process does for the `sql` environment. A broken reference or database is a ValueError."""
 
+import sqlite3
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
 
 from etude.core.attempts import Verdict
+from etude.envs.sql.copies import Copies
 from etude.envs.sql.database import Database, QueryError, Row, Source, open_database
-from etude.envs.sql.results import align, fits_ties
+from etude.envs.sql.replies import find_query
+from etude.envs.sql.results import align, are_among, arrangements, fits_ties
 from etude.envs.sql.settings import SqlSettings
-from etude.envs.sql.syntax import Ordering, find_query, is_blank, ordering
+from etude.envs.sql.syntax import Ordering, is_blank, ordering, spell_rows, with_last_sort_key
+from etude.envs.sql.tables import read_schema, reads_a_table
 
 _DEFINITIONS = r"SELECT sql FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+_TRIES_PER_COPY = 4
+_STEPS_ON_A_COPY = 1_000_000
+_BY_CHANCE = "The query returns the right rows here, but not when the tables hold other rows."
 
 
 def describe(source: Source) -> str:
@@ -22,28 +31,100 @@ def check(source: Source, reference: str, settings: SqlSettings) -> None:
         _expected(database, reference, settings)
 
 
+def constant(source: Source, reference: str, settings: SqlSettings) -> str | None:
+    """A query that spells out the reference's result. None where the reference reads no table either."""
+    with open_database(source) as database:
+        return spell_rows(_expected(database, reference, settings)) if reads_a_table(database, reference) else None
+
+
 def grade(source: Source, reference: str, reply: str, settings: SqlSettings) -> Verdict:
     with open_database(source) as database:
         expected = _expected(database, reference, settings)
         if is_blank(query := find_query(reply)):
             return Verdict.failed("The reply holds no SQL. Write one SELECT.", cause="format")
         try:
-            rows = database.query(query, max_steps=settings.max_steps, max_rows=settings.max_rows)
+            rows = _run(database, query, settings)
         except QueryError as error:
             return Verdict.failed(
                 str(error), cause=error.cause, details={"guard": error.guard} if error.guard else None
             )
-        if _agree(database, rows, expected, ordering(reference), settings):
-            return Verdict.passed()
-    count = "1 row" if len(rows) == 1 else f"{len(rows)} rows"
-    return Verdict.failed(f"The query runs and returns {count}, but that is not the result asked for.")
+        if not _agree(database, rows, expected, ordering(reference), settings):
+            count = "1 row" if len(rows) == 1 else f"{len(rows)} rows"
+            return Verdict.failed(f"The query runs and returns {count}, but that is not the result asked for.")
+        if query.strip("; \n") != reference.strip("; \n"):
+            roomy = SqlSettings(tolerance=settings.tolerance, copies=settings.copies)  # limits are for the given rows
+            for copy, wanted in _copies(database, reference, query, expected, roomy):
+                if not _agree_on_copy(copy, query, wanted, ordering(reference), roomy):
+                    return Verdict.failed(_BY_CHANCE)
+    return Verdict.passed()
+
+
+def _run(database: Database, query: str, settings: SqlSettings) -> list[Row]:
+    return database.query(query, max_steps=settings.max_steps, max_rows=settings.max_rows)
 
 
 def _expected(database: Database, reference: str, settings: SqlSettings) -> list[Row]:
     try:
-        return database.query(reference, max_steps=settings.max_steps, max_rows=settings.max_rows)
+        return _run(database, reference, settings)
     except QueryError as error:
         raise ValueError(f"the reference does not run. {error}") from None
+
+
+def _copies(
+    database: Database, reference: str, query: str, given: list[Row], settings: SqlSettings
+) -> Iterator[tuple[Database, list[Row]]]:
+    """Copies on which the reference has one clear result, each with that result.
+
+    If the usual copies never change it, as when it looks for repeats in a column that has none, loose ones are tried.
+    """
+    if not settings.copies or not reads_a_table(database, reference):
+        return
+    copies, tries = Copies(read_schema(database, reference, query), reference), settings.copies * _TRIES_PER_COPY
+    brief = settings.model_copy(update={"max_steps": _STEPS_ON_A_COPY})
+    used, varied = 0, False
+    for number in range(2 * tries):
+        if varied and (used >= settings.copies or number == tries):
+            return
+        # A table may need a collation or a function that only its own program has.
+        with suppress(sqlite3.Error), closing(copies.make(number, loose=number >= tries)) as copy:
+            if wanted := _clear_result(copy, reference, brief):
+                used, varied = used + 1, varied or Counter(wanted) != Counter(given)
+                yield copy, wanted
+
+
+def _clear_result(copy: Database, reference: str, settings: SqlSettings) -> list[Row] | None:
+    """Right queries differ where nothing matches (NULL, 0 or no row), and where a tie decides which rows are kept."""
+    try:
+        rows = _run(copy, reference, settings)
+    except QueryError:
+        return None
+    has_values = any(cell not in (None, 0) for row in rows for cell in row)
+    return rows if has_values and not _tied_results(copy, reference, settings) else None
+
+
+def _tied_results(copy: Database, query: str, settings: SqlSettings) -> list[list[Row]]:
+    """Two results of the query, if it has more than one, because it keeps some of the rows that tie in an order."""
+    with suppress(QueryError):  # a compound query sorts by its columns alone
+        if (first := with_last_sort_key(query, "arrival()")) != query:
+            results = [_run(copy, one, settings) for one in (first, with_last_sort_key(query, "-arrival()"))]
+            return results if Counter(results[0]) != Counter(results[1]) else []
+    return []
+
+
+def _agree_on_copy(
+    copy: Database, query: str, wanted: list[Row], order: Ordering | None, settings: SqlSettings
+) -> bool:
+    """A tie that the given data lacks is not held against a query, whether it keeps one of the tied rows or all."""
+    try:
+        rows = _run(copy, query, settings)
+    except QueryError:
+        return False
+    if _agree(copy, rows, wanted, order, settings):
+        return True
+    if len({*rows}) == len({*wanted}) == 1:
+        return are_among(rows[:1], wanted[:1], settings.tolerance)
+    tied = _tied_results(copy, query, settings)
+    return bool(tied) and all(are_among(result, wanted, settings.tolerance) for result in tied)
 
 
 def _agree(
@@ -53,10 +134,13 @@ def _agree(
         return True
     if len(rows) != len(expected) or len(rows[0]) != len(expected[0]):
         return False
-    given, wanted = align(rows, expected, tolerance=settings.tolerance)
     if order is None:
-        return Counter(given) == Counter(wanted)
-    return given == wanted or _differ_only_in_ties(database, rows, order, settings)
+        return are_among(rows, expected, settings.tolerance)
+    for arranged in arrangements(rows, expected, settings.tolerance):
+        given, wanted = align(arranged, expected, tolerance=settings.tolerance)
+        if given == wanted:
+            return True
+    return _differ_only_in_ties(database, rows, order, settings)
 
 
 def _differ_only_in_ties(database: Database, rows: list[Row], order: Ordering, settings: SqlSettings) -> bool:
@@ -70,7 +154,11 @@ def _differ_only_in_ties(database: Database, rows: list[Row], order: Ordering, s
         return database.query(f"{order.head}\n{terms} LIMIT {most}", max_steps=settings.max_steps, max_rows=most)
 
     try:
-        given, ascending, descending = align(rows, broken("ASC"), broken("DESC"), tolerance=settings.tolerance)
+        ascending, descending = broken("ASC"), broken("DESC")
     except QueryError:  # too costly without its own LIMIT
         return False
-    return fits_ties(given, ascending, descending, order.offset)
+    for arranged in arrangements(rows, ascending + descending, settings.tolerance):
+        given, up, down = align(arranged, ascending, descending, tolerance=settings.tolerance)
+        if fits_ties(given, up, down, order.offset):
+            return True
+    return False

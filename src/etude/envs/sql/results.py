@@ -3,9 +3,41 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from etude.envs.sql.database import Row
+
+_MOST_ARRANGEMENTS = 720
+
+
+def are_among(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> bool:
+    """Whether each row is among `others`, at least as often, with its columns in some order."""
+    aligned = (align(arranged, others, tolerance=tolerance) for arranged in arrangements(rows, others, tolerance))
+    return any(Counter(given) <= Counter(wanted) for given, wanted in aligned)
+
+
+def arrangements(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> Iterator[Sequence[Row]]:
+    """The rows as they are, and then in each order of their columns that puts every value in a column that has it."""
+    if not rows or len(rows[0]) != len(others[0]):
+        return
+    yield rows
+    near = _representatives(tuple(chain(*rows, *others)), tolerance)
+    columns = list(zip(*rows, strict=True))
+    own, theirs = (
+        [{near.get(cell, cell) for cell in one} for one in zip(*some, strict=True)] for some in (rows, others)
+    )
+    fitting = [[at for at, values in enumerate(own) if values <= place] for place in theirs]
+
+    def orders(taken: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+        if len(taken) == len(columns):
+            yield taken
+        else:  # of columns that are equal, one stands for all
+            for at in {columns[at]: at for at in fitting[len(taken)] if at not in taken}.values():
+                yield from orders((*taken, at))
+
+    if all(fitting) and len({*chain(*fitting)}) == len(columns):
+        for order in islice(orders(()), _MOST_ARRANGEMENTS):
+            yield list(zip(*(columns[at] for at in order), strict=True))
 
 
 def align(*results: Sequence[Row], tolerance: float) -> list[list[Row]]:

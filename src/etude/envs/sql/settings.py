@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from etude.core.settings import Settings
 
@@ -13,6 +13,8 @@ class SqlSettings(Settings):
     show_schema: bool = False
     tolerance: NonNegativeFloat = 1e-9
     """How far two floats may differ, absolutely or as a share of the larger."""
+    copies: int = Field(default=8, ge=0, le=100)
+    """Varied copies of the data, on which a reply must agree with the reference too."""
     max_steps: PositiveInt = 50_000_000
     """Instructions of SQLite's virtual machine, for one query."""
     max_rows: PositiveInt = 10_000
