@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json
+from etude.cli.options import Json, Overwrite
 from etude.cli.output import emit, opened, wired
 from etude.cli.words import command, conversation, table
 from etude.core.words import counts, one_line, some
@@ -112,12 +112,19 @@ def export(
     kind: Kinds = None,
     run: Runs = None,
     unpaired: Annotated[bool, typer.Option("--unpaired", help="For sft: a pass of each task without a pair.")] = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Write pending and approved pairs as JSON Lines, with a dataset card."""
     with opened(context, json) as project:
         result = project.export_pairs(
-            file, format=format, status=status or (), kind=kind or (), runs=run or (), unpaired=unpaired
+            file,
+            format=format,
+            status=status or (),
+            kind=kind or (),
+            runs=run or (),
+            unpaired=unpaired,
+            overwrite=overwrite,
         )
     emit(json, result, _exported(result))
 

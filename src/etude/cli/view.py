@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from etude.cli.options import Json
+from etude.cli.options import Json, Overwrite
 from etude.cli.output import emit, working
 
 
@@ -21,24 +21,29 @@ def view(
 ) -> None:
     """Read the results, and review pairs and repairs, on a local web page."""
     with working(json):
-        from etude.web.access import Access
         from etude.web.listener import Listener
         from etude.web.viewer.app import viewer_app
 
-        app, listener = viewer_app(context.obj), Listener("127.0.0.1", port, Access())
-    emit(json, {"url": listener.url}, [f"The viewer is at {listener.url}. Ctrl-C stops it."])
+        app = viewer_app(context.obj)
+        access = app.state.access
+        listener = Listener("127.0.0.1", port, access)
+    url = access.link(listener.url)
+    emit(json, {"url": url, "token": access.token}, [f"The viewer is at {url}", "Ctrl-C stops it."])
     if browser and sys.stdout.isatty():  # in a thread, since some browsers return only when they are closed
-        threading.Thread(target=webbrowser.open, args=(listener.url,), daemon=True).start()
+        threading.Thread(target=webbrowser.open, args=(access.single_use_link(listener.url),), daemon=True).start()
     with working(False), suppress(KeyboardInterrupt):
         listener.serve(app)
 
 
 def report(
-    context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE.html")], json: Json = False
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE.html")],
+    overwrite: Overwrite = False,
+    json: Json = False,
 ) -> None:
     """Write the findings as one file to send to a colleague."""
     with working(json):
         from etude.web.viewer.report import write_report
 
-        write_report(context.obj, file)
+        write_report(context.obj, file, overwrite=overwrite)
     emit(json, {"file": file}, [f"Wrote {file}. It quotes prompts and replies, so read it before you send it."])

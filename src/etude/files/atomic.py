@@ -8,6 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from etude.core.errors import InputError
+from etude.files.state import make_folder
+
+
+def refuse_existing(*paths: Path) -> None:
+    """For before the work of a command that writes where the user says."""
+    if taken := next(filter(os.path.lexists, paths), None):
+        raise InputError(f"{taken} exists, and Etude will not overwrite it unasked. Name another, or pass --overwrite")
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[TextIO]:
@@ -53,7 +62,7 @@ def writing_folder(target: Path) -> Iterator[Path]:
 
 
 def _draft(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
 
 

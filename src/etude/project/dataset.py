@@ -10,7 +10,7 @@ from pathlib import Path
 from etude.core.attempts import Attempt
 from etude.core.errors import InputError
 from etude.core.pairs import Pair
-from etude.files.atomic import write_text, writing
+from etude.files.atomic import refuse_existing, write_text, writing
 from etude.files.markdown import literal
 from etude.files.state import STATE
 from etude.project.pairs import PairFilter
@@ -50,7 +50,7 @@ class Exported:
 
 
 def export_pairs(
-    parts: Parts, path: Path, format: str, wanted: PairFilter, *, repairs: bool, unpaired: bool
+    parts: Parts, path: Path, format: str, wanted: PairFilter, *, repairs: bool, unpaired: bool, overwrite: bool
 ) -> Exported:
     """`repairs` and `unpaired` add targets that are in no pair to the format `sft`."""
     format, path = format.strip().lower(), path.expanduser().resolve()
@@ -60,6 +60,8 @@ def export_pairs(
         raise InputError("passes without a pair fit only the format sft")
     _refuse_own_files(parts, path)
     result = Exported(str(path), f"{path}.card.md", f"{path}.sources", format)
+    if not overwrite:
+        refuse_existing(path, Path(result.card), Path(result.sources))
     trainable = Trainable(parts)
     rows = [_from_pairs(parts, trainable, format, wanted, result)]
     if format == "sft":

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from etude.core.errors import EtudeError
+from etude.files.state import keep_private
 from etude.store.attempts import Attempts
 from etude.store.checks import Checks
 from etude.store.completions import Completions
@@ -22,7 +23,8 @@ from etude.store.transfer import Transfer
 class Store:
     def __init__(self, folder: Path) -> None:
         try:
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
+            keep_private(folder)
             database = Database(folder / FILE)
         except OSError as error:
             raise EtudeError(f"cannot keep the project's state in {folder}: {error.strerror}") from error

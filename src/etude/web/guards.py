@@ -32,7 +32,8 @@ class Guards:
             return await self.app(scope, receive, send)
         request, reply = Request(scope, receive), _Reply(send)
         try:
-            self.access.check(scope["path"], request.headers)
+            if response := self.access.check(request):
+                return await response(scope, receive, reply)
             body = await read_body(request, self.max_body)
             await self._route(_with_plain_body(scope, body), body, receive, reply)
         except ClientDisconnect:

@@ -34,6 +34,7 @@ def page(browser, client):
         page.on("pageerror", faults.append)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith((client.url, "file:")) or faults.append(request.url))
+        page.goto(client.link)
         yield page
     assert faults == []
 
