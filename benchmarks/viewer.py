@@ -55,7 +55,7 @@ def measure(prompts):
                 name: milliseconds(lambda path=path: client.get(path).raise_for_status())
                 for name, path in pages.items()
             }
-        return times | {"report": milliseconds(lambda: write_report(folder, folder / "report.html"))}
+        return times | {"report": milliseconds(lambda: write_report(folder, folder / "report.html", overwrite=True))}
 
 
 def main():

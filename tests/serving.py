@@ -17,12 +17,14 @@ def serving(*routers, keys=(), **options):
 
 @contextmanager
 def listening(app):
-    """Yields a client for the app. Its `url` is the server's address."""
+    """Yields a client for the app. Its `url` is the server's address. A viewer's has the token, and a `link`."""
     listener = Listener("127.0.0.1", 0, Access())
     thread = threading.Thread(target=listener.serve, args=(app,), daemon=True)
     thread.start()
     with httpx2.Client(base_url=listener.url, trust_env=False, timeout=120) as client:
         client.url = listener.url
+        if access := getattr(app.state, "access", None):
+            client.link, client.headers["authorization"] = access.link(listener.url), f"Bearer {access.token}"
         client.get("/health")  # returns once the server runs
         try:
             yield client

@@ -62,7 +62,7 @@ def test_after_a_full_disk_the_same_command_does_only_what_is_owed(folder, serve
     assert (len(server.requests) - asked, before | kept <= stored(folder)) == (200 - len(kept), True)
 
 
-@pytest.mark.parametrize("command", ["report out.html", "pairs export out.html"])
+@pytest.mark.parametrize("command", ["report out.html --overwrite", "pairs export out.html --overwrite"])
 def test_a_file_that_does_not_fit_leaves_the_earlier_one(folder, command):
     (folder / "out.html").write_text("earlier")
     fills = "from etude.files import atomic\natomic._flush = lambda _: open('/dev/full', 'wb', 0).write(b'x')\n"

@@ -27,7 +27,7 @@ def folder(tmp_path):
 
 
 def exported(folder, *options):
-    result = etude(folder, "pairs", "export", folder / "out.jsonl", *options)
+    result = etude(folder, "pairs", "export", folder / "out.jsonl", "--overwrite", *options)
     rows = read_jsonl(folder / "out.jsonl")
     assert result["rows"] == len(rows) == len(read_jsonl(folder / "out.jsonl.sources"))
     return rows
@@ -51,7 +51,7 @@ def test_review_decides_what_is_exported(folder):
     etude(folder, "pairs", "reject", one[:8])
     etude(folder, "pairs", "approve", two, "nothing", status=2)
     assert exported(folder, "--status", "approved") == []
-    assert "is empty" in invoke(folder, "pairs", "export", folder / "out.jsonl", "--status", "approved").stdout
+    assert "is empty" in invoke(folder, "pairs", "export", folder / "none.jsonl", "--status", "approved").stdout
     etude(folder, "pairs", "approve", two)
     assert [len(exported(folder, *options)) for options in ((), ("--status", "Approved"), ("--status", "all"))] == [
         4,
@@ -115,6 +115,16 @@ def test_a_bad_export_writes_nothing(folder, monkeypatch, arguments):
     before = {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
     etude(folder, "pairs", "export", *arguments, status=2)
     assert {path: path.read_bytes() for path in folder.iterdir() if path.is_file()} == before
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.jsonl.card.md", "out.jsonl.sources"])
+def test_an_export_replaces_a_file_only_when_asked(folder, name):
+    etude(folder, "pairs", "extract")
+    (mine := folder / name).write_text("mine")
+    assert f"{name} exists" in etude(folder, "pairs", "export", folder / "out.jsonl", status=2)["error"]
+    assert [path.read_text() for path in folder.glob("*out.jsonl*")] == ["mine"]
+    assert exported(folder)
+    assert mine.read_text() != "mine"
 
 
 def test_stats(folder):

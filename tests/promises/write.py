@@ -78,9 +78,8 @@ def main(scratch):
             commands = [*commands, f"runs show {run['id']} --attempts 100", f"runs metrics {run['id']}"]
         lines = [json.dumps([command, read(folder, command)]) + "\n" for command in commands]
         (folder / "results.jsonl").write_text("".join(lines))
-        shutil.copytree(
-            folder, STORED / version("etude") / folder.name, ignore=shutil.ignore_patterns("*lock", "locks")
-        )
+        left_out = shutil.ignore_patterns("*lock", "locks", ".gitignore")  # which would keep the state out of Git
+        shutil.copytree(folder, STORED / version("etude") / folder.name, ignore=left_out)
 
 
 if __name__ == "__main__":

@@ -82,12 +82,13 @@ def fuzz(app, known, check):
     trials += [(one, GenerationMode.POSITIVE) for one in named]
     succeeded = set()
     with listening(app) as client:
+        token = {name: value for name, value in client.headers.items() if name == "authorization"}
         for operation, mode in trials:
 
             @SEEDED
             @given(operation.as_strategy(mode))
             def ask(case):
-                response = case.call(client.url, allow_redirects=False)
+                response = case.call(client.url, headers=token, allow_redirects=False)
                 case.validate_response(response, checks=[schemathesis.checks.not_a_server_error])
                 if response.status_code < 400:
                     succeeded.add(case.operation.label)

@@ -16,7 +16,7 @@ from etude.corpus.faults import changing
 from etude.corpus.index import create_index
 from etude.corpus.manifest import FILE, INDEX, Manifest, revision_of
 from etude.corpus.settings import CorpusInfo, CorpusSettings
-from etude.files.state import STATE
+from etude.files.state import STATE, keep_private, make_folder
 
 WAIT_SECONDS = 30.0
 
@@ -30,6 +30,7 @@ class Corpora:
         self.project = project.expanduser().resolve()
         self._root = self.project / STATE / "corpora"
         self._opened: dict[Path, Corpus] = {}
+        keep_private(self._root.parent)
 
     def all(self) -> list[CorpusInfo]:
         return [self._open(folder).info for folder in self._folders()]
@@ -97,7 +98,7 @@ class Corpora:
     @contextmanager
     def _lock(self, folder: Path) -> Iterator[None]:
         try:
-            self._root.mkdir(parents=True, exist_ok=True)
+            make_folder(self._root)
             with FileLock(self._root / f".{folder.name}.lock", timeout=WAIT_SECONDS):
                 yield
         except Timeout:

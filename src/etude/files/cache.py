@@ -16,6 +16,7 @@ from filelock import FileLock
 from etude.core.hashing import digest
 from etude.files.atomic import write_text
 from etude.files.fingerprint import folder_digests
+from etude.files.state import make_folder
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ class StageCache:
         def description(status: str = "done") -> dict[str, object]:
             return request | {"status": status, "artifacts": folder_digests(artifacts)}
 
-        entry.mkdir(parents=True, exist_ok=True)
+        make_folder(entry)
         with FileLock(entry / "lock"):
             try:
                 if json.loads(manifest.read_bytes()) == description():

@@ -13,7 +13,7 @@ from filelock import FileLock
 from etude.core.errors import EtudeError, InputError
 from etude.core.skill import MAIN_FILES, Skill
 from etude.files.atomic import copy_folder
-from etude.files.state import STATE
+from etude.files.state import STATE, make_folder
 
 MAX_FILES = 2000
 MAX_MB = 100
@@ -60,7 +60,7 @@ class Skills:
     root: Path
 
     def add(self, skill: Skill) -> str:
-        with FileLock(self.root / ".lock"):
+        with FileLock(make_folder(self.root) / ".lock"):
             if self._intact(skill.digest) is None:
                 shutil.rmtree(self.root / skill.digest, ignore_errors=True)
                 with tempfile.TemporaryDirectory(prefix="etude-") as draft:

@@ -11,6 +11,7 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import short_id
 from etude.files.atomic import copy_folder
 from etude.files.fingerprint import file_digest
+from etude.files.state import make_folder
 from etude.models.saving import saving
 
 
@@ -24,7 +25,7 @@ class Adapters:
     def add(self, source: Path) -> str:
         """Keep a copy of the adapter in `source`, and return its digest."""
         adapter = _digest(source)
-        with saving(self.root), FileLock(self.root / ".lock"):
+        with saving(self.root), FileLock(make_folder(self.root) / ".lock"):
             if not self._intact(adapter):
                 shutil.rmtree(self.folder(adapter), ignore_errors=True)
                 copy_folder(source, self.folder(adapter))

@@ -273,11 +273,20 @@ class Project:
         kind: Sequence[str] = (),
         runs: Sequence[str] = (),
         unpaired: bool = False,
+        overwrite: bool = False,
     ) -> Exported:
         """By default all that are not rejected. `sft` holds the repairs too, unless a status or a kind is given."""
         statuses = _listed(status) or ("pending", "approved")
         wanted = PairFilter.of(self._parts.store, statuses, _listed(kind), _listed(runs))
-        return export_pairs(self._parts, Path(file), format, wanted, repairs=not (status or kind), unpaired=unpaired)
+        return export_pairs(
+            self._parts,
+            Path(file),
+            format,
+            wanted,
+            repairs=not (status or kind),
+            unpaired=unpaired,
+            overwrite=overwrite,
+        )
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

@@ -11,6 +11,7 @@ from etude.core.errors import EtudeError, InputError
 from etude.core.skill import Skill
 from etude.files.atomic import write_text, writing
 from etude.files.skills import Skills
+from etude.files.state import make_folder
 from etude.skills.patches import changed_files
 
 
@@ -95,7 +96,7 @@ class Applications:
 
     @property
     def _lock(self) -> FileLock:
-        return FileLock(self.skills.root / ".applying")
+        return FileLock(make_folder(self.skills.root) / ".applying")
 
 
 def _content(skill: Skill | None, name: str) -> bytes | None:

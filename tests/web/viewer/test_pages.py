@@ -205,11 +205,20 @@ def test_a_report_takes_the_place_of_no_other_kind_of_file(folder, tmp_path):
     assert "holds no project" in etude(tmp_path, "report", tmp_path / "a.html", status=2)["error"]
 
 
+def test_a_report_replaces_a_file_only_when_asked(folder):
+    (file := folder / "index.html").write_text("mine")
+    assert "--overwrite" in etude(folder, "report", file, status=2)["error"]
+    assert file.read_text() == "mine"
+    etude(folder, "report", file, "--overwrite")
+    assert "Promoted" in file.read_text(encoding="utf-8")
+
+
 def test_the_command_serves_until_ctrl_c(folder):
     process = start(folder, "view")
     try:
-        url = json.loads("".join(process.stdout.readline() for _ in range(3)))["url"]
-        assert "Promoted" in httpx2.get(url, trust_env=False, timeout=60).text
+        url = json.loads("".join(process.stdout.readline() for _ in range(4)))["url"]
+        assert httpx2.get(url.partition("?")[0], trust_env=False, timeout=60).status_code == 401
+        assert "Promoted" in httpx2.get(url, trust_env=False, timeout=60, follow_redirects=True).text
     finally:
         process.send_signal(signal.SIGINT)
     assert (process.communicate(), process.returncode) == (("", ""), 0)

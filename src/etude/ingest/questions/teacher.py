@@ -9,6 +9,7 @@ from pathlib import Path
 from etude.core.hashing import digest
 from etude.core.messages import Message
 from etude.core.sampling import Decoding, Model
+from etude.files.state import make_folder
 
 _BYTES_PER_TOKEN = 3  # English has about four, so that a budget errs on the safe side
 _TOKENS_PER_MESSAGE = 5
@@ -51,7 +52,7 @@ def estimate(messages: Sequence[Message]) -> int:
 
 
 def _read(journal: Path) -> dict[str, _Entry]:
-    journal.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(journal.parent)
     journal.touch()
     entries = {}
     for line in journal.read_bytes().splitlines():

@@ -7,15 +7,17 @@ from pathlib import Path
 from markupsafe import Markup
 
 from etude.core.errors import InputError
-from etude.files.atomic import write_text
+from etude.files.atomic import refuse_existing, write_text
 from etude.project.viewing.report import report
 from etude.project.viewing.state import State
 from etude.web.viewer.rendering import asset, render
 
 
-def write_report(folder: Path, file: Path) -> None:
+def write_report(folder: Path, file: Path, *, overwrite: bool = False) -> None:
     if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
         raise InputError(f"a report is a file that ends in .html, which {file} is not")
+    if not overwrite:
+        refuse_existing(file)
     state = State(folder)
     with state.store() as store:
         findings = report(store, state.folder)
