@@ -1,9 +1,10 @@
 import itertools
+import math
 import random
 
 import pytest
 
-from etude.core.paired import Paired, decide, gain_interval, sign_flip_p
+from etude.core.paired import Paired, decide, gain_interval, gain_p, sign_flip_p
 from etude.core.power import World, detectable_gain, promotion_rate
 
 
@@ -25,11 +26,50 @@ def test_many_wins_in_one_group_are_one_win():
     assert decide(fixed(4), 0.05).decision == "not enough evidence"
 
 
-def test_losses_are_worse():
-    assert decide([Paired(str(number), True, False) for number in range(5)], 0.05).decision == "worse"
+def test_losses_are_worse_with_the_p_value_of_a_loss():
+    evidence = decide([Paired(str(number), True, False) for number in range(5)], 0.05)
+    assert (evidence.decision, evidence.p_value) == ("worse", pytest.approx(1 / 32))
 
 
-@pytest.mark.parametrize(("before", "after"), [(None, False), (True, None), (None, None)])
+@pytest.mark.parametrize("seed", range(10))
+def test_real_differences_are_flipped_by_group(seed):
+    chance = random.Random(seed)
+    hundredths = [[chance.randint(-60, 100) for _ in range(chance.randint(1, 3))] for _ in range(9)]
+    totals = list(map(sum, hundredths))
+    sums = [sum(map(int.__mul__, signs, totals)) for signs in itertools.product((1, -1), repeat=9)]
+    found = gain_p((str(group), one / 100) for group, each in enumerate(hundredths) for one in each)
+    assert found == pytest.approx(sum(one >= sum(totals) for one in sums) / len(sums))
+
+
+def test_the_p_value_of_thousands_of_groups_is_that_of_their_binomials():
+    """3,000 groups of total 1 and 1,500 of total 3, either way round."""
+    ones, threes = ([math.comb(count, up) / 2**count for up in range(count + 1)] for count in (3000, 1500))
+    below = list(itertools.accumulate(ones))
+    most = 1450 + 3 * 720
+    expected = sum(chance * below[min(most - 3 * up, 3000)] for up, chance in enumerate(threes) if 3 * up <= most)
+    assert sign_flip_p([1] * 1550 + [-1] * 1450 + [3] * 780 + [-3] * 720) == pytest.approx(expected)
+
+
+def test_tasks_on_which_both_sides_err_are_left_out():
+    errors = [Paired(f"error {number}", None, None) for number in range(20)]
+    assert decide(fixed(5) + errors, 0.05) == decide(fixed(5), 0.05)
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (1, 1), (1, 0), (0.3, 0.4)])
+def test_the_interval_is_no_point_where_all_groups_agree_and_narrows_with_more(before, after):
+    few, many = (gain_interval([Paired(str(n), before, after) for n in range(count)], 0.95) for count in (8, 200))
+    assert -1 <= few[0] <= many[0] <= after - before <= many[1] <= few[1] <= 1
+    assert few[1] - few[0] > 0.3 > many[1] - many[0] > 0.01
+    assert (few[0] > 0, few[1] < 0) == (after > before, after < before)
+
+
+def test_the_interval_of_many_unlike_groups_is_the_normal_one():
+    chance = random.Random(0)
+    low, high = gain_interval([Paired(str(number), 0, chance.random()) for number in range(3000)], 0.95)
+    assert (high - low) / 2 == pytest.approx(1.96 / math.sqrt(12 * 3000), rel=0.05)
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, False), (True, None)])
 def test_errors_count_against_the_candidate_but_never_make_it_worse(before, after):
     errors = [Paired(f"error {number}", before, after) for number in range(20)]
     assert decide(fixed(5) + errors[:1], 0.05).decision == "not enough evidence"
@@ -57,3 +97,8 @@ def test_equally_good_policies_are_promoted_one_time_in_twenty_at_most(knack):
 def test_the_detectable_gain_shrinks_with_more_tasks_and_grows_with_a_stricter_test():
     assert detectable_gain([50] * 4, 0.05) is None
     assert detectable_gain([5] * 100, 0.05) < detectable_gain([5] * 20, 0.05) < detectable_gain([5] * 20, 0.005)
+
+
+def test_a_few_huge_groups_show_less_than_as_many_tasks_apart():
+    assert detectable_gain([1] * 100_000, 0.025) == 0.01
+    assert detectable_gain([25_000] * 4 + [1, 1], 0.025) > 0.5

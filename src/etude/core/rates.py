@@ -15,6 +15,8 @@ class Rate:
     interval: tuple[float, float]
     """At 95%."""
     n: int
+    left_out: int = 0
+    """Further tasks, which errors left without a verdict."""
 
 
 def pass_at_k(samples: int, passes: int, k: int) -> float:
@@ -22,7 +24,7 @@ def pass_at_k(samples: int, passes: int, k: int) -> float:
     return 1 - math.comb(samples - passes, k) / math.comb(samples, k)
 
 
-def grouped_rate(scores: Sequence[tuple[str, float]]) -> Rate:
+def grouped_rate(scores: Sequence[tuple[str, float]], left_out: int = 0) -> Rate:
     """The mean of one or more (group, score from 0 to 1).
 
     The interval is Wilson's, on the number of independent tasks that would give the cluster-robust variance, with
@@ -37,7 +39,7 @@ def grouped_rate(scores: Sequence[tuple[str, float]]) -> Rate:
         residuals[group] += score - mean
     groups = len(residuals)
     if groups < 2:
-        return Rate(mean, (0.0, 1.0), n)
+        return Rate(mean, (0.0, 1.0), n, left_out)
 
     variance = groups / (groups - 1) * sum(residual**2 for residual in residuals.values()) / n**2
     spread = mean * (1 - mean)
@@ -46,4 +48,4 @@ def grouped_rate(scores: Sequence[tuple[str, float]]) -> Rate:
     weight = float(stdtrit(groups - 1, 0.975)) ** 2 / effective
     centre = (mean + weight / 2) / (1 + weight)
     half = math.sqrt(weight * spread + weight**2 / 4) / (1 + weight)
-    return Rate(mean, (max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))), n)
+    return Rate(mean, (max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))), n, left_out)
