@@ -1,5 +1,7 @@
 from contextlib import closing
+from dataclasses import replace
 
+from etude import Verdict
 from etude.store import transfer
 from etude.store.database import FILE
 from etude.store.store import Store
@@ -36,3 +38,18 @@ def test_news_comes_home_in_portions_with_replaced_errors_and_never_twice(store,
                 assert list(store.attempts.of_run(run)) == list(away.attempts.of_run(run))
                 assert store.metrics.steps(run) == away.metrics.steps(run)
                 assert store.runs.parts(launch) == away.runs.parts(launch)
+
+
+def test_a_score_comes_home_and_so_does_an_attempt_that_was_made_again_beside_another(store, tmp_path):
+    (tmp_path / "away").mkdir()
+    with store.runs.working_on("launch", {}, print) as launch:
+        start = store.transfer.copy(tmp_path / "away" / FILE)
+    with (
+        closing(Store(tmp_path / "away")) as away,
+        away.runs.working_on("launch", {}, print),
+        away.runs.working_on("eval", {"beside": "another policy"}, print) as run,
+    ):
+        for score in (0.25, 0.75):
+            away.attempts.put([replace(attempt("a", run=run), verdict=Verdict.failed(score=score))])
+            store.transfer.take(away.transfer.news(launch, start))
+            assert [one.verdict.score for one in store.attempts.of_run(run)] == [score]

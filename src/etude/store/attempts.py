@@ -5,6 +5,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +16,7 @@ from etude.store.database import Database, decode, encode, reading_records
 
 _COLUMNS = (
     "id, run, task_id, task_digest, policy, chain, retry, origin, prompt, turns, finish, "
-    "prompt_tokens, completion_tokens, outcome, cause, feedback, rewards, details"
+    "prompt_tokens, completion_tokens, outcome, cause, feedback, rewards, details, score"
 )
 _INSERT = f"INSERT INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_COLUMNS.split()))})"
 _RECENT_PROMPTS = 256
@@ -34,6 +35,7 @@ class Mark:
     outcome: Outcome | None
     cause: Cause | None
     task_digest: str | None
+    score: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,20 +61,27 @@ class Attempts:
             *(attempt.chain, attempt.retry, attempt.origin),
             *(self._prompt_id(transcript), _write_messages(transcript.turns), transcript.finish),
             *(transcript.prompt_tokens, transcript.completion_tokens),
-            *(_verdict_columns(verdict) if verdict else (None,) * 5),
+            *(_verdict_columns(verdict) if verdict else (None,) * 6),
         )
         if not self._database.changes(f"{_INSERT} ON CONFLICT DO NOTHING", *values):
             with self._database.transaction():
                 self._database.execute("DELETE FROM attempts WHERE id = ? AND outcome = 'error'", attempt.id)
                 self._database.execute(_INSERT, *values)
 
+    def put(self, attempts: Iterable[Attempt]) -> None:
+        """Commit them as one, each in place of whatever is at its point. For two policies that are sampled together."""
+        with self._database.transaction():
+            for attempt in attempts:
+                self._database.execute("DELETE FROM attempts WHERE id = ?", attempt.id)
+                self.add(attempt)
+
     def remove(self, attempt_id: str) -> None:
-        """For an imported conversation that has grown. Collected attempts are never removed."""
+        """For an imported conversation that has grown."""
         self._database.execute("DELETE FROM attempts WHERE id = ? AND origin = 'imported'", attempt_id)
 
     def set_verdict(self, attempt_id: str, verdict: Verdict) -> None:
         """For a served attempt. Other verdicts never change."""
-        columns = "(outcome, cause, feedback, rewards, details) = (?, ?, ?, ?, ?)"
+        columns = "(outcome, cause, feedback, rewards, details, score) = (?, ?, ?, ?, ?, ?)"
         sql = f"UPDATE attempts SET {columns} WHERE id = ? AND origin = 'served'"
         self._database.execute(sql, *_verdict_columns(verdict), attempt_id)
 
@@ -117,10 +126,14 @@ class Attempts:
 
     def marks(self, run: str) -> Iterator[Mark]:
         """Streamed, in order of task, chain and retry."""
-        sql = (
-            "SELECT id, task_id, chain, retry, outcome, cause, task_digest FROM attempts WHERE run = ? ORDER BY 2, 3, 4"
-        )
+        columns = "id, task_id, chain, retry, outcome, cause, task_digest, score"
+        sql = f"SELECT {columns} FROM attempts WHERE run = ? ORDER BY 2, 3, 4"
         return (Mark(*row) for row in self._database.rows(sql, run))
+
+    def last_made(self, runs: Iterable[str]) -> datetime | None:
+        sql = "SELECT max(created) FROM attempts WHERE run IN (SELECT value FROM json_each(?))"
+        created = self._database.value(sql, encode(list(runs)))
+        return datetime.fromisoformat(created) if created else None
 
     def _prompt_id(self, transcript: Transcript) -> int:
         """Recent prompts are remembered, unless a transaction that may yet be undone stored them."""
@@ -139,7 +152,8 @@ class Attempts:
 
 
 def _verdict_columns(verdict: Verdict) -> tuple[object, ...]:
-    return verdict.outcome, verdict.cause, _storable(verdict.feedback), _write(verdict.rewards), _write(verdict.details)
+    texts = _storable(verdict.feedback), _write(verdict.rewards), _write(verdict.details)
+    return verdict.outcome, verdict.cause, *texts, verdict.score
 
 
 @reading_records()
@@ -153,7 +167,7 @@ def _attempt(row: sqlite3.Row) -> Attempt:
         row["completion_tokens"],
     )
     verdict = row["outcome"] and Verdict(
-        row["outcome"], row["cause"], row["feedback"], decode(row["rewards"]), decode(row["details"])
+        row["outcome"], row["cause"], row["feedback"], decode(row["rewards"]), decode(row["details"]), row["score"]
     )
     columns = {name: row[name] for name in ("run", "task_id", "task_digest", "policy", "chain", "retry", "origin")}
     return Attempt(**columns, transcript=transcript, verdict=verdict)

@@ -31,6 +31,11 @@ _ON_CONFLICT = {
     "metrics": "UPDATE SET measured = excluded.measured",
 }
 _GROWING = ("policies", "metrics", "attempts")
+# An attempt that was made beside another policy's is made again when that one met an error.
+_SETTLED = (
+    "SELECT 1 FROM attempts JOIN runs ON runs.id = run "
+    "WHERE attempts.id = ? AND outcome != 'error' AND json_extract(settings, '$.beside') IS NULL"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +80,5 @@ class Transfer:
                     sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
                     self._database.execute(f"{sql} ON CONFLICT DO {_ON_CONFLICT.get(table, 'NOTHING')}", *row.values())
             for attempt in news.attempts:
-                if (
-                    self._database.value("SELECT 1 FROM attempts WHERE id = ? AND outcome != 'error'", attempt.id)
-                    is None
-                ):
-                    self._attempts.add(attempt)
+                if self._database.value(_SETTLED, attempt.id) is None and self._attempts.find(attempt.id) != attempt:
+                    self._attempts.put([attempt])
