@@ -7,7 +7,7 @@ import typer
 
 from etude.cli import show
 from etude.cli.options import Json, Method, PolicyName, Ray, Rounds, Seed, Split, Unverified
-from etude.cli.output import emit, fail, opened, wired
+from etude.cli.output import emit, fail, opened, require, wired
 
 
 def improve(
@@ -90,21 +90,36 @@ def evaluate(
     context: typer.Context,
     policy: PolicyName = "current",
     split: Split = "dev",
+    tasks: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use every row of it, in place of a split.")
+    ] = None,
     k: Annotated[int, typer.Option("--k", "-k", help="Samples for each task. One is decoded as at the gate.")] = 1,
+    fail_under: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Exit with 3 if pass@1 is lower. From 0 to 1.")
+    ] = None,
     ray: Ray = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Measure pass@1 and pass@k, with intervals."""
     with opened(context, json) as project:
-        evaluation = project.eval(policy, split=split, k=k, ray=ray, seed=seed)
+        evaluation = project.eval(policy, split=split, tasks=tasks, k=k, fail_under=fail_under, ray=ray, seed=seed)
     emit(json, evaluation, show.evaluation(evaluation))
+    require(evaluation.met)
 
 
 def compare(
-    context: typer.Context, baseline: PolicyName, candidate: PolicyName, seed: Seed = 0, json: Json = False
+    context: typer.Context,
+    baseline: PolicyName,
+    candidate: PolicyName,
+    required: Annotated[
+        str | None, typer.Option("--require", metavar="better|not-worse", help="Exit with 3 unless the candidate is.")
+    ] = None,
+    seed: Seed = 0,
+    json: Json = False,
 ) -> None:
     """Test two policies on dev, as the gate does."""
     with opened(context, json) as project:
-        result = project.compare(baseline, candidate, seed=seed)
+        result = project.compare(baseline, candidate, require=required, seed=seed)
     emit(json, result, show.compared(result))
+    require(result.met)

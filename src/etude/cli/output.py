@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from etude import Project
     from etude.project.parts import Parts
 
+_MISSED = 3
 _INTERRUPTED = 130
 _ADVICE = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some disk space and run the command again"),
@@ -64,6 +65,12 @@ def explained(error: OSError) -> str:
 
 def emit(as_json: bool, result: object, lines: Iterable[str]) -> None:
     typer.echo(json.dumps(to_jsonable_python(result), indent=2) if as_json else printable("\n".join(lines)))
+
+
+def require(met: bool | None) -> None:
+    """After the result is out, where the user has set a floor."""
+    if met is False:
+        raise typer.Exit(_MISSED)
 
 
 def fail(message: str, status: int, as_json: bool = False) -> NoReturn:

@@ -11,7 +11,7 @@ from etude.cli.export import export
 from etude.cli.options import Json, PolicyName
 from etude.cli.output import emit, opened
 from etude.cli.words import table
-from etude.core.words import training
+from etude.core.words import decided, left_out, training
 
 if TYPE_CHECKING:
     from etude.project.policies import PolicyInfo
@@ -69,8 +69,8 @@ def _lines(info: PolicyInfo) -> Iterator[str]:
     if info.training:
         yield f"Built on {info.training.parent}: {training(info.training)}"
     for gate in info.gates:
-        dev = gate["dev"]
-        yield (
-            f"Test {gate['number']} against {gate['baseline']}: {gate['decision']} (p = {gate['p_value']:.2g}; "
-            f"{len(dev['fixed'])} fixed and {len(dev['broken'])} broken of {dev['n']})"
-        )
+        dev, refusals = gate["dev"], gate.get("refusals", ())
+        changes = f"; {len(dev['fixed'])} fixed and {len(dev['broken'])} broken of {dev['n']}{left_out(dev['errors'])}"
+        said = decided(gate["decision"], gate["p_value"], gate["alpha"], bool(refusals))
+        yield f"Test {gate['number']} against {gate['baseline']}: {said}{changes}"
+        yield from (f"  {refusal['reason']}" for refusal in refusals)

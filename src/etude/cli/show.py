@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from etude.cli.words import command, conversation, table
-from etude.core.words import OPINION, counts, percent, points, some, training
+from etude.core.words import OPINION, counts, decided, left_out, percent, points, room, some, training
 
 if TYPE_CHECKING:
     from etude.loop.collection import Collection
@@ -27,26 +27,29 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
     else:
         yield f"\nPolicy {result.candidate} was {'promoted' if result.promoted else 'not promoted'}."
     for number, played in enumerate(result.rounds, start=1):
-        made = played.collection
+        made, held = played.collection, played.held_back
         yield (
             f"Round {number}: {made.passed} of {made.passed + made.failed} attempts passed, solving {played.solved} of "
             f"{made.tasks} tasks"
             + (f"; {played.repaired} more repaired" if played.repaired else "")
             + (f"; {made.errors} errors" if made.errors else "")
             + (f"; {training(played.candidate.training)}" if played.candidate else "")
-            + (f"; {percent(played.held_back.value)} on held-back train" if played.held_back else "")
+            + (f"; {percent(held.value)} on held-back train{left_out(held.left_out)}" if held else "")
         )
     if result.gate:
-        yield _gate(result.gate)
+        yield from _gate(result.gate)
         yield f"Dev:  {_change(result.gate.dev)}"
-        yield from _comparison("Test", result.test) if result.test.n else ["Test: no tasks."]
+        yield from _remarks(result.gate.dev)
+        yield from _guards(result.gate)
+        yield from _comparison("Test", result.test) if result.test.runs else ["Test: no tasks."]
         if result.gate.dev.broken:
             yield f"Broken on dev: {some(result.gate.dev.broken)}"
         folders = {"Adapter": result.adapter, "Skill": result.skill}
         yield from (f"{name}: {path}" for name, path in folders.items() if path)
     elif result.test.n:
         test = result.test
-        yield f"Test: {percent(test.before)} of {test.n} tasks; failures: {counts(test.causes_before)}"
+        tasks = f"{test.n} tasks{left_out(test.errors)}"
+        yield f"Test: {percent(test.before)} of {tasks}; failures: {counts(test.causes_before)}"
     if result.judged:
         yield OPINION
     yield from result.advice
@@ -58,10 +61,14 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
 
 def compared(result: GateResult) -> Iterator[str]:
     yield f"Policy {result.candidate} against {result.baseline}"
-    yield _gate(result)
+    yield from _gate(result)
     yield from _comparison("Dev", result.dev)
+    yield from _guards(result)
+    yield from (f"Refused. {refusal.reason}" for refusal in result.refusals)
     if result.judged:
         yield OPINION
+    if result.require:
+        yield f"Required: {result.require}. {'Met' if result.met else 'NOT MET'}."
 
 
 def started(result: Started, folder: Path, offer: str | None) -> Iterator[str]:
@@ -86,8 +93,13 @@ def collection(result: Collection) -> Iterator[str]:
 
 
 def graded(results: Sequence[Graded]) -> Iterator[str]:
-    rows = [(one.task_id, one.outcome, one.cause or "", " ".join(one.feedback.split())) for one in results]
-    yield from table(("task", "outcome", "cause", "feedback"), rows)
+    scored = any(one.score is not None for one in results)
+
+    def row(one: Graded) -> tuple[str, ...]:
+        score = ["" if one.score is None else f"{one.score:.3g}"] * scored
+        return one.task_id, one.outcome, *score, one.cause or "", " ".join(one.feedback.split())
+
+    yield from table(("task", "outcome", *["score"] * scored, "cause", "feedback"), map(row, results))
     yield counts(Counter(one.outcome for one in results))
 
 
@@ -99,32 +111,60 @@ def trained(result: Trained, folder: Path) -> Iterator[str]:
 
 def evaluation(result: Evaluation) -> Iterator[str]:
     yield f"Policy {result.policy} on {result.tasks} tasks at temperature {result.temperature:g} (run {result.run})"
-    for k, rate in result.pass_at.items():
-        low, high = map(percent, rate.interval)
-        yield f"pass@{k}: {percent(rate.value)} (95% interval {low} to {high}; {rate.n} tasks)"
+    for name, rate in (*((f"pass@{k}", rate) for k, rate in result.pass_at.items()), ("Mean score", result.score)):
+        if rate:
+            (low, high), tasks = map(percent, rate.interval), f"{rate.n} tasks{left_out(rate.left_out)}"
+            yield f"{name}: {percent(rate.value)} (95% interval {low} to {high}; {tasks})"
     yield f"Failures: {counts(result.causes)}" + (f". Left out: {result.errors} errors" if result.errors else "")
     if result.judged:
         yield OPINION
+    if result.fail_under is not None:
+        yield f"Required: pass@1 of at least {percent(result.fail_under)}. {'Met' if result.met else 'NOT MET'}."
 
 
-def _gate(result: GateResult) -> str:
+def _gate(result: GateResult) -> Iterator[str]:
     nth = f", as test {result.number} against this baseline" if result.number > 1 else ""
-    return f"Gate: {result.decision} (p = {result.p_value:.2g}; it needs {result.alpha:.2g} or less{nth})"
+    title = "Gate, on scores" if result.metric == "score" else "Gate"
+    if result.number or result.decision == "worse":
+        yield f"{title}: {decided(result.decision, result.p_value, result.alpha, bool(result.refusals), nth)}"
+    else:
+        yield f"{title}: no significant loss (p = {result.p_value:.2g}). That proves nothing, and counts as no test."
+    if result.max_tokens:
+        yield room(result.max_tokens)
+
+
+def _guards(result: GateResult) -> Iterator[str]:
+    for name, sides in result.guards.items():
+        changes = f"{len(sides.fixed)} fixed and {len(sides.broken)} broken"
+        yield f"Guard {name}: {changes} of {sides.n}{left_out(sides.errors)}"
 
 
 def _change(sides: Comparison) -> str:
     if sides.before is None or sides.after is None:
-        return "no task was graded for both policies"
+        return f"no task was graded for both policies: {sides.errors} met an error"
     low, high = map(points, sides.interval)
     return (
         f"{percent(sides.before)} -> {percent(sides.after)} on {sides.n} tasks, {points(sides.after - sides.before)} "
         f"points ({100 * sides.confidence:.3g}% interval {low} to {high})"
         + (f"; {sides.errors} more met an error" if sides.errors else "")
+        + (f", {sides.both_erred} on both sides" if sides.both_erred else "")
     )
+
+
+def _remarks(sides: Comparison) -> Iterator[str]:
+    if scores := sides.scores:
+        low, high = map(points, scores.interval)
+        yield (
+            f"  Mean score: {percent(scores.before)} -> {percent(scores.after)}, "
+            f"{points(scores.after - scores.before)} points (interval {low} to {high})"
+        )
+    if said := sides.about_form():
+        yield f"  {said}"
 
 
 def _comparison(title: str, sides: Comparison) -> Iterator[str]:
     yield f"{title}: {_change(sides)}"
+    yield from _remarks(sides)
     yield f"  Fixed:  {len(sides.fixed)}" + (f" (had failed as: {counts(sides.fixed_from)})" if sides.fixed else "")
     yield f"  Broken: {len(sides.broken)}" + (f" ({some(sides.broken)})" if sides.broken else "")
     yield f"  Failures before: {counts(sides.causes_before)}"

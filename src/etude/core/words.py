@@ -20,6 +20,26 @@ def points(difference: float) -> str:
     return f"{100 * difference:+.1f}"
 
 
+def decided(decision: str, p_value: float, alpha: float, refused: bool = False, more: str = "") -> str:
+    """The gate's decision with its p-value. A stored loss may have only that of a gain, which is then left out."""
+    if decision == "worse" and p_value > alpha:
+        return decision
+    said = "refused, though it won on dev" if refused else decision
+    return f"{said} (p = {p_value:.2g}; it needs {alpha:.2g} or less{more})"
+
+
+def left_out(count: int) -> str:
+    """To follow a rate."""
+    return f"; {count} more left out for errors" if count else ""
+
+
+def room(max_tokens: int) -> str:
+    return (
+        f"Both sides had {max_tokens} tokens, which the baseline needed to finish. "
+        "Elsewhere a reply is cut off at [collect] max_tokens, so consider raising that."
+    )
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes:02}:{rest:02}"

@@ -8,6 +8,7 @@ import yaml
 
 from etude.core.policy import Policy, Training
 from etude.core.sampling import Decoding
+from etude.core.words import decided
 from etude.export.usage import NAME, Usage
 from etude.files.markdown import fenced, literal
 
@@ -64,8 +65,7 @@ def _evidence(evidence: Evidence) -> Iterator[str]:
     if evidence.status == "rolled back":
         yield "**It was rolled back since.**"
     rows = [
-        f"| dev, test {gate['number']} against {gate['baseline']} | {_figures(gate['dev'])} "
-        f"| {gate['decision']} (p = {gate['p_value']:.2g}, needed {gate['alpha']:.2g}) |"
+        f"| dev, test {gate['number']} against {gate['baseline']} | {_figures(gate['dev'])} | {_decision(gate)} |"
         for gate in evidence.gates
     ]
     rows += [f"| test | {_figures(test)} | decides nothing |" for test in evidence.tests]
@@ -73,6 +73,21 @@ def _evidence(evidence: Evidence) -> Iterator[str]:
         head = "| Split | Tasks | Before | After | Gain in points | Fixed | Broken | Errors | Decision |"
         yield "\n".join([head, "|---" * 9 + "|", *rows])
         yield "These figures are from before the export. Another engine or number format can change some replies."
+
+
+def _decision(gate: Mapping[str, Any]) -> str:
+    """A refusal's reason may quote an answer, so only its check is named."""
+    checks = dict.fromkeys(refusal["check"] for refusal in gate.get("refusals", ()))
+    said = [decided(gate["decision"], gate["p_value"], gate["alpha"], bool(checks))]
+    if checks:
+        said.append(f"failed checks: {', '.join(checks)}")
+    if scores := gate["dev"].get("scores"):
+        said.append(f"on mean scores of {scores['before']:.1%} and {scores['after']:.1%}")
+    if form := gate["dev"].get("form"):
+        said.append(f"{100 * form:+.1f} points are form")
+    if room := gate.get("max_tokens"):
+        said.append(f"with room for {room} new tokens")
+    return "; ".join(said)
 
 
 def _figures(sides: Mapping[str, Any]) -> str:

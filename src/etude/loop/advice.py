@@ -1,8 +1,9 @@
 """Why nothing was promoted, and what to try."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from etude.loop.gate import ENOUGH_GROUPS, GateResult, Reach
+from etude.loop.gate import ENOUGH_GROUPS, GateResult
+from etude.loop.reach import Reach
 from etude.loop.rounds import Round
 
 _FEW_SOLVED = 0.2
@@ -10,14 +11,17 @@ _NEARLY_ALL = 0.95
 _MANY_CUT_OFF = 0.25
 
 
-def advise(rounds: Sequence[Round], gate: GateResult | None, reach: Reach) -> list[str]:
+def advise(rounds: Sequence[Round], gate: GateResult | None, reach: Callable[[int], Reach]) -> list[str]:
+    """`reach` is that of the test with a given number."""
     if gate and gate.decision == "better":
         return [
             "The candidate won, but the current policy changed while it was being made, so it was not promoted. "
             f"Test it against the new one: etude compare current {gate.candidate}"
         ]
+    if gate and gate.refusals:
+        return [f"The candidate won on dev, but was refused. {refusal.reason}" for refusal in gate.refusals]
     edited = any(one.candidate and one.candidate.training.edit for one in rounds)
-    return [*_about_attempts(rounds[0]), *(_about_gate(gate, reach, edited) if gate else ())]
+    return [*_about_attempts(rounds[0]), *(_about_gate(gate, reach(gate.number), edited) if gate else ())]
 
 
 def _about_attempts(first: Round) -> Iterator[str]:
@@ -45,16 +49,21 @@ def _about_attempts(first: Round) -> Iterator[str]:
 
 
 def _about_gate(gate: GateResult, reach: Reach, edited: bool) -> Iterator[str]:
-    gained = len(gate.dev.fixed) - len(gate.dev.broken)
-    if gate.dev.errors:
+    dev = gate.dev
+    gained = dev.scores.after - dev.scores.before if dev.scores else len(dev.fixed) - len(dev.broken)
+    if one_sided := dev.errors - dev.both_erred:
         yield (
-            f"{gate.dev.errors} dev tasks met an error, which counts against the candidate. "
+            f"{one_sided} dev tasks met an error on one side, which counts against the candidate. "
             "Mend the cause and run the same command again."
         )
+    if dev.causes_before.get("crash") or dev.causes_after.get("crash"):
+        yield "The agent crashed on dev. A crash on one side alone counts against the candidate, so mend the cause."
     if gate.decision == "worse" and edited:
         yield "The edit did better on held-back train, and worse on dev. Raise [skill] held_back, or add train tasks."
     elif gate.decision == "worse":
         yield "Training made the model worse on dev. Lower [train] learning_rate or epochs, or add train tasks."
+    elif not reach.attainable:
+        yield f"Dev is too small to prove any gain. {reach.unattainable()}"
     elif gained > 0 or reach.groups < ENOUGH_GROUPS:
         yield f"Dev is too small to prove a gain of this size. {reach.sentence()} Add tasks from new groups."
     else:

@@ -1,14 +1,17 @@
 """One policy's pass rates."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from etude.core.attempts import Cause
 from etude.core.policy import Policy
 from etude.core.rates import Rate, grouped_rate, pass_at_k
 from etude.core.tasks import Task
-from etude.loop.collection import Collector
+from etude.loop.collection import Collector, task_set
+from etude.loop.comparison import value
+from etude.loop.served import OCCASION, is_served, occasion_for
 from etude.rollout.settings import Plan
 
 
@@ -24,19 +27,34 @@ class Evaluation:
     errors: int
     judged: bool = False
     """Whether the verdicts are a judge's opinion."""
+    score: Rate | None = None
+    """The mean, where the grader gives scores."""
+    fail_under: float | None = None
+    met: bool | None = None
+    """Whether pass@1 is at least `fail_under`."""
 
 
-def evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Evaluation:
-    collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}")
+def evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, **tags: object) -> Evaluation:
+    """A served policy is asked anew, unless its last evaluation was cut short."""
+    if is_served(collector.engines, policy):
+        subject = (policy, collector.engines.request_options(policy), task_set(tasks), collector.grader, plan)
+        tags[OCCASION] = occasion_for(collector.store, "eval", subject)
+    collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}", None, **tags)
     collection.require_verdicts()
-    outcomes = Counter((mark.task_id, mark.outcome) for mark in collector.store.attempts.marks(collection.run))
-    counts = [(task.group, outcomes[task.id, "pass"], outcomes[task.id, "fail"]) for task in tasks]
+    graded = defaultdict(list)
+    for mark in collector.store.attempts.marks(collection.run):
+        if mark.outcome != "error":
+            graded[mark.task_id].append(mark)
+    rows = [(task.group, graded[task.id]) for task in tasks if task.id in graded]
+    counts = [(group, len(marks), sum(mark.outcome == "pass" for mark in marks)) for group, marks in rows]
 
-    rates = {}
+    rates, score = {}, None
     for k in sorted({plan.k, *(2**power for power in range(plan.k.bit_length()))}):
-        scores = [(group, pass_at_k(good + bad, good, k)) for group, good, bad in counts if good + bad >= k]
-        if scores:
-            rates[k] = grouped_rate(scores)
+        if chances := [(group, pass_at_k(samples, passes, k)) for group, samples, passes in counts if samples >= k]:
+            rates[k] = grouped_rate(chances, len(tasks) - len(chances))
+    if any(mark.score is not None for _, marks in rows for mark in marks):
+        means = [(group, fmean(value(mark, "score") or 0 for mark in marks)) for group, marks in rows]
+        score = grouped_rate(means, len(tasks) - len(rows))
     temperature = plan.decoding.temperature
     faults, judged = (collection.causes, collection.errors), collector.environment.judged
-    return Evaluation(collection.run, policy.id, len(tasks), temperature, rates, *faults, judged)
+    return Evaluation(collection.run, policy.id, len(tasks), temperature, rates, *faults, judged, score)

@@ -1,20 +1,26 @@
-"""The gate: a paired test on dev, which gets stricter each time it is asked about the same baseline."""
+"""The gate: a paired test on dev, which gets stricter with each candidate that the same baseline faces."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from etude.core.paired import Decision, decide
+from etude.core.paired import Decision, decide, loss_p
 from etude.core.policy import Policy
-from etude.core.power import detectable_gain
 from etude.core.tasks import Task
 from etude.loop.collection import Collector, task_set
-from etude.loop.comparison import Comparison, side_by_side
+from etude.loop.comparison import Comparison, SideBySide, side_by_side
+from etude.loop.reach import Reach
+from etude.loop.refusals import Refusal, beats_commonest, holds_guard, keeps_recall
+from etude.loop.room import sample_with_room, with_limit
+from etude.loop.served import OCCASION
+from etude.loop.settings import Metric
+from etude.loop.tries import ALPHA, Tries, level
 from etude.rollout.settings import Plan
 from etude.store.gates import Trial
 
-ALPHA = 0.05
 ENOUGH_GROUPS = 15
+
+Requirement = Literal["better", "not-worse"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,62 +29,111 @@ class GateResult:
     candidate: str
     decision: Decision
     p_value: float
+    """One-sided: that of a loss where the decision is `worse` or `number` is 0, and otherwise that of a gain."""
     alpha: float
     number: int
-    """How many tests this baseline has faced on this dev set, this one included. `alpha` is 5% divided by it."""
+    """How many tests this baseline has faced on this dev set, this one included. 0 if only a loss was looked for."""
     dev: Comparison
     judged: bool = False
     """Whether the verdicts are a judge's opinion."""
-
-
-@dataclass(frozen=True, slots=True)
-class Reach:
-    """What a dev set can show."""
-
-    tasks: int
-    groups: int
-    alpha: float
-    smallest_gain: float | None
-    """That is promoted four times in five. None if no gain is."""
-
-    def sentence(self) -> str:
-        size = f"Dev has {self.tasks} tasks in {self.groups} groups"
-        if self.smallest_gain is None:
-            return f"{size}: too few for the gate to detect any gain."
-        points = round(100 * self.smallest_gain)
-        return f"{size}: the smallest gain that the gate can reliably detect is about {points} points."
+    metric: Metric = "pass"
+    max_tokens: int | None = None
+    """The limit of both sides, where the baseline needed more than `[collect]` gives."""
+    guards: dict[str, Comparison] = field(default_factory=dict)
+    """By file. Only a candidate that wins on dev is tried on them."""
+    refusals: list[Refusal] = field(default_factory=list)
+    """Why a win on dev is not `better`."""
+    require: Requirement | None = None
+    met: bool | None = None
+    """Whether what `compare` was told to require holds."""
 
 
 @dataclass(frozen=True)
 class Gate:
+    """An `occasion` names the command's run. What a served policy did on another is never reused."""
+
     collector: Collector
     dev: Sequence[Task]
     plan: Plan
+    metric: Metric = "pass"
+    train: Sequence[Task] = ()
+    """For its commonest answer."""
+    guards: Mapping[str, Sequence[Task]] = field(default_factory=dict)
 
-    def announce(self, baseline: Policy) -> Reach:
+    @property
+    def identity(self) -> dict[str, object]:
+        """For the settings of a run. What is at its default is left out."""
+        guards = {name: task_set(tasks) for name, tasks in self.guards.items()}
+        rare = {"guards": guards, "metric": self.metric if self.metric != "pass" else None}
+        return {"gate": self.plan} | {name: setting for name, setting in rare.items() if setting}
+
+    def reach(self, baseline: Policy, number: int | None = None) -> Reach:
+        """Of the test with that number, or else of the next one."""
+        tries = Tries(self.collector, baseline, self.dev)
+        return Reach.of(self.dev, number or tries.next_number(), tries.open_groups())
+
+    def announce(self, baseline: Policy) -> None:
         """Tell the user, before any work, what the next test against `baseline` could detect."""
-        alpha = ALPHA / self.collector.store.gates.next_number(baseline.id, task_set(self.dev))
-        sizes = sorted(Counter(task.group for task in self.dev).values())
-        reach = Reach(len(self.dev), len(sizes), alpha, detectable_gain(sizes, alpha))
-        progress = self.collector.progress
+        reach, progress = self.reach(baseline), self.collector.progress
         progress.note(reach.sentence())
+        if not reach.attainable:
+            progress.warn(reach.unattainable())
         if reach.groups < ENOUGH_GROUPS:
             progress.warn(
                 f"Dev has fewer than {ENOUGH_GROUPS} groups, so a real gain may go unproven. Add more groups."
             )
-        return reach
 
-    def test(self, baseline: Policy, candidate: Policy) -> GateResult:
+    def test(self, baseline: Policy, candidate: Policy, occasion: str) -> GateResult:
         """Asking again about the same two runs repeats the answer; it does not count as another test."""
-        sides = side_by_side(self.collector, baseline, candidate, self.dev, self.plan)
-        trial = Trial(baseline.id, candidate.id, task_set(self.dev), *sides.runs)
+        dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, {OCCASION: occasion})
+        result, metric, plan = self._decide(baseline, candidate, dev, room), self.metric, with_limit(self.plan, room)
+        if result.decision == "better":
+            checks = [beats_commonest(self.collector.environment, self.train, dev, metric), keeps_recall(dev, metric)]
+            guards = {}
+            for name, tasks in self.guards.items():
+                tags = {OCCASION: occasion, "file": name}
+                guard, _ = sample_with_room(self.collector, baseline, candidate, tasks, plan, tags)
+                guards[name] = guard.comparison(0.95, metric)
+                checks.append(holds_guard(name, guard, metric))
+            result = replace(result, guards=guards, refusals=[refusal for refusal in checks if refusal])
+        return self.record(baseline, candidate, result)
+
+    def record(self, baseline: Policy, candidate: Policy, found: GateResult) -> GateResult:
+        """Settle a result from its stored attempts, at the level that the tests in this store have left by now."""
         store = self.collector.store
+        dev = SideBySide.stored(store, found.dev.runs, self.dev)
         with store.transaction():
-            number = store.gates.number(trial)
-            alpha = ALPHA / number
-            evidence = decide(sides.paired(), alpha)
-            dev = sides.comparison(1 - 2 * alpha)  # each end of the interval is a one-sided test at alpha
-            test = (evidence.decision, evidence.p_value, alpha, number)
-            result = GateResult(baseline.id, candidate.id, *test, dev, self.collector.environment.judged)
-            store.gates.record(trial, number, result.decision, result)
+            result = self._decide(baseline, candidate, dev, found.max_tokens, found.number)
+            refused = result.decision == "better" and found.refusals
+            decision: Decision = "not enough evidence" if refused else result.decision
+            result = replace(result, decision=decision, guards=found.guards, refusals=found.refusals)
+            store.gates.record(self._trial(baseline, candidate, dev), result.number, decision, result)
         return result
+
+    def look_for_loss(self, baseline: Policy, candidate: Policy, occasion: str) -> GateResult:
+        """It can prove nothing, so it is never `better`, and is neither counted nor recorded."""
+        dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, {OCCASION: occasion})
+        p_value = loss_p(dev.paired(self.metric))
+        decision: Decision = "worse" if p_value <= ALPHA else "not enough evidence"
+        sides, judged = dev.comparison(1 - 2 * ALPHA, self.metric), self.collector.environment.judged
+        return GateResult(baseline.id, candidate.id, decision, p_value, ALPHA, 0, sides, judged, self.metric, room)
+
+    def report(
+        self, before: Policy, after: Policy, tasks: Sequence[Task], occasion: str, room: int | None
+    ) -> Comparison:
+        """On other tasks, sampled as on dev. It decides nothing."""
+        sides = side_by_side(self.collector, before, after, tasks, with_limit(self.plan, room), {OCCASION: occasion})
+        return sides.comparison(0.95, self.metric)
+
+    def _decide(
+        self, baseline: Policy, candidate: Policy, dev: SideBySide, room: int | None, least: int = 1
+    ) -> GateResult:
+        tries, judged = Tries(self.collector, baseline, self.dev), self.collector.environment.judged
+        number = max(least, tries.number(self._trial(baseline, candidate, dev), self.metric))
+        evidence = decide(dev.paired(self.metric), alpha := level(number))
+        sides = dev.comparison(1 - 2 * alpha, self.metric)  # each end of the interval is a one-sided test at alpha
+        test = (evidence.decision, evidence.p_value, alpha, number)
+        return GateResult(baseline.id, candidate.id, *test, sides, judged, self.metric, room)
+
+    def _trial(self, baseline: Policy, candidate: Policy, dev: SideBySide) -> Trial:
+        return Trial(baseline.id, candidate.id, task_set(self.dev), *dev.runs)

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from etude.core.hashing import digest
+from etude.core.policy import Policy
 from etude.core.tasks import Task
 from etude.loop.advice import advise
 from etude.loop.collection import task_set
-from etude.loop.comparison import Comparison, side_by_side
+from etude.loop.comparison import Comparison
 from etude.loop.gate import Gate, GateResult
 from etude.loop.promotion import Lineage
 from etude.loop.rounds import Round, Rounds, best
 from etude.store.database import reading_records
 from etude.store.runs import Run
+from etude.store.store import Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,19 +63,23 @@ def improve(
         "learner": rounds.learner.identity,
         "rounds": rounds.count,
         "repair": rounds.repair,
-        "gate": gate.plan,
+        **gate.identity,
         "served": digest([(attempt.id, attempt.outcome) for attempt in rounds.served]),
     }
+    repeated = (last := store.runs.get(store.runs.id_of("improve", settings))) and last.status == "done"
     with store.runs.working_on("improve", settings, collector.progress.note) as run:
-        reach = gate.announce(baseline)
+        if not repeated:
+            gate.announce(baseline)
 
         played = rounds.play(current, train, seed)
-        candidate = best(played)
+        candidate, occasion = best(played), run
         if candidate == current:  # learned again from an earlier skill, so its old test is the answer
             baseline = lineage.previous()
-        verdict = gate.test(baseline, candidate) if candidate else None
+            occasion = _run_that_promoted(store, current, baseline) or run
+        verdict = gate.test(baseline, candidate, occasion) if candidate else None
         before, after = (baseline, candidate) if candidate else (current, current)
-        on_test = side_by_side(collector, before, after, test, gate.plan).comparison(0.95)
+        on_test = gate.report(before, after, test, occasion, verdict.max_tokens if verdict else None)
+        advice = advise(played, verdict, lambda number: gate.reach(baseline, number))
 
         # Last, and in one step with the end of the run: until then, the same command resumes this run instead of
         # starting to improve on its candidate.
@@ -90,8 +96,15 @@ def improve(
                 rounds=played,
                 gate=verdict,
                 test=on_test,
-                advice=[] if promoted else advise(played, verdict, reach),
+                advice=[] if promoted else advice,
                 judged=collector.environment.judged,
             )
             store.runs.finish(run, improvement)
     return improvement
+
+
+def _run_that_promoted(store: Store, policy: Policy, over: Policy) -> str | None:
+    done = (stored_improvement(run) for run in store.runs.all() if (run.kind, run.status) == ("improve", "done"))
+    return next(
+        (one.run for one in done if (one.promoted, one.candidate, one.baseline) == (True, policy.id, over.id)), None
+    )

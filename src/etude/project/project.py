@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from etude.core.attempts import Attempt
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, InputError
 from etude.core.pairs import Pair
 from etude.core.progress import Progress
 from etude.core.settings import override
 from etude.core.tasks import Task
 from etude.loop.band import collect_band
 from etude.loop.collection import Collection
-from etude.loop.evaluation import Evaluation, evaluate
+from etude.loop.evaluation import Evaluation
 from etude.loop.gate import GateResult
 from etude.loop.improve import Improvement
 from etude.project.ask import Asked, ask
@@ -21,6 +21,7 @@ from etude.project.check import Checked, check
 from etude.project.cluster import on_ray
 from etude.project.compare import compare
 from etude.project.dataset import Exported, export_pairs
+from etude.project.evaluate import check_floor, evaluate_file, evaluate_split, held_to
 from etude.project.export import ExportedPolicy, export_policy
 from etude.project.grade import Graded, grade_file
 from etude.project.improve import improve_project
@@ -180,18 +181,33 @@ class Project:
         return train(self._parts, settings, _listed(runs), seed)
 
     def eval(
-        self, policy: str = "current", *, split: str = "dev", k: int = 1, ray: str | None = None, seed: int = 0
+        self,
+        policy: str = "current",
+        *,
+        split: str = "dev",
+        tasks: StrPath | None = None,
+        k: int = 1,
+        fail_under: float | None = None,
+        ray: str | None = None,
+        seed: int = 0,
     ) -> Evaluation:
-        """With k = 1 the policy decodes as at the gate; with more, it samples as in collection."""
-        parts = self._parts
-        settings = override(parts.config.collect, k=k, retries=0)
-        tasks, plan = parts.split(split), parts.config.gate.plan(settings, seed) if k == 1 else settings.plan(seed)
-        with on_ray(parts, ray):
-            return evaluate(parts.collector, parts.lineage.find(policy), tasks, plan)
+        """With k = 1 the policy decodes as at the gate; with more, it samples as in collection.
 
-    def compare(self, baseline: str, candidate: str, *, seed: int = 0) -> GateResult:
-        """The gate's test on dev. It is recorded, and counts as one of the baseline's tests."""
-        return compare(self._parts, baseline, candidate, seed)
+        `tasks` is a file whose every row is used, in place of a split. `met` says whether pass@1 reached `fail_under`.
+        """
+        check_floor(fail_under)
+        if tasks is None:
+            return held_to(evaluate_split(self._parts, policy, split, k, ray, seed), fail_under)
+        if split not in ("dev", "all"):
+            raise InputError("every row of a task file is evaluated, so give either the file or a split")
+        return held_to(evaluate_file(self._parts, policy, Path(tasks), k, ray, seed), fail_under)
+
+    def compare(self, baseline: str, candidate: str, *, require: str | None = None, seed: int = 0) -> GateResult:
+        """The gate's test on dev. It is recorded, and counts as one of the baseline's tests.
+
+        `met` says whether `require` holds. That is `better`, or `not-worse`, which only looks for a loss.
+        """
+        return compare(self._parts, baseline, candidate, seed, require)
 
     def promote(self, policy: str) -> PolicyInfo:
         """Make a candidate current. It is marked as unproven unless it won its last test against the current policy."""

@@ -23,22 +23,30 @@ class Gates:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def next_number(self, baseline: str, dev_set: str) -> int:
-        sql = "SELECT count(*) + 1 FROM gates WHERE baseline = ? AND dev_set = ?"
-        return int(self._database.value(sql, baseline, dev_set))
+    def against(self, baselines: Collection[str]) -> list[tuple[Trial, int]]:
+        """Each with its number, oldest first."""
+        sql = (
+            "SELECT baseline, candidate, dev_set, baseline_run, candidate_run, number FROM gates "
+            "WHERE baseline IN (SELECT value FROM json_each(?)) ORDER BY id"
+        )
+        return [(Trial(*trial), number) for *trial, number in self._database.rows(sql, encode(list(baselines)))]
 
-    def number(self, trial: Trial) -> int:
-        """The number that the trial was first recorded under, or else the next one."""
-        sql = "SELECT number FROM gates WHERE baseline_run = ? AND candidate_run = ?"
-        known: int | None = self._database.value(sql, trial.baseline_run, trial.candidate_run)
-        return known or self.next_number(trial.baseline, trial.dev_set)
+    def number(self, trial: Trial, metric: str) -> int | None:
+        """The number that the trial was recorded under, if it was, with this metric."""
+        sql = (
+            "SELECT number FROM gates WHERE baseline_run = ? AND candidate_run = ? "
+            "AND coalesce(json_extract(result, '$.metric'), 'pass') = ?"
+        )
+        known: int | None = self._database.value(sql, trial.baseline_run, trial.candidate_run, metric)
+        return known
 
     def record(self, trial: Trial, number: int, decision: Decision, result: object) -> None:
         """Recording a trial again updates it: its errors may have been made good since."""
         self._database.execute(
             "INSERT INTO gates (baseline, candidate, dev_set, baseline_run, candidate_run, number, decision, result) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT DO UPDATE SET decision = excluded.decision, result = excluded.result",
+            "ON CONFLICT DO "
+            "UPDATE SET (number, decision, result) = (excluded.number, excluded.decision, excluded.result)",
             *(trial.baseline, trial.candidate, trial.dev_set, trial.baseline_run, trial.candidate_run),
             *(number, decision, encode(result)),
         )

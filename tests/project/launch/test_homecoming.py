@@ -9,7 +9,7 @@ from etude.store.gates import Trial
 from tests.projects import questions, quick_learner, write_project
 
 
-@pytest.mark.parametrize(("other_tests", "promoted"), [(0, True), (3, False)])
+@pytest.mark.parametrize(("other_tests", "promoted"), [(0, True), (1, False)])
 def test_the_gate_counts_the_tests_that_were_made_at_home_meanwhile(tmp_path, tiny_folder, other_tests, promoted):
     with Project(write_project(tmp_path, questions(8, dev=6), **quick_learner(tiny_folder)), quiet=True) as project:
         won, store = project.improve(), project._parts.store

@@ -1,25 +1,21 @@
 """The gate and the promotion of a Ray job, decided again in the project's own store."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from etude.core.attempts import Attempt
 from etude.loop.improve import Improvement
 from etude.project.launch.record import Launch
 from etude.project.parts import Parts
-from etude.rollout.chains import Chain
-from etude.rollout.crew import Order
 
 _OVERTAKEN = "It won in the Ray job, but since the launch the current policy has changed or has faced other tests."
 
 
 def decide_at_home(parts: Parts, order: Launch, improvement: Improvement) -> Improvement:
     """From the job's attempts alone. Only here is it known how many tests the baseline has faced by now."""
-    if improvement.candidate is None:
+    if improvement.candidate is None or improvement.gate is None:
         return improvement
     lineage, gate = parts.lineage, parts.gate()
     baseline, candidate = lineage.find(improvement.baseline), lineage.find(improvement.candidate)
-    result = replace(gate, collector=replace(gate.collector, crew=_Nobody())).test(baseline, candidate)
+    result = gate.record(baseline, candidate, improvement.gate)
     with parts.store.transaction():
         current = lineage.current()
         if result.decision == "better" and current.id == order.policy:
@@ -30,10 +26,3 @@ def decide_at_home(parts: Parts, order: Launch, improvement: Improvement) -> Imp
         improvement = replace(improvement, promoted=promoted, gate=result, adapter=adapter, skill=skill, advice=advice)
         parts.store.runs.finish(improvement.run, improvement)
     return improvement
-
-
-class _Nobody:
-    """An attempt that ended in an error stays one: this machine may not be able to run the model."""
-
-    async def make(self, order: Order, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
-        return

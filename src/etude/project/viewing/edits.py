@@ -10,6 +10,7 @@ from etude.core.hashing import digest
 from etude.core.policy import Observation
 from etude.files.skills import Skills
 from etude.files.state import STATE
+from etude.loop.served import OCCASION
 from etude.project.viewing.overview import Learned, learned
 from etude.project.viewing.sides import Sides, sides
 from etude.skills.patches import diff
@@ -52,4 +53,4 @@ def _trials(store: Store, policy: str, ancestors: list[str]) -> list[Sides]:
 
 
 def _conditions(run: Run) -> str:
-    return digest([run.settings[key] for key in ("tasks", "grader", "plan")])
+    return digest([run.settings.get(key) for key in ("tasks", "grader", "plan", OCCASION)])

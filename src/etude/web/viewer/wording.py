@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from etude.core.attempts import Attempt, Cause
 from etude.core.messages import Message
-from etude.core.words import percent, points
+from etude.core.words import left_out, percent, points, room
 from etude.loop.gate import GateResult
 from etude.loop.improve import Improvement
 from etude.project.viewing.overview import Learned
@@ -41,9 +41,8 @@ def headline(result: Improvement) -> str:
     if result.candidate is None:
         return "Nothing was learned"
     fate, test = "Promoted" if result.promoted else "Not promoted", result.test
-    return (
-        f"{fate}: {percent(test.before)} to {percent(test.after)} on {counted(test.n, 'test task')}" if test.n else fate
-    )
+    tasks = counted(test.n, "test task") + left_out(test.errors)
+    return f"{fate}: {percent(test.before)} to {percent(test.after)} on {tasks}" if test.n else fate
 
 
 def passes(totals: Totals) -> str:
@@ -56,6 +55,8 @@ def passes(totals: Totals) -> str:
 
 
 def decision(gate: GateResult) -> str:
+    if gate.refusals:
+        return "The candidate won on dev, but was refused."
     return {
         "better": "The candidate is better than its baseline.",
         "worse": "The candidate is worse than its baseline.",
@@ -72,15 +73,27 @@ def evidence(gate: GateResult) -> str:
             f"{points(dev.after - dev.before)} points, and with {100 * dev.confidence:.3g}% confidence between {low} "
             f"and {high}."
         )
-    if dev.errors:
-        said.append(f"{counted(dev.errors, 'task')} met an error, which counts against the candidate.")
+    if scores := dev.scores:
+        low, high = map(points, scores.interval)
+        said.append(
+            f"The test is on the mean score, which went from {percent(scores.before)} to {percent(scores.after)}: "
+            f"a change of between {low} and {high} points."
+        )
+    if one_sided := dev.errors - dev.both_erred:
+        said.append(f"{counted(one_sided, 'task')} met an error, which counts against the candidate.")
+    if dev.both_erred:
+        said.append(f"Left out: {counted(dev.both_erred, 'task')} on which both met an error.")
     if gate.decision != "worse":
         said.append(
             f"A candidate that is no better would do this well {_how_often(gate.p_value)}; the gate accepts "
             f"{_how_often(gate.alpha)}."
         )
     if gate.number > 1:
-        said.append(f"This is test {gate.number} against that baseline, so it is {gate.number} times as strict.")
+        said.append(f"This is test {gate.number} against that baseline, and each is stricter than the last.")
+    for name, sides in gate.guards.items():
+        said.append(f"In the guard {name} it fixed {len(sides.fixed)} and broke {len(sides.broken)}.")
+    if gate.max_tokens:
+        said.append(room(gate.max_tokens))
     return " ".join(said)
 
 
@@ -92,7 +105,13 @@ def standing(candidate: Learned) -> str:
 
 
 def title(run: Run) -> str:
-    return run.name or (f"{run.kind} on {run.settings['split']}" if "split" in run.settings else run.kind)
+    return run.name or (f"{run.kind} on {tasks}" if (tasks := tasks_of(run)) else run.kind)
+
+
+def tasks_of(run: Run) -> str | None:
+    """Its file or its split."""
+    named: str | None = run.settings.get("file") or run.settings.get("split")
+    return None if named == str(None) else named
 
 
 def speaker(message: Message) -> str:
