@@ -90,7 +90,7 @@ def test_a_changed_setting_reruns_only_from_its_stage(tmp_path):
 
 def test_damage_to_any_artifact_changes_nothing(tmp_path):
     with ChatServer(Script()) as server:
-        clean = improve(skill_project(tmp_path, server, questions(4, dev=5)))
+        clean = improve(skill_project(tmp_path, server, questions(4, dev=6)))
         expected, state = outcome(clean), tmp_path / ".etude"
         assert clean["promoted"]
         files = [path for path in (state / "cache").rglob("*") if path.is_file() and path.name != "lock"]
@@ -237,7 +237,8 @@ def test_without_a_teacher_or_a_skill_worked_examples_become_earlier_turns(tmp_p
         write_project(tmp_path, TASKS, model=served(server), collect={"k": 1}, skill={"examples": 2})
         result = etude(tmp_path, "improve", "--method", "skill")
         assert (result["promoted"], result["test"]["before"], result["test"]["after"]) == (True, 0, 1)
-        assert [message["role"] for message in server.requests[-1]["messages"]] == ["user", "assistant"] * 2 + ["user"]
+        longest = max((body["messages"] for body in server.requests[-4:]), key=len)
+        assert [message["role"] for message in longest] == ["user", "assistant"] * 2 + ["user"]
         server.requests.clear()
         etude(tmp_path, "collect")
     asked = [[message["content"] for message in body["messages"][::2]] for body in server.requests]

@@ -2,11 +2,15 @@
 
 import json
 import shutil
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
+from etude import Verdict
 from etude.corpus.corpora import Corpora
 from etude.corpus.vectors import Vectors
+from etude.store.store import Store
 from etude.web.viewer.app import viewer_app
 from tests.projects import etude
 from tests.promises.write import STORED, read
@@ -77,3 +81,11 @@ def test_an_applied_skill_can_be_rolled_back(copy):
     folder = copy("words")
     etude(folder, "skill", "rollback")
     assert (folder / "polite/SKILL.md").read_text().endswith("Be brief.\n")
+
+
+def test_stored_attempts_have_no_score_and_new_ones_keep_theirs(copy):
+    with closing(Store(copy("words") / ".etude")) as store:
+        attempts = [one for run in store.runs.all() for one in store.attempts.of_run(run.id)]
+        assert {one.verdict.score for one in attempts} == {None}
+        store.attempts.add(scored := replace(attempts[0], chain=99, verdict=Verdict.passed(score=0.5)))
+        assert store.attempts.get(scored.id) == scored

@@ -43,9 +43,9 @@ def test_a_skill_is_learned_with_commands_as_agent_and_teacher(tmp_path):
     script = "grep -q Agree .claude/skills/polite/SKILL.md && echo yes || echo no"
     agent = command(script, skill="polite", skills_folder=".claude/skills")
     tables = {"teacher": command(TEACHER), "collect": {"k": 1}, "train": {"repair": "none"}}
-    result = etude(write_project(tmp_path, questions(2, dev=5), model=agent, **tables), "skill", "improve")
+    result = etude(write_project(tmp_path, questions(2, dev=6), model=agent, **tables), "skill", "improve")
     assert (result["promoted"], result["edits"]) == (True, [f"Be brief. => {HELPFUL}"])
-    assert (result["model_calls"], files_in(tmp_path / "polite")) == (1 + 3 + 2 + 10, own)
+    assert (result["model_calls"], files_in(tmp_path / "polite")) == (1 + 3 + 2 + 12, own)
     assert "no weights to train" in etude(tmp_path, "improve", status=2)["error"]
 
 

@@ -121,7 +121,7 @@ class Collector:
         """The mean of the tasks' rates, without retries and errors."""
         groups, tallies = {task.id: task.group for task in tasks}, self.store.tallies.tasks(run)
         scores = [(groups[one.task_id], one.passed / one.samples) for one in tallies if one.samples]
-        return grouped_rate(scores) if scores else None
+        return grouped_rate(scores, len(tasks) - len(scores)) if scores else None
 
     def _owed(self, run: str, tasks: Sequence[Task], plan: Plan) -> Iterator[Chain]:
         lasts = {(mark.task_id, mark.chain): mark for mark in self.store.attempts.marks(run) if mark.outcome != "error"}

@@ -22,6 +22,7 @@ class Graded:
     cause: Cause | None
     feedback: str
     rewards: Mapping[str, float]
+    score: float | None = None
 
 
 def grade_file(parts: Parts, path: Path) -> list[Graded]:
@@ -36,7 +37,7 @@ def grade_file(parts: Parts, path: Path) -> list[Graded]:
     def grade_one(row: tuple[Task, str]) -> Graded:
         task, reply = row
         verdict = grade_turns(parts.environment, task, [Message("assistant", reply)])
-        return Graded(task.id, verdict.outcome, verdict.cause, verdict.feedback, verdict.rewards)
+        return Graded(task.id, verdict.outcome, verdict.cause, verdict.feedback, verdict.rewards, verdict.score)
 
     results = []
     with in_threads(grade_one, replies) as graded, parts.progress.bar("grade", len(replies)) as advance:

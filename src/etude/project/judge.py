@@ -12,6 +12,7 @@ from etude.core.errors import InputError
 from etude.core.tasks import SPLITS, Task
 from etude.judge.rules import apply_rules
 from etude.judge.scoring import Scoring, case_of, score_attempts
+from etude.loop.room import PROBE
 from etude.project.blitz import BLITZ
 from etude.project.imports import IMPORT, split_conversations
 from etude.project.parts import Parts
@@ -44,7 +45,7 @@ class Judged:
 
 def judge(parts: Parts, run_id: str | None) -> Judged:
     store = parts.store
-    runs = [store.runs.find(run_id)] if run_id else [run for run in store.runs.all() if run.kind != "eval"]
+    runs = [store.runs.find(run_id)] if run_id else [run for run in store.runs.all() if run.kind not in ("eval", PROBE)]
     sizes = {run.id: size for run in runs if (size := store.tallies.totals(run.id).attempts)}
     if not sizes:
         raise InputError(

@@ -20,6 +20,7 @@ from etude.loop.gate import Gate
 from etude.loop.promotion import Lineage
 from etude.models.engines import Engines
 from etude.project.config import FILE, Config, read_config
+from etude.project.guards import by_file, read_guards, unguarded
 from etude.project.recording import RecordedProgress
 from etude.store.store import Store
 
@@ -78,7 +79,14 @@ class Parts:
 
     @cached_property
     def tasks(self) -> list[Task]:
-        return self.store.groups.assign(self.read_tasks, self.config.tasks.splits.shares())
+        dealt = self.store.groups.assign(self.read_tasks, self.config.tasks.splits.shares())
+        return unguarded(dealt, self.guards, self.progress)
+
+    @cached_property
+    def guards(self) -> list[Task]:
+        if guards := read_guards(self.config, self.folder, self.read_tasks):
+            validate_tasks(self.environment, guards)
+        return guards
 
     @cached_property
     def engines(self) -> Engines:
@@ -86,7 +94,7 @@ class Parts:
 
     @cached_property
     def collector(self) -> Collector:
-        files = {path for task in self.read_tasks for path in self.environment.files(task)}
+        files = {path for task in (*self.read_tasks, *self.guards) for path in self.environment.files(task)}
         opinion = [self.judge.version] if self.environment.judged else []
         grader = digest(self.spec.digest(), [file_digest(Path(path)) for path in sorted(files)], *opinion)
         return Collector(self.store, self.environment, grader, self.engines, self.progress)
@@ -96,7 +104,9 @@ class Parts:
         return Lineage(self.store, self.engines)
 
     def gate(self, seed: int = 0) -> Gate:
-        return Gate(self.collector, self.split("dev"), self.config.gate.plan(self.config.collect, seed))
+        settings, train = self.config.gate, self.split("train", required=False)
+        plan, guards = settings.plan(self.config.collect, seed), by_file(self.config, self.guards)
+        return Gate(self.collector, self.split("dev"), plan, settings.metric, train, guards)
 
     def split(self, name: str, *, required: bool = True) -> list[Task]:
         if name not in (*SPLITS, "all"):

@@ -35,12 +35,13 @@ class Snapshot:
     """As in `etude.toml`."""
     root: Path
     tasks: Sequence[Task]
+    """Those without a split are the guards."""
     grader: str
     """The original's digest, so that runs on the snapshot and on the project share their attempts."""
 
     @classmethod
     def of(cls, parts: Parts) -> tuple[Self, Bundle]:
-        packed = pack(parts.spec, parts.environment, parts.tasks)
+        packed = pack(parts.spec, parts.environment, [*parts.tasks, *parts.guards])
         settings = parts.config.model_dump(exclude_unset=True, exclude_none=True)
         settings |= {"tasks": settings["tasks"] | {"env": packed.name}, "env": packed.options}
         return cls(settings, parts.spec.root, packed.tasks, parts.collector.grader), packed.bundle
@@ -93,7 +94,11 @@ class SnapshotParts(Parts):
 
     @cached_property
     def tasks(self) -> list[Task]:
-        return self.read_tasks
+        return [task for task in self.read_tasks if task.split]
+
+    @cached_property
+    def guards(self) -> list[Task]:
+        return [task for task in self.read_tasks if not task.split]
 
     @cached_property
     def engines(self) -> Engines:

@@ -14,7 +14,7 @@ from etude.rows.held_out import HeldOutPrompts
 class Trainable:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._tasks = parts.tasks if parts.has_tasks else []
+        self._tasks = [*parts.tasks, *parts.guards] if parts.has_tasks else []
         self._train = {task.digest for task in self._tasks if task.split == "train"}
 
     def why_not(self, attempt: Attempt) -> str | None:

@@ -38,8 +38,8 @@ def test_the_overview_says_what_the_gate_decided_and_what_it_cost(client, folder
     page = read(client, "/")
     assert texts(page, "h2")[0] == "Promoted: 0.0% to 100.0% on 3 test tasks"
     assert "is better than its baseline. Of 12 dev tasks it fixed 11 and broke 1" in texts(page, ".lead p")[1]
-    assert "1 time in 315; the gate accepts 1 time in 20" in texts(page, ".lead p")[1]  # 13 of 2 ** 12 flips
-    low, high = etude(folder, "eval")["pass_at"]["1"]["interval"]
+    assert "1 time in 315; the gate accepts 1 time in 40" in texts(page, ".lead p")[1]  # 13 of 2 ** 12 flips
+    low, high = etude(folder, "policy", "show")["gates"][0]["dev"]["rates"][1]["interval"]
     assert texts(page, ".rates .n")[-3] == f"91.7% {100 * low:.0f} to {100 * high:.0f}"
     work, _, *counted = texts(page, "td")[:5]
     assert (work, counted) == ("collect", ["47", "470", "235"])
