@@ -15,7 +15,7 @@ from etude.rollout.chains import Chain
 from etude.rollout.waiting import complete
 from etude.train.grpo.episodes import Episode, Episodes
 from etude.train.grpo.practice import Practice
-from etude.train.grpo.rewards import Played, metrics, reward, uses
+from etude.train.grpo.rewards import Played, metrics, rewards, uses
 from etude.train.grpo.tape import Tape
 from etude.train.grpo.vllm import VllmSampler
 from etude.train.job import OWN_METRIC, Bench
@@ -62,7 +62,8 @@ class Sampling:
         """TRL leaves a None out of its task's mean and spread."""
         for name, value in metrics(gather_object(self._played)).items():
             log_metric(OWN_METRIC + name, value)
-        return [reward(one.verdict) for one in self._played]
+        verdicts, k = [one.verdict for one in self._played], self._practice.plan.k
+        return [one for start in range(0, len(verdicts), k) for one in rewards(verdicts[start : start + k])]
 
     def _chains(self, done: int, rank: int) -> list[Chain]:
         """This process's share of a step. Each pass over the tasks has an order of its own, and k new chains a task."""
