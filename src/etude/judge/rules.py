@@ -23,7 +23,7 @@ _OUTAGE = re.compile(
 def apply_rules(transcript: Transcript, verdict: Verdict | None) -> tuple[str, Opinion] | None:
     """The name and the opinion of the first rule that holds. A fault of the machinery is no zero: it has no value."""
     outcome, cause = (verdict.outcome, verdict.cause) if verdict else (None, None)
-    if outcome == "error" or transcript.finish == "error":
+    if outcome == "error" or cause == "crash" or transcript.finish == "error":
         return "error", Opinion(None, verdict.feedback if verdict else "", environment_fault=True)
     if verdict and cause == "guard":
         return "guard", Opinion(0.0, f"It broke the guard {verdict.details.get('guard', 'of its environment')}.")

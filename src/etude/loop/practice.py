@@ -8,9 +8,11 @@ from etude.core.environment import Environment
 from etude.core.errors import InputError
 from etude.core.policy import Candidate, NothingToLearn, Policy
 from etude.core.tasks import Task
-from etude.loop.collection import Collection, Collector, ErrorWatch, task_set
+from etude.loop.collection import Collection, Collector, task_set
 from etude.loop.rounds import Round, Rounds
+from etude.loop.watch import ErrorWatch
 from etude.rollout.settings import Plan
+from etude.train.grpo import rewards
 from etude.train.grpo.practice import Practice
 from etude.train.learner import WeightLearner
 
@@ -42,13 +44,12 @@ def practise(
         "grader": collector.grader,
         "plan": plan,
         "learner": learner.identity,
+        "rewards": rewards.VERSION,
     }
     with store.runs.working_on("train", settings, collector.progress.note) as run:
         store.policies.add(start)
-        marks = list(store.attempts.marks(run))
-        saved = {mark.id for mark in marks if mark.outcome != "error"}
-        known = {mark.task_id for mark in marks if mark.outcome == "error"}
-        watch = ErrorWatch(known, collector.progress, _BROKEN_TASKS)
+        saved = {mark.id for mark in store.attempts.marks(run) if mark.outcome != "error"}
+        watch = ErrorWatch.of(store, run, collector.progress, _BROKEN_TASKS)
 
         def save(attempt: Attempt) -> None:
             if attempt.id not in saved:

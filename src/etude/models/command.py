@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE
 
-from etude.core.errors import AttemptError, InputError
+from etude.core.errors import AttemptError, CrashError, EtudeError, InputError
 from etude.core.hashing import digest
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Decoding
@@ -50,15 +50,18 @@ class Command:
         return [path for path in named if path.is_file()]
 
     async def run(self, prompt: str, folder: Path, skill: Path | None = None) -> Completion:
-        """Raises AttemptError if it fails or runs out of time: from outside, a dead endpoint looks the same."""
+        """Raises CrashError if it fails or runs out of time: its own fault and a dead endpoint look alike."""
         with tempfile.TemporaryDirectory(prefix="etude-") as aside:
             given, printed, complaints = (Path(aside, name) for name in ("in", "out", "err"))
             reply = folder / ".etude-reply" if self._uses("reply") else printed
             given.write_text("" if self._uses("prompt") else prompt, encoding="utf-8", errors="replace")
-            words = self._filled(prompt, folder=folder, skill=skill or "", project=self.root, reply=reply)
-            if status := await self._wait(words, folder, given, printed, complaints):
-                said = (_tail(complaints) or _tail(printed) or "it printed nothing").strip()
-                raise AttemptError(f"{self._words[0]} ended with status {status}: {said}")
+            wrapper, words = self._filled(prompt, folder=folder, skill=skill or "", project=self.root, reply=reply)
+            try:
+                await self._execute([*wrapper, *words], folder, given, printed, complaints)
+            except CrashError:
+                if wrapper:
+                    await self._require_working(wrapper, folder, given, printed, complaints)
+                raise
             text = _head(reply)
         answer = text[:_MOST_BYTES].decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip()
         return Completion(Message("assistant", answer), cut_off=len(text) > _MOST_BYTES)
@@ -80,7 +83,8 @@ class Command:
     def _uses(self, place: str) -> bool:
         return any(f"{{{place}}}" in word for word in self._words)
 
-    def _filled(self, prompt: str, **places: object) -> list[str]:
+    def _filled(self, prompt: str, **places: object) -> tuple[list[str], list[str]]:
+        """The wrapper's words, and the command's."""
         # A space keeps a prompt from being read as an option.
         places["prompt"] = (" " * prompt.startswith("-") + prompt).replace("\0", "")
 
@@ -92,9 +96,17 @@ class Command:
             return [str(Path(found).absolute()), *arguments]
 
         wrapper = self.settings.sandbox
-        return (command(wrapper) if isinstance(wrapper, tuple) else []) + command(self._words)
+        return command(wrapper) if isinstance(wrapper, tuple) else [], command(self._words)
 
-    async def _wait(self, words: Sequence[str], folder: Path, given: Path, printed: Path, complaints: Path) -> int:
+    async def _require_working(self, wrapper: Sequence[str], folder: Path, *streams: Path) -> None:
+        try:
+            await self._execute([*wrapper, shutil.which("true") or "true"], folder, *streams)
+        except CrashError as error:
+            raise EtudeError(
+                f"the sandbox {wrapper[0]} cannot even run `true`, so {error}. Mend it, and run the command again"
+            ) from None
+
+    async def _execute(self, words: Sequence[str], folder: Path, given: Path, printed: Path, complaints: Path) -> None:
         with printed.open("wb") as out, complaints.open("wb") as err:
             try:
                 process = await asyncio.create_subprocess_exec(
@@ -114,13 +126,16 @@ class Command:
         assert process.stdin is not None
         try:
             async with asyncio.timeout(self.settings.timeout):
-                return await process.wait()
+                status = await process.wait()
         except TimeoutError:
             late = f"{self._words[0]} was stopped after {self.settings.timeout:g} s. If it needs longer, raise timeout"
-            raise AttemptError(late) from None
+            raise CrashError(late) from None
         finally:
             process.stdin.close()
             await process.wait()
+        if status:
+            said = (_tail(complaints) or _tail(printed) or "it printed nothing").strip()
+            raise CrashError(f"{self._words[0]} ended with status {status}: {said}")
 
 
 def as_text(messages: Sequence[Message]) -> str:

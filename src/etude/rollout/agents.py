@@ -10,7 +10,7 @@ from pathlib import Path
 from etude.core.attempts import Finish, Transcript
 from etude.core.budget import Budget
 from etude.core.environment import Agent, Opening
-from etude.core.errors import InputError
+from etude.core.errors import CrashError, InputError
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.skill import Skill
@@ -19,6 +19,7 @@ from etude.models.command import Command, as_text
 from etude.models.engines import Engines
 from etude.rollout.chat import ChatAgent
 from etude.rollout.settings import Plan
+from etude.sandbox.scratch import require_room
 
 
 @asynccontextmanager
@@ -45,21 +46,32 @@ class CommandAgent:
         if opening.tools:
             raise InputError("this environment has tools, which an agent command cannot call. Use a model instead")
         self.budget.spend()
-        workspace, retry = opening.workspace, opening.messages[-1].speaker == "environment"
-        prompt = tuple(workspace.request if workspace and not retry else opening.messages)
+        workspace, prompt = opening.workspace, command_prompt(opening)
         if workspace:
             await asyncio.to_thread(workspace.lay_out, folder)
         skills = folder / self.command.settings.skills_folder
         placed = await asyncio.to_thread(_place, self.skill, prompt, folder, skills) if self.skill else None
 
-        made = await self.command.run(as_text(prompt), folder, placed)
+        try:
+            made = await self.command.run(as_text(prompt), folder, placed)
+        except CrashError:
+            require_room(folder if folder.is_dir() else folder.parent)
+            raise
 
-        changes = await asyncio.to_thread(workspace.reply, folder, placed or skills) if workspace else ""
+        try:
+            changes = await asyncio.to_thread(workspace.reply, folder, placed or skills) if workspace else ""
+        except (OSError, RecursionError) as error:
+            raise CrashError(f"what the command left in its folder cannot be read: {error}") from None
         if placed and placed.resolve().is_relative_to(folder.resolve()):  # it is no part of the work that is graded
             await asyncio.to_thread(shutil.rmtree, placed, ignore_errors=True)
         finish: Finish = "length" if made.cut_off and not changes else "stop"
         reply = Message("assistant", changes) if changes else made.message
         return Transcript(prompt, (reply,), finish=finish, folder=folder)
+
+
+def command_prompt(opening: Opening) -> tuple[Message, ...]:
+    retry = opening.messages[-1].speaker == "environment"
+    return tuple(opening.workspace.request if opening.workspace and not retry else opening.messages)
 
 
 def _place(skill: Skill, prompt: Sequence[Message], folder: Path, skills: Path) -> Path:

@@ -9,13 +9,16 @@ from pathlib import Path
 from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.budget import BudgetSpent
 from etude.core.environment import Agent, Environment, Opening
-from etude.core.errors import AttemptError, EtudeError
+from etude.core.errors import AttemptError, CrashError, EtudeError
 from etude.core.hashing import derive_seed
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.rollout.grading import error_verdict, feedback_message, grade
+from etude.rollout.chat import ToolError
+from etude.rollout.grading import error_verdict, feedback_message, grade_attempt
 from etude.rollout.scratch import Scratch
 from etude.rollout.settings import Plan
+
+_TRIES = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,31 +79,37 @@ class Rollout:
             transcript, verdict = await self._try(task, last, scratch, seed)
             last = Attempt(self.run, task.id, task.digest, self.policy, chain.number, retry, transcript, verdict)
             yield last
-            if verdict.outcome != "fail":
+            if not last.can_be_retried:
                 return
 
     async def _try(self, task: Task, last: Attempt | None, scratch: Scratch, seed: int) -> tuple[Transcript, Verdict]:
         opening = Opening(task.messages)
-        try:
-            async with scratch.folder() as folder:
-                opening = await asyncio.to_thread(self._start, task, last, folder)
-                transcript = await self.agent.act(opening, folder, seed)
-                unaided = replace(transcript, prompt=tuple(opening.messages))  # a skill must not speak to the grader
-                return transcript, await asyncio.to_thread(grade, self.environment, task, unaided)
-        except Exception as error:
-            if isinstance(error, EtudeError) and not isinstance(error, AttemptError):
-                raise
-            return Transcript(tuple(opening.messages), (), finish="error"), error_verdict(error)
+        for _ in range(_TRIES):
+            try:
+                async with scratch.folder() as folder:
+                    opening = await asyncio.to_thread(start, self.environment, task, last, folder)
+                    made = await self.agent.act(opening, folder, seed)
+                    unaided = replace(made, prompt=tuple(opening.messages))  # a skill must not speak to the grader
+                    return made, await asyncio.to_thread(grade_attempt, self.environment, task, unaided)
+            except (CrashError, ToolError) as error:
+                verdict = Verdict.failed(str(error), cause="crash")
+            except Exception as error:
+                if isinstance(error, EtudeError) and not isinstance(error, AttemptError):
+                    raise
+                verdict = error_verdict(error)
+                break
+        return Transcript(tuple(opening.messages), (), finish="error"), verdict
 
-    def _start(self, task: Task, last: Attempt | None, folder: Path) -> Opening:
-        """A retry gets fresh tools and a fresh folder, and the conversation so far with the grader's feedback."""
-        opening = self.environment.start(task, folder)
-        if not isinstance(opening, Opening) or not all(isinstance(one, Message) for one in opening.messages):
-            raise AttemptError("start must return Opening(messages, tools), with each message a Message")
-        if last is None or last.verdict is None:
-            return opening
-        *turns, final = last.transcript.turns
-        if final.tool_calls:  # cut off inside a call, which was never answered; servers refuse such a history
-            final = replace(final, tool_calls=())
-        feedback = feedback_message(task, last.transcript, last.verdict)
-        return replace(opening, messages=(*last.transcript.prompt, *turns, final, feedback))
+
+def start(environment: Environment, task: Task, last: Attempt | None, folder: Path) -> Opening:
+    """A retry gets fresh tools and a fresh folder, and the conversation so far with the grader's feedback."""
+    opening = environment.start(task, folder)
+    if not isinstance(opening, Opening) or not all(isinstance(one, Message) for one in opening.messages):
+        raise AttemptError("start must return Opening(messages, tools), with each message a Message")
+    if last is None or last.verdict is None:
+        return opening
+    *turns, final = last.transcript.turns
+    if final.tool_calls:  # cut off inside a call, which was never answered; servers refuse such a history
+        final = replace(final, tool_calls=())
+    feedback = feedback_message(task, last.transcript, last.verdict)
+    return replace(opening, messages=(*last.transcript.prompt, *turns, final, feedback))

@@ -1,16 +1,23 @@
 """The turn loop: ask the model, run the tools that it calls, and ask again until it answers."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from etude.core.attempts import Finish, Transcript
 from etude.core.environment import Opening
+from etude.core.errors import EtudeError
 from etude.core.hashing import derive_seed
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Decoding, Model
 from etude.core.tools import Tool, answer_call
+from etude.models.faults import WindowError
+from etude.rollout.grading import error_verdict
+
+
+class ToolError(Exception):
+    """A tool is broken, or was called in a way that its author did not foresee. `serve` tells no client the details."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +34,37 @@ class ChatAgent:
         completions = []
         finish: Finish = "turns"
         for turn in range(self.max_turns):
-            [completion] = await self.model.sample([*prompt, *turns], specs, self.decoding, [derive_seed(seed, turn)])
+            messages = [*prompt, *turns]
+            try:
+                [completion] = await self.model.sample(messages, specs, self.decoding, [derive_seed(seed, turn)])
+            except WindowError:
+                retry = (prompt[-1].role, prompt[-1].speaker) == ("user", "environment")
+                if not (turns or retry):  # the task's own prompt is too long
+                    raise
+                finish = "length"
+                break
             completions.append(completion)
             turns.append(completion.message)
             if completion.cut_off or not completion.message.tool_calls:
                 finish = "length" if completion.cut_off else "stop"
                 break
             for call in completion.message.tool_calls:
-                turns.append(await asyncio.to_thread(answer_call, call, tools))
+                turns.append(await asyncio.to_thread(call_tool, call, tools))
 
         prompt_tokens = _total(completion.prompt_tokens for completion in completions)
         completion_tokens = _total(completion.completion_tokens for completion in completions)
-        sent = completions[0].sent or prompt
+        sent = (completions[0].sent if completions else None) or prompt
         return Transcript(sent, tuple(turns), specs, finish, prompt_tokens, completion_tokens, folder)
+
+
+def call_tool(call: ToolCall, tools: Mapping[str, Tool]) -> Message:
+    """Raises ToolError, unless it is surely the machinery that failed."""
+    try:
+        return answer_call(call, tools)
+    except (EtudeError, ConnectionError):
+        raise
+    except Exception as error:
+        raise ToolError(f"the tool {call.name} raised {error_verdict(error).feedback}") from error
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

@@ -11,6 +11,7 @@ from etude.core.errors import AttemptError
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.core.tools import Tool, answer_call
+from etude.envs.builtin import BuiltIn
 from etude.sandbox.scratch import scratch
 
 _NOT_ACCEPTED = "That was not accepted."
@@ -28,6 +29,26 @@ def grade(environment: Environment, task: Task, transcript: Transcript) -> Verdi
     if not isinstance(verdict, Verdict):
         return Verdict.error(f"grade returned {verdict!r}; return Verdict.passed() or Verdict.failed(feedback)")
     return verdict
+
+
+def grade_attempt(environment: Environment, task: Task, transcript: Transcript) -> Verdict:
+    """A reply on which a built-in grader breaks twice, while it passes the reference in between, is a `crash`."""
+    verdict = grade(environment, task, transcript)
+    if verdict.outcome != "error" or not _passes_reference(environment, task):
+        return verdict
+    verdict = grade(environment, task, transcript)
+    return Verdict.failed(verdict.feedback, cause="crash") if verdict.outcome == "error" else verdict
+
+
+def _passes_reference(environment: Environment, task: Task) -> bool:
+    """Users' graders and judges depend on what Etude cannot see, so their errors stay errors."""
+    if not isinstance(environment, BuiltIn) or environment.judged:
+        return False
+    try:
+        turns = environment.solve(task)
+    except Exception:
+        return False
+    return turns is not None and grade_turns(environment, task, turns).outcome == "pass"
 
 
 def grade_turns(environment: Environment, task: Task, turns: Sequence[Message]) -> Verdict:

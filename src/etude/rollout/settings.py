@@ -20,7 +20,7 @@ class Plan:
     seed: int
 
     def ends_chain(self, attempt: Attempt) -> bool:
-        return attempt.outcome != "fail" or attempt.retry == self.retries
+        return not attempt.can_be_retried or attempt.retry == self.retries
 
 
 class CollectSettings(Settings):

@@ -9,7 +9,7 @@ from etude.core.attempts import Attempt
 
 @dataclass(frozen=True, slots=True)
 class Replies:
-    """Distinct replies, each by its first attempt. Errors are in neither list."""
+    """Distinct replies, each by its first attempt. Errors and crashes are in neither list."""
 
     passes: list[Attempt]
     """First attempts before retries, then the shortest first."""
@@ -22,7 +22,7 @@ def sort_replies(attempts: Sequence[Attempt]) -> Replies:
     fails: dict[Hashable, Attempt] = {}
     flaky = flaky_texts(attempts)
     for attempt in sorted(attempts, key=lambda attempt: attempt.retry):
-        if attempt.outcome in ("pass", "fail") and (text := attempt.transcript.written) not in flaky:
+        if attempt.graded and (text := attempt.transcript.written) not in flaky:
             (passes if attempt.outcome == "pass" else fails).setdefault(text, attempt)
     return Replies(
         sorted(passes.values(), key=lambda one: (one.retry, length(one))),
@@ -33,7 +33,8 @@ def sort_replies(attempts: Sequence[Attempt]) -> Replies:
 def flaky_texts(attempts: Sequence[Attempt]) -> set[Hashable]:
     """Those that both passed and failed. A text that was once cut off just before its end is not."""
     passed = {one.transcript.written for one in attempts if one.outcome == "pass"}
-    return passed & {one.transcript.written for one in attempts if one.outcome == "fail" and not one.transcript.cut_off}
+    failed = (one for one in attempts if one.graded and one.outcome == "fail" and not one.transcript.cut_off)
+    return passed & {one.transcript.written for one in failed}
 
 
 def by_task(attempts: Iterable[Attempt]) -> Iterator[list[Attempt]]:

@@ -21,7 +21,7 @@ def unverified_targets(attempts: Iterable[Attempt], per_task: int) -> list[Attem
     return [
         target
         for tries in by_task(attempts)
-        for target in [one for one in tries if one.retry == 0 and one.transcript.finish == "stop"][:per_task]
+        for target in [one for one in tries if one.retry == 0 and _whole(one)][:per_task]
     ]
 
 
@@ -30,3 +30,7 @@ def on_first_prompt(attempt: Attempt, tries: Sequence[Attempt]) -> Attempt:
     firsts = (one for one in tries if (one.run, one.chain, one.retry) == (attempt.run, attempt.chain, 0))
     first = next(firsts, attempt)
     return replace(attempt, transcript=replace(attempt.transcript, prompt=first.transcript.prompt))
+
+
+def _whole(attempt: Attempt) -> bool:
+    return attempt.transcript.finish == "stop" and not attempt.crashed
