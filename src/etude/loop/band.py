@@ -29,8 +29,9 @@ def collect_band(collector: Collector, policy: Policy, tasks: Sequence[Task], fi
 def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task]) -> defaultdict[str, set[str]]:
     todays = {task.digest for task in tasks}
     outcomes = defaultdict(set)
-    for run in collector.runs_of(policy):
+    for run in collector.runs_of(policy, tasks):
         for mark in () if run.settings.get("band") else collector.store.attempts.marks(run.id):
-            if mark.retry == 0 and mark.outcome in ("pass", "fail") and mark.task_digest in todays:
+            graded = mark.outcome in ("pass", "fail") and mark.cause != "crash"
+            if graded and mark.retry == 0 and mark.task_digest in todays:
                 outcomes[mark.task_id].add(str(mark.outcome))
     return outcomes

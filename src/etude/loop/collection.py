@@ -1,27 +1,31 @@
 """Collecting a run: working out which chains are still owed, making them, and saving each attempt as it ends."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import closing
 from dataclasses import dataclass, replace
 
-from etude.core.attempts import Attempt, Cause, Origin
+from etude.core.attempts import Attempt, Cause
 from etude.core.environment import Environment
 from etude.core.errors import EtudeError
 from etude.core.hashing import digest
 from etude.core.policy import Policy
 from etude.core.progress import Progress
 from etude.core.rates import Rate, grouped_rate
+from etude.core.sampling import Decoding
 from etude.core.tasks import Task
+from etude.loop.reuse import Place, Takeover
+from etude.loop.solutions import REPAIR, Solutions
+from etude.loop.watch import Crashes, ErrorWatch
 from etude.models.engines import Engines
 from etude.rollout.chains import Chain
 from etude.rollout.crew import Crew, LocalCrew, Order
+from etude.rollout.regrading import Regrader
 from etude.rollout.settings import Plan
 from etude.rollout.waiting import complete
-from etude.store.runs import Run
+from etude.store.runs import Run, Status
 from etude.store.store import Store
 
-REPAIR = "repair"
-
-_BROKEN_TASKS = 100
+_PROBES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +41,18 @@ class Collection:
     errors: int
     causes: dict[Cause, int]
     first_error: str | None
+    reused: int = 0
+    """Of the attempts, those that were taken over from earlier runs."""
 
     @property
     def broken(self) -> bool:
-        """Whether the machinery failed every time, so that the run says nothing about the policy."""
-        return 0 < self.errors == self.attempts
+        """Whether no attempt was graded, so that the run says nothing about the policy."""
+        return 0 < self.errors + self.causes.get("crash", 0) == self.attempts
 
     def require_verdicts(self) -> None:
         if self.broken:
-            raise EtudeError(f"every attempt of run {self.run} ended in an error. The first: {self.first_error}")
+            first = f"The first: {self.first_error}" if self.first_error else f"See `etude runs show {self.run}`"
+            raise EtudeError(f"every attempt of run {self.run} ended in an error. {first}")
 
 
 def task_set(tasks: Sequence[Task]) -> str:
@@ -63,6 +70,12 @@ class Collector:
     progress: Progress
     crew: Crew | None = None
     """Who makes the attempts, if not this process."""
+    former: Set[str] = frozenset()
+    """What `grader` was under earlier versions of a built-in environment, with the same settings and files."""
+
+    @property
+    def solutions(self) -> Solutions:
+        return Solutions(self.store, self.environment, self.grader, self.progress)
 
     def collect(
         self,
@@ -72,11 +85,14 @@ class Collector:
         plan: Plan,
         label: str,
         only: Sequence[Task] | None = None,
+        spared: Set[str] = frozenset(),
         **tags: object,
     ) -> Collection:
         """Make the attempts that the run with these settings does not have yet, and those that ended in an error.
 
-        `only` limits this call to some of the run's tasks. `tags` join its settings.
+        First it takes over what it can from runs whose settings differ only in `tasks` and `grader`. `only` limits
+        this call to some of the run's tasks, and no model is asked about those whose digest is in `spared`. `tags`
+        join its settings.
         """
         wanted = tasks if only is None else only
         settings = tags | {
@@ -89,12 +105,15 @@ class Collector:
         }
         with self.store.runs.working_on(kind, settings, self.progress.note) as run:
             self.store.policies.add(policy)
-            if owed := list(self._owed(run, wanted, plan)):
+            order = Order(run, policy, plan)
+            ungraded = self._take_over(order, wanted)
+            asked = [task for task in wanted if task.digest not in spared]
+            if owed := [chain for chain in self._owed(order, asked) if (chain.task.id, chain.number) not in ungraded]:
                 chains = len(wanted) * plan.k
                 with self.progress.bar(label, chains, chains - len(owed)) as advance:
-                    complete(self._make(run, policy, plan, owed, advance, "repair" if kind == REPAIR else "collected"))
+                    complete(self._make(order, tasks, owed, advance, repair=kind == REPAIR))
             if kind == "collect" and not tags:
-                self.store.repairs.queue(run, self.unsolved(run, [task for task in tasks if task.split == "train"]))
+                self._queue_repairs(run, tasks)
             collection = self.summary(run, policy, len(tasks))
             self.store.runs.finish(run, collection, "failed" if collection.broken else "done")
         reported = kind == "eval" and self.store.runs.innermost  # by the run around it, with all its causes
@@ -105,16 +124,39 @@ class Collector:
             )
         return collection
 
-    def runs_of(self, policy: Policy) -> list[Run]:
-        """Its collections under today's grader."""
-        collections = (run for run in self.store.runs.all() if run.kind == "collect")
-        return [
-            run for run in collections if (run.settings["policy"], run.settings["grader"]) == (policy.id, self.grader)
-        ]
+    def runs_of(self, policy: Policy, tasks: Sequence[Task]) -> list[Run]:
+        """Its collections under today's grader, for which those of earlier graders are graded again on `tasks`."""
+        own = [run for run in self.store.runs.all() if run.kind == "collect" and run.settings["policy"] == policy.id]
+        return list({run.id: run for one in own if (run := self.graded_as_now(one, tasks))}.values())
+
+    def graded_as_now(self, run: Run, tasks: Sequence[Task]) -> Run | None:
+        """The run itself or, for a collection of an earlier grader, one with its attempts on `tasks` graded again.
+
+        No model is asked: what cannot be graded again is left to `collect`. None if there is no such run.
+        """
+        if run.settings.get("grader") == self.grader:
+            return run
+        covered = set(self.store.attempts.task_ids([run.id])) if run.kind == "collect" else set()
+        if not (tasks := [task for task in tasks if task.id in covered]):
+            return None
+        runs, stored = self.store.runs, run.settings["plan"]
+        plan = Plan(**stored | {"decoding": Decoding(**stored["decoding"])})
+        settings: Mapping[str, object] = {**run.settings, "tasks": task_set(tasks), "grader": self.grader, "plan": plan}
+        if (known := runs.get(runs.id_of(run.kind, settings))) and known.status == "done":
+            return known
+        policy = next(self.store.policies.ancestry(run.settings["policy"])).policy
+        with runs.working_on(run.kind, settings, self.progress.note) as todays:
+            order = Order(todays, policy, plan)
+            self._take_over(order, tasks)
+            if not run.settings.get("band"):
+                self._queue_repairs(todays, tasks)
+            status: Status = "stopped" if any(self._owed(order, tasks)) else "done"
+            runs.finish(todays, self.summary(todays, policy, len(tasks)), status)
+        return runs.get(todays)
 
     def unsolved(self, run: str, tasks: Sequence[Task]) -> list[Task]:
-        """Those with a fail and no pass. Errors alone say nothing of a task."""
-        seen = {(mark.task_id, mark.outcome) for mark in self.store.attempts.marks(run)}
+        """Those with a fail and no pass. Errors and crashes alone say nothing of a task."""
+        seen = {(mark.task_id, mark.outcome) for mark in self.store.attempts.marks(run) if mark.cause != "crash"}
         return [task for task in tasks if (task.id, "fail") in seen and (task.id, "pass") not in seen]
 
     def first_attempt_rate(self, run: str, tasks: Sequence[Task]) -> Rate | None:
@@ -123,59 +165,68 @@ class Collector:
         scores = [(groups[one.task_id], one.passed / one.samples) for one in tallies if one.samples]
         return grouped_rate(scores, len(tasks) - len(scores)) if scores else None
 
-    def _owed(self, run: str, tasks: Sequence[Task], plan: Plan) -> Iterator[Chain]:
-        lasts = {(mark.task_id, mark.chain): mark for mark in self.store.attempts.marks(run) if mark.outcome != "error"}
+    def summary(self, run: str, policy: Policy, tasks: int) -> Collection:
+        store, totals = self.store, self.store.tallies.totals(run)
+        counts = (totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes)
+        return Collection(run, policy.id, tasks, *counts, store.tallies.first_error(run), store.reuses.count(run))
+
+    def _take_over(self, order: Order, tasks: Sequence[Task]) -> set[Place]:
+        """Returns the chains that were found, and met an error while they were graded again."""
+        policy, run = order.policy, self.store.runs.get(order.run)
+        assert run is not None
+        skill = self.engines.skills.get(policy.skill) if policy.skill else None
+        same_files = {one.id for one in self.store.runs.all() if one.settings.get("grader") in self.former}
+        with closing(Regrader(self.environment, skill, bool(policy.command), same_files)) as regrader:
+            takeover = Takeover(self.store, regrader, self.progress, run)
+            takeover.take(tasks, order.plan.k)
+        return takeover.erred
+
+    def _queue_repairs(self, run: str, tasks: Sequence[Task]) -> None:
+        unsolved = self.unsolved(run, [task for task in tasks if task.split == "train"])
+        self.store.repairs.queue(run, unsolved)
+        self.solutions.find(unsolved)  # so that the queue shows which of an earlier grader's still pass
+
+    def _owed(self, order: Order, tasks: Sequence[Task]) -> Iterator[Chain]:
+        attempts, plan = self.store.attempts, order.plan
+        lasts = {(mark.task_id, mark.chain): mark for mark in attempts.marks(order.run) if mark.outcome != "error"}
         for task in tasks:
             for number in range(plan.k):
-                last = lasts.get((task.id, number))
-                if last is None:
+                mark = lasts.get((task.id, number))
+                if mark is None:
                     yield Chain(task, number)
-                elif last.outcome == "fail" and last.retry < plan.retries:
-                    yield Chain(task, number, self.store.attempts.get(last.id))
+                elif mark.outcome == "fail" and mark.retry < plan.retries:
+                    last = attempts.get(mark.id)
+                    yield from [Chain(task, number, last)] if last.can_be_retried else []
 
     async def _make(
-        self, run: str, policy: Policy, plan: Plan, chains: Sequence[Chain], advance: Callable[[], None], origin: Origin
+        self, order: Order, tasks: Sequence[Task], owed: Sequence[Chain], advance: Callable[[], None], *, repair: bool
     ) -> None:
-        known = {mark.task_id for mark in self.store.attempts.marks(run) if mark.outcome == "error"}
-        watch = ErrorWatch(known, self.progress)
+        crew = self.crew or LocalCrew(self.environment, self.engines)
+        watch, crashes = ErrorWatch.of(self.store, order.run, self.progress), Crashes(self.store)
 
         def save(attempt: Attempt) -> None:
-            self.store.attempts.add(replace(attempt, origin=origin))
+            crashes.save(replace(attempt, origin="repair") if repair else attempt)
             watch.see(attempt)
-            if plan.ends_chain(attempt):
+            if order.plan.ends_chain(attempt):
                 advance()
 
-        await (self.crew or LocalCrew(self.environment, self.engines)).make(Order(run, policy, plan), chains, save)
+        await crew.make(order, owed, save)
+        if crashes.doubted:
+            await self._settle(crashes, crew, order, tasks)
 
-    def summary(self, run: str, policy: Policy, tasks: int) -> Collection:
-        totals = self.store.tallies.totals(run)
-        counts = (totals.attempts, totals.passed, totals.failed, totals.errors)
-        return Collection(run, policy.id, tasks, *counts, totals.causes, self.store.tallies.first_error(run))
-
-
-class ErrorWatch:
-    """Tells of the first error at once, and stops a run that gives nothing else.
-
-    Tasks that are `known` to have met an error before do not count, so they cannot block a resume.
-    """
-
-    def __init__(self, known: set[str], progress: Progress, limit: int = _BROKEN_TASKS) -> None:
-        self._known, self._progress, self._limit = known, progress, limit
-        self._streak: set[str | None] = set()
-        self._told = False
-
-    def see(self, attempt: Attempt) -> None:
-        if attempt.verdict is None or attempt.verdict.outcome != "error":
-            self._streak.clear()
-            return
-        reason = attempt.verdict.feedback
-        if not self._told:
-            self._progress.warn(f"Task {attempt.task_id} met an error, which counts as neither pass nor fail: {reason}")
-            self._told = True
-        if attempt.task_id not in self._known:
-            self._streak.add(attempt.task_id)
-        if len(self._streak) == self._limit:
+    async def _settle(self, crashes: Crashes, crew: Crew, order: Order, tasks: Sequence[Task]) -> None:
+        """The last crashes count if a chain that worked before still does. If none ever did, they stay errors."""
+        by_id, marks = {task.id: task for task in tasks}, self.store.attempts.marks(order.run)
+        worked = [mark for mark in marks if mark.retry == 0 and mark.outcome != "error" and mark.cause != "crash"]
+        probes: list[Attempt] = []
+        for mark in worked[:_PROBES]:
+            once = replace(order, plan=replace(order.plan, retries=0))
+            await crew.make(once, [Chain(by_id[mark.task_id], mark.chain)], probes.append)
+            if probes[-1].graded:
+                crashes.confirm()
+                return
+        if probes and (verdict := probes[-1].verdict):
             raise EtudeError(
-                f"{self._limit} tasks in a row ended in an error, the last with: {reason}. "
-                "The same command goes on from here"
+                f"attempts now crash even on tasks where they had worked: {verdict.feedback}. "
+                "Mend that, and the same command goes on from here"
             )

@@ -11,7 +11,8 @@ from etude.core.splits import hold_back
 from etude.core.tasks import Task
 from etude.loop.collection import Collection, Collector, task_set
 from etude.loop.pause import collect_and_pause, collect_unless_paused
-from etude.loop.repair import Repairer, Source
+from etude.loop.repair import Repairer
+from etude.loop.solutions import Source
 from etude.models.skilled import show_skill
 from etude.rollout.settings import CollectSettings, Plan
 from etude.rows.held_out import not_asking
@@ -48,7 +49,8 @@ def learn(collector: Collector, learner: Learner, policy: Policy, train: TrainSp
     with store.runs.working_on("train", settings, collector.progress.note) as run:
         scores = store.scores.newest(attempt.id for attempt in train.attempts)
         attempts = _with_skill(collector, policy, train.attempts)
-        train = replace(train, attempts=attempts, scores=scores, rejected=store.pairs.rejected())
+        rejected, original = store.pairs.rejected(), store.reuses.original
+        train = replace(train, attempts=attempts, scores=scores, rejected=rejected, original=original)
         candidates = learner.propose(policy, train)
         for candidate in candidates:
             store.policies.add(candidate.policy, candidate.training)

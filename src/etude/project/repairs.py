@@ -33,7 +33,7 @@ def repairer(parts: Parts, seed: int = 0) -> Repairer:
 
 
 def stored_solutions(parts: Parts, tasks: Sequence[Task]) -> list[Attempt]:
-    return repairer(parts).solutions(tasks, ("person", "teacher", "reference"))
+    return parts.collector.solutions.find(tasks)
 
 
 def list_repairs(store: Store, run: str | None) -> list[RepairItem]:
@@ -65,9 +65,10 @@ def solve_repairs(parts: Parts, source: str | None, task_ids: Sequence[str], run
     if task_ids:
         tasks = [_task_of(parts, _newest_item(parts.store, task_id)) for task_id in dict.fromkeys(task_ids)]
     else:
-        waiting = [item for item in list_repairs(parts.store, run) if item.status != "solved"]
-        keys = {item.task_id if item.imported else item.task_digest for item in waiting}
-        tasks = [task for task in parts.split("train") if keys & {task.id, task.digest}]
+        keys = {item.task_id if item.imported else item.task_digest for item in list_repairs(parts.store, run)}
+        queued = [task for task in parts.split("train") if keys & {task.id, task.digest}]
+        known = {solution.task_id for solution in stored_solutions(parts, queued)}
+        tasks = [task for task in queued if task.id not in known]
     solved = {attempt.task_id for attempt in repairer(parts, seed).solve(tasks, chosen)}
     ids = [task.id for task in tasks]
     return Solved(chosen, [one for one in ids if one in solved], [one for one in ids if one not in solved])

@@ -9,6 +9,7 @@ from etude.core.environment import Environment
 from etude.core.errors import InputError
 from etude.core.policy import Candidate, NothingToLearn, Training, TrainSplit
 from etude.loop.practice import practise
+from etude.loop.reuse import Place
 from etude.loop.rounds import learn
 from etude.project.blitz import BLITZ
 from etude.project.imports import IMPORT
@@ -39,17 +40,16 @@ def train(parts: Parts, settings: TrainSettings, run_ids: Sequence[str], seed: i
         if run_ids:
             raise InputError("GRPO makes its own attempts while it trains, so it takes no --run")
         return _trained(parts, _practise(parts, settings, seed))
-    runs = list({(run := parts.store.runs.find(run_id)).id: run for run_id in run_ids}.values())
-    if stale := [run.id for run in runs if run.kind not in _IMPORTS and not _graded_as_now(parts, run)]:
-        raise InputError(f"run {stale[0]} has no attempts that today's grader judged. Collect again")
-    runs = runs or parts.collector.runs_of(current)
+    named = {(run := _graded_as_now(parts, parts.store.runs.find(run_id))).id: run for run_id in run_ids}
+    runs = list(named.values()) or parts.collector.runs_of(current, tasks)
 
     trainable, attempts = Trainable(parts), []
+    chains = _distinct_chains(parts, [run for run in runs if run.kind not in _IMPORTS])
     for run in runs:
         if run.kind in _IMPORTS:
             attempts += _imported(parts, trainable, settings, run)
-        else:
-            attempts += [one for one in parts.store.attempts.of_run(run.id) if not trainable.why_not(one)]
+        elif own := chains[run.id]:
+            attempts += [one for one in parts.store.attempts.of_run(run.id) if (one.task_id, one.chain) in own]
     if not (run_ids or settings.unverified):
         attempts += trainable.rated()
     if not attempts:
@@ -107,5 +107,19 @@ def _characters(attempt: Attempt) -> int:
     return sum(len(message.text) for message in (*attempt.transcript.prompt, *attempt.transcript.turns))
 
 
-def _graded_as_now(parts: Parts, run: Run) -> bool:
-    return run.settings.get("grader") == parts.collector.grader and "plan" in run.settings
+def _graded_as_now(parts: Parts, run: Run) -> Run:
+    if run.kind in _IMPORTS:
+        return run
+    if "plan" in run.settings and (todays := parts.collector.graded_as_now(run, parts.split("train"))):
+        return todays
+    raise InputError(f"run {run.id} has no attempts that today's grader judged. Collect again")
+
+
+def _distinct_chains(parts: Parts, runs: Sequence[Run]) -> dict[str, set[Place]]:
+    """Each run's chains on today's train tasks. One that several runs share counts for the last of them."""
+    todays = {task.digest for task in parts.split("train")}
+    heads = (head for run in runs for head in parts.store.reuses.heads(run.id) if head.task_digest in todays)
+    chains: dict[str, set[Place]] = {run.id: set() for run in runs}
+    for head in {head.original: head for head in heads}.values():
+        chains[head.run].add((head.task_id, head.chain))
+    return chains

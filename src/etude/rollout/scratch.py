@@ -1,8 +1,8 @@
 """An empty folder for each attempt."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from etude.sandbox.scratch import is_unused, new_folder, remove
@@ -33,3 +33,28 @@ class Scratch:
         if not is_unused(folder):
             await asyncio.to_thread(remove, folder)
             self._folder = None
+
+
+class Scratches:
+    """The same for any number of threads, which may block."""
+
+    def __init__(self) -> None:
+        self._idle: list[Path] = []
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        try:
+            folder = self._idle.pop()
+        except IndexError:
+            folder = new_folder()
+        try:
+            yield folder
+        finally:
+            if is_unused(folder):
+                self._idle.append(folder)
+            else:
+                remove(folder)
+
+    def close(self) -> None:
+        while self._idle:
+            remove(self._idle.pop())

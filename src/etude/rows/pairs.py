@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from itertools import chain, cycle, islice
 
 from etude.core.attempts import Attempt
@@ -57,12 +58,35 @@ def find_pairs(
             yield pair
 
 
+def holds(pair: Pair) -> bool:
+    """Whether the verdicts of its two attempts make it a pair of its kind."""
+    beaten = "pass" if pair.kind == "ranked" else "fail"
+    return pair.rejected.graded and (pair.chosen.outcome, pair.rejected.outcome) == ("pass", beaten)
+
+
+def find_again(pair: Pair, tries: Sequence[Attempt], scores: Mapping[str, Score]) -> Pair | None:
+    """The pair of the same texts among other attempts on its task, if their verdicts still make it one."""
+    sound, asked = _sound(tries, scores), pair.rejected.transcript
+
+    def like(side: Attempt) -> Iterator[Attempt]:
+        same = (side.policy, side.retry, side.transcript.written)
+        return (one for one in sound if (one.policy, one.retry, one.transcript.written) == same)
+
+    chosen = next((one for one in like(pair.chosen) if one.outcome == "pass"), None)
+    for rejected in like(pair.rejected):
+        if chosen and (rejected.transcript.prompt, rejected.transcript.tools) == (asked.prompt, asked.tools):
+            found = replace(pair, chosen=chosen, rejected=rejected)
+            if holds(found):
+                return found
+    return None
+
+
 def _sound(tries: Sequence[Attempt], scores: Mapping[str, Score]) -> list[Attempt]:
-    """Without errors, repairs, failures that were not the model's, and texts that both passed and failed."""
+    """Without errors, crashes, repairs, failures that were not the model's, and texts that both passed and failed."""
     graded = [
         attempt
         for attempt in tries
-        if attempt.outcome in ("pass", "fail")
+        if attempt.graded
         and attempt.origin != "repair"
         and not (attempt.id in scores and scores[attempt.id].environment_fault)
     ]

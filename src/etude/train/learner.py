@@ -47,7 +47,8 @@ class WeightLearner:
             origins, verified = Counter(row[0].origin for row in fitted.rows), not self.settings.unverified
             return Training(self.settings.method, parent.id, origins, fitted.skipped, verified, fitted.losses)
 
-        return [self._once(parent, rows, train.seed, produce)]
+        source = [tuple(_as_first_stored(side, train.original(side)) for side in row) for row in rows]
+        return [self._once(parent, source, train.seed, produce)]
 
     def practise(self, parent: Policy, practice: Practice, save: Save) -> Candidate:
         """With GRPO, on attempts that it makes itself and hands to `save`."""
@@ -85,6 +86,13 @@ class WeightLearner:
         if targets := (unverified_targets if self.settings.unverified else verified_targets)(attempts, per_task):
             return [(target,) for target in targets]
         raise NothingToLearn("No attempt passed, so there is no verified reply to train on.")
+
+
+def _as_first_stored(attempt: Attempt, original: Attempt) -> Attempt:
+    """Its text in the place of its original, so that the same rows are not trained on again in another run."""
+    shown = attempt.transcript
+    transcript = replace(original.transcript, prompt=shown.prompt, turns=shown.turns, tools=shown.tools)
+    return replace(original, transcript=transcript)
 
 
 def _provenance(row: Row) -> str:
