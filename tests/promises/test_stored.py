@@ -10,6 +10,7 @@ import pytest
 from etude import Verdict
 from etude.corpus.corpora import Corpora
 from etude.corpus.vectors import Vectors
+from etude.models.engines import Engines
 from etude.store.store import Store
 from etude.web.viewer.app import viewer_app
 from tests.projects import etude
@@ -55,18 +56,19 @@ def test_the_adapter_answers_and_ships_as_proven(copy):
     assert etude(folder, "policy", "export", folder / "shipped")["proven"]
 
 
-def test_finished_work_is_not_done_again(copy):
+@pytest.mark.parametrize("commands", [("collect", "train --seed 1"), ("train --seed 1", "collect")], ids=" then ".join)
+def test_finished_work_is_not_done_again(copy, monkeypatch, commands):
+    """The attempts may be graded again, since a grader may have changed."""
     folder = copy("weights")
 
-    def made():
-        trained = {path: path.stat().st_mtime_ns for path in folder.glob(".etude/cache/train/*/manifest.json")}
-        return [run["id"] for run in etude(folder, "runs", "list")["runs"]], trained
+    def trained():
+        return {path: path.stat().st_mtime_ns for path in folder.glob(".etude/cache/train/*/manifest.json")}
 
-    runs, trained = made()
-    assert len(trained) == 2
-    etude(folder, "collect")
-    etude(folder, "train", "--seed", 1)
-    assert made() == (runs, trained)
+    before = trained()
+    assert len(before) == 2
+    monkeypatch.setattr(Engines, "open", lambda *_: pytest.fail("a model was asked"))
+    results = {command: etude(folder, *command.split()) for command in commands}
+    assert (trained(), results["collect"]["attempts"], results["collect"]["errors"]) == (before, 4 * 2, 0)
 
 
 def test_the_index_keeps_its_embeddings_and_takes_more(copy):

@@ -128,8 +128,26 @@ class Attempt:
 
     @property
     def id(self) -> str:
-        return digest(self.run, self.task_id, self.chain, self.retry)[:16]
+        return attempt_id(self.run, self.task_id, self.chain, self.retry)
 
     @property
     def outcome(self) -> Outcome | None:
         return self.verdict.outcome if self.verdict else None
+
+    @property
+    def crashed(self) -> bool:
+        return self.verdict is not None and self.verdict.cause == "crash"
+
+    @property
+    def graded(self) -> bool:
+        """Whether its verdict is surely about the policy, so that something can be learned from it."""
+        return self.outcome in ("pass", "fail") and not self.crashed
+
+    @property
+    def can_be_retried(self) -> bool:
+        """Whether it failed with a reply to give feedback on."""
+        return self.outcome == "fail" and not self.crashed and bool(self.transcript.turns)
+
+
+def attempt_id(run: str, task_id: str | None, chain: int, retry: int) -> str:
+    return digest(run, task_id, chain, retry)[:16]

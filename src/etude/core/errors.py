@@ -11,3 +11,7 @@ class InputError(EtudeError):
 
 class AttemptError(EtudeError):
     """The machinery failed for one attempt. It is stored as an `error`, and the run goes on."""
+
+
+class CrashError(AttemptError):
+    """The policy or the machinery failed, and nothing tells which. If it happens again, the attempt is a `crash`."""

@@ -1,6 +1,6 @@
 """What answers a task, and how a learner proposes a better one."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -43,6 +43,8 @@ class TrainSplit:
     """The ids of the pairs that a person has rejected."""
     lost: Sequence[str] = ()
     """Edits to a skill that were tried in earlier rounds, and did not help."""
+    original: Callable[[Attempt], Attempt] = lambda attempt: attempt
+    """An attempt as it was first stored, before any run took it over."""
 
 
 @dataclass(frozen=True, slots=True)

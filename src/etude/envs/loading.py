@@ -67,6 +67,11 @@ class EnvironmentSpec:
         sources = {file.relative_to(path.parent).as_posix(): file_digest(file) for file in source_files(path)}
         return digest(path.name, name, sources, options)
 
+    def former_digests(self) -> list[str]:
+        """What `digest` gave under each earlier version of a built-in."""
+        versions = range(1, self._built_in_class().version) if self.name in BUILT_IN else ()
+        return [digest(self.name, version, to_jsonable_python(self.options)) for version in versions]
+
     def _built_in_class(self) -> type[BuiltIn]:
         kind: type[BuiltIn] = pkgutil.resolve_name(BUILT_IN[self.name])
         return kind

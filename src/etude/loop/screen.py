@@ -107,5 +107,7 @@ class SkillRounds(Rounds):
     def _lost_before(self, collection: str, policy: Policy) -> list[str]:
         """Before this round first began, so that a repeated round sees the same, and repeats itself."""
         earlier = takewhile(lambda run: run.id != collection, self.collector.store.runs.all())
-        screens = (run for run in earlier if run.kind == _SCREEN and run.status == "done")
+        done = (run for run in earlier if run.kind == _SCREEN and run.status == "done")
+        grader, parts = self.collector.grader, self.collector.store.runs.parts
+        screens = (run for run in done if all(part.settings.get("grader") == grader for part in parts(run.id)))
         return [edit for run in screens if run.settings["model"] == policy.model for edit in run.result["lost"]]

@@ -20,11 +20,18 @@ _UNKNOWN_KEY = re.compile(
     r"\b(unsupported|unknown|unrecognized) (parameter|request argument|field|name)|unsupported_value|extra_forbidden",
     re.IGNORECASE,
 )
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|input token count", re.I
+)
 _NO_TOOLS = re.compile(r"not support (tools|tool use|function)|enable-auto-tool-choice|tools param requires", re.I)
 
 
 class RefusedError(AttemptError):
     """The request itself is at fault, as with a prompt that is too long."""
+
+
+class WindowError(RefusedError):
+    """The conversation does not fit the model's context window."""
 
 
 def status_error(status: int, text: str, retry_after: str | None, settings: ModelSettings) -> Exception:
@@ -34,7 +41,8 @@ def status_error(status: int, text: str, retry_after: str | None, settings: Mode
         return EtudeError(f"the server at {settings.base_url} {advice}. It answered with {said}")
     if is_transient(status):
         return TransientError(said, retry_after)
-    return RefusedError(f"the server refused the request with {said}")
+    kind = WindowError if status == 413 or _TOO_LONG.search(text) else RefusedError
+    return kind(f"the server refused the request with {said}")
 
 
 def complaint(text: str) -> str:

@@ -15,7 +15,7 @@ from etude.core.messages import Message
 from etude.core.sampling import Completion, Decoding
 from etude.core.tools import ToolSpec
 from etude.models.chat import ChatFormat
-from etude.models.faults import RefusedError
+from etude.models.faults import WindowError
 from etude.models.live import new_sample
 from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer
 from etude.models.reading import out_of_memory
@@ -78,7 +78,7 @@ class LocalModel:
         """Like `sample`, from tokens to tokens."""
         window = context_window(self._model) or len(prompt) + decoding.max_tokens
         if len(prompt) >= window:
-            raise RefusedError(f"the prompt has {len(prompt)} tokens, and the model's window holds {window}")
+            raise WindowError(f"the prompt has {len(prompt)} tokens, and the model's window holds {window}")
         limit = min(decoding.max_tokens, window - len(prompt))
         loop = asyncio.get_running_loop()
         samples = [new_sample(prompt, seed, limit, decoding, self._chat.reply) for seed in seeds]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from etude.core.errors import AttemptError, InputError
+from etude.core.errors import CrashError, InputError
 from etude.core.messages import Message, from_chat, to_chat
 from etude.core.sampling import Completion, Decoding
 from etude.core.tools import ToolSpec
@@ -73,7 +73,7 @@ def read_completion(text: str, request: Mapping[str, Any]) -> Completion:
     if finish in ("error", "abort"):
         raise TransientError(f'the server broke off its reply (finish reason "{finish}")')
     if finish == "content_filter":
-        raise AttemptError("the server's content filter withheld the reply")
+        raise CrashError("the server's content filter withheld the reply")
     prompt_tokens, completion_tokens = _token_counts(response.get("usage"))
     cut_off = finish == "length" or _reached_limit(completion_tokens, request)
     return Completion(message, cut_off, prompt_tokens, completion_tokens)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -13,7 +13,7 @@ from etude.core.pairs import Pair
 from etude.files.atomic import refuse_existing, write_text, writing
 from etude.files.markdown import literal
 from etude.files.state import STATE
-from etude.project.pairs import PairFilter
+from etude.project.pairs import PairFilter, renew, why_not_exported
 from etude.project.parts import Parts
 from etude.project.repairs import stored_solutions
 from etude.project.trainable import Trainable
@@ -63,9 +63,11 @@ def export_pairs(
     if not overwrite:
         refuse_existing(path, Path(result.card), Path(result.sources))
     trainable = Trainable(parts)
+    regraded = renew(parts, trainable)
     rows = [_from_pairs(parts, trainable, format, wanted, result)]
     if format == "sft":
-        rows.append((target(one), None) for one in _in_no_pair(parts, trainable, wanted.runs, repairs, unpaired))
+        runs = [regraded.get(run, run) for run in wanted.runs]
+        rows.append((target(one), None) for one in _in_no_pair(parts, trainable, runs, repairs, unpaired))
     with writing(path) as file, writing(Path(result.sources)) as sources:
         for (line, attempts), pair in (row for part in rows for row in part):
             file.write(json.dumps(line, ensure_ascii=False) + "\n")
@@ -73,10 +75,6 @@ def export_pairs(
             sources.write(json.dumps(source | ({"pair": pair.id, "kind": pair.kind} if pair else {})) + "\n")
             result.count(attempts[0], pair)
     write_text(Path(result.card), "\n".join(_card(parts, result)) + "\n")
-    if earlier := _earlier_graded(parts, result.runs):
-        parts.progress.warn(
-            f"{earlier} rows were graded before the grader last changed. --run picks the runs to export."
-        )
     return result
 
 
@@ -102,10 +100,7 @@ def _from_pairs(
 
 
 def _unfit(parts: Parts, trainable: Trainable, pair: Pair, result: Exported) -> bool:
-    """A pair may have become so since it was extracted."""
-    scores = parts.store.scores.newest([pair.rejected.id]).values()
-    blameless = pair.rejected.outcome == "error" or any(score.environment_fault for score in scores)
-    if reason := trainable.why_not(pair.chosen) or (blameless and "with a failure that the environment caused"):
+    if reason := why_not_exported(parts.store, trainable, pair):
         result.left_out[reason] += 1
     return bool(reason)
 
@@ -119,14 +114,9 @@ def _in_no_pair(
         yield from stored_solutions(parts, [task for task in parts.split("train", required=False) if task.id in queued])
     runs = runs or [run.id for run in store.runs.all()]
     for task_id in store.attempts.task_ids(runs) if unpaired else ():
-        if not store.pairs.of_task(task_id):
+        if not store.pairs.of_task(task_id, parts.collector.grader if parts.has_tasks else None):
             own = (one for one in store.attempts.of_task(task_id, runs) if one.origin != "repair")
             yield from verified_targets((one for one in own if not trainable.why_not(one)), per_task=1)
-
-
-def _earlier_graded(parts: Parts, rows: Mapping[str, int]) -> int:
-    graders = {run: parts.store.runs.find(run).settings.get("grader") for run in rows} if parts.configured else {}
-    return sum(rows[run] for run, grader in graders.items() if grader and grader != parts.collector.grader)
 
 
 def _card(parts: Parts, result: Exported) -> Iterator[str]:

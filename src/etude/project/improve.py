@@ -5,8 +5,9 @@ from etude.core.tasks import Task
 from etude.loop.collection import Collection
 from etude.loop.improve import Improvement, improve
 from etude.loop.practice import PracticeRounds
-from etude.loop.repair import Source, checked_source
+from etude.loop.repair import checked_source
 from etude.loop.rounds import Rounds
+from etude.loop.solutions import Source
 from etude.project.check import unfit_for_training
 from etude.project.parts import Parts
 from etude.project.repairs import repairer

@@ -96,8 +96,9 @@ class Parts:
     def collector(self) -> Collector:
         files = {path for task in (*self.read_tasks, *self.guards) for path in self.environment.files(task)}
         opinion = [self.judge.version] if self.environment.judged else []
-        grader = digest(self.spec.digest(), [file_digest(Path(path)) for path in sorted(files)], *opinion)
-        return Collector(self.store, self.environment, grader, self.engines, self.progress)
+        read = [file_digest(Path(path)) for path in sorted(files)]
+        grader, *former = (digest(code, read, *opinion) for code in (self.spec.digest(), *self.spec.former_digests()))
+        return Collector(self.store, self.environment, grader, self.engines, self.progress, former=set(former))
 
     @property
     def lineage(self) -> Lineage:

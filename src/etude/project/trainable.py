@@ -1,7 +1,7 @@
 """Which stored attempts may become training data."""
 
 from collections import Counter
-from functools import cached_property
+from functools import cache, cached_property
 
 from etude.core.attempts import Attempt
 from etude.core.tasks import Split
@@ -16,11 +16,14 @@ class Trainable:
         self._parts = parts
         self._tasks = [*parts.tasks, *parts.guards] if parts.has_tasks else []
         self._train = {task.digest for task in self._tasks if task.split == "train"}
+        self._graded_earlier = cache(self._has_other_grader)
 
     def why_not(self, attempt: Attempt) -> str | None:
         """A task that was edited or removed since is not a train task any more."""
         if attempt.origin in ("collected", "repair"):
-            return None if attempt.task_digest in self._train else "not on today's train tasks"
+            if attempt.task_digest not in self._train:
+                return "not on today's train tasks"
+            return "graded by an earlier grader" if self._graded_earlier(attempt.run) else None
         if self._conversations.get(attempt.task_id or "", "train") != "train":
             return "in dev or test"
         if attempt.outcome == "pass" and attempt.transcript.cut_off:
@@ -39,6 +42,10 @@ class Trainable:
             left_out = "; ".join(f"{count} {reason}" for reason, count in Counter(filter(None, reasons)).items())
             self._parts.progress.note(f"{len(attempts)} served replies have feedback. Left out: {left_out or 'none'}.")
         return [attempt for attempt, reason in zip(attempts, reasons, strict=True) if not reason]
+
+    def _has_other_grader(self, run: str) -> bool:
+        todays = self._parts.collector.grader
+        return bool(self._parts.store.runs.find(run).settings.get("grader", todays) != todays)
 
     @cached_property
     def _conversations(self) -> dict[str, Split | None]:

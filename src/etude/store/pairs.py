@@ -9,9 +9,11 @@ from etude.core.errors import InputError
 from etude.core.pairs import Pair, PairKind, PairStatus
 from etude.store.attempts import Attempts
 from etude.store.database import Database, encode
+from etude.store.reuses import related
 
 _PLACE = "coalesce((SELECT rowid FROM pairs WHERE id = ?1), 0)"
-_WITH_CHOSEN = "pairs JOIN attempts ON attempts.id = chosen"
+_WITH_RUN = "pairs CROSS JOIN attempts ON attempts.id = chosen CROSS JOIN runs ON runs.id = run"
+_OF_GRADER = "coalesce(json_extract(settings, '$.grader'), ?1) IS ?1"
 
 
 class Pairs:
@@ -30,6 +32,11 @@ class Pairs:
     def has(self, pair_id: str) -> bool:
         return self._database.execute("SELECT 1 FROM pairs WHERE id = ?", pair_id) is not None
 
+    def move(self, pair: Pair) -> None:
+        """Let a stored pair rest on these attempts, which have its texts. Its review stays."""
+        sql = "UPDATE pairs SET (task_id, chosen, rejected, kind) = (?, ?, ?, ?) WHERE id = ?"
+        self._database.execute(sql, pair.chosen.task_id, pair.chosen.id, pair.rejected.id, pair.kind, pair.id)
+
     def set_status(self, pair_id: str, status: PairStatus) -> None:
         self._database.execute("UPDATE pairs SET status = ? WHERE id = ?", status, pair_id)
 
@@ -45,18 +52,27 @@ class Pairs:
     def matching(
         self, statuses: Collection[PairStatus], kinds: Collection[PairKind], runs: Collection[str] = ()
     ) -> Iterator[Pair]:
-        """Streamed, in order of task. A pair belongs to the run of its chosen attempt."""
+        """Streamed, in order of task. A pair belongs to each run that made or took over its chosen attempt."""
+        of_runs = related("run IN (SELECT value FROM json_each(?3))")
         sql = (
-            f"SELECT pairs.* FROM {_WITH_CHOSEN} WHERE status IN (SELECT value FROM json_each(?1)) "
-            "AND kind IN (SELECT value FROM json_each(?2)) AND (?3 = '[]' OR run IN (SELECT value FROM json_each(?3))) "
-            "ORDER BY pairs.task_id, pairs.rowid"
+            "SELECT * FROM pairs WHERE status IN (SELECT value FROM json_each(?1)) "
+            f"AND kind IN (SELECT value FROM json_each(?2)) AND (?3 = '[]' OR chosen IN ({of_runs})) "
+            "ORDER BY task_id, rowid"
         )
         return map(self._pair, self._database.rows(sql, *(encode(list(one)) for one in (statuses, kinds, runs))))
 
-    def of_task(self, task_id: str) -> Counter[tuple[str | None, str | None, PairKind]]:
-        """How many there are, by the task's digest, the chosen attempt's policy, and kind."""
-        sql = f"SELECT task_digest, policy, kind FROM {_WITH_CHOSEN} WHERE pairs.task_id = ?"
-        return Counter((row[0], row[1], row[2]) for row in self._database.rows(sql, task_id))
+    def of_task(self, task_id: str, grader: str | None) -> Counter[tuple[str | None, str | None, PairKind]]:
+        """How many there are, by the task's digest, the chosen attempt's policy, and kind. None of another grader."""
+        sql = f"SELECT task_digest, policy, pairs.kind FROM {_WITH_RUN} WHERE pairs.task_id = ?2 AND {_OF_GRADER}"
+        return Counter((row[0], row[1], row[2]) for row in self._database.rows(sql, grader, task_id))
+
+    def outdated(self, grader: str, task_digests: Collection[str]) -> list[str]:
+        """The ids of those that rest on the verdicts of another grader, or on other tasks. In order of task."""
+        sql = (
+            f"SELECT pairs.id FROM {_WITH_RUN} WHERE origin = 'collected' "
+            f"AND NOT ({_OF_GRADER} AND task_digest IN (SELECT value FROM json_each(?2))) ORDER BY pairs.task_id"
+        )
+        return [row[0] for row in self._database.rows(sql, grader, encode(list(task_digests)))]
 
     def counts(self) -> Counter[PairStatus]:
         return Counter(dict(map(tuple, self._database.rows("SELECT status, count(*) FROM pairs GROUP BY 1"))))
@@ -73,7 +89,8 @@ class Pairs:
         return found
 
     def statuses(self, run: str) -> Counter[PairStatus]:
-        return Counter(row[0] for row in self._database.rows(f"SELECT status FROM {_WITH_CHOSEN} WHERE run = ?", run))
+        sql = f"SELECT status FROM pairs WHERE chosen IN ({related('run = ?')})"
+        return Counter(row[0] for row in self._database.rows(sql, run))
 
     def rejected(self) -> frozenset[str]:
         return frozenset(row[0] for row in self._database.rows("SELECT id FROM pairs WHERE status = 'rejected'"))

@@ -10,14 +10,17 @@ from etude.store.database import Database, decode, encode
 RepairStatus = Literal["open", "solved", "unverified"]
 """A solution that came with an import is unverified."""
 
+# A solution that only an earlier grader passed solves nothing for a run that came after it.
 _ITEMS = """
 SELECT repairs.*, solution.id AS solution, solution.outcome, json_extract(runs.settings, '$.source') AS source
-FROM repairs
+FROM repairs JOIN runs AS own ON own.id = repairs.run
 LEFT JOIN attempts AS solution ON solution.rowid = (
-    SELECT rowid FROM attempts
+    SELECT attempts.rowid FROM attempts CROSS JOIN runs AS made ON made.id = attempts.run
     WHERE origin = 'repair' AND task_id = repairs.task_id AND coalesce(outcome, 'pass') = 'pass'
-        AND (task_digest = repairs.task_digest OR repairs.imported IS NOT NULL)
-    ORDER BY outcome IS NULL, rowid DESC LIMIT 1
+        AND (repairs.imported IS NOT NULL OR task_digest = repairs.task_digest AND (
+            json_extract(made.settings, '$.grader') = json_extract(own.settings, '$.grader') OR made.rowid > own.rowid
+        ))
+    ORDER BY outcome IS NULL, attempts.rowid DESC LIMIT 1
 )
 LEFT JOIN runs ON runs.id = solution.run
 WHERE (?1 IS NULL OR repairs.run = ?1) AND (?2 IS NULL OR repairs.task_id = ?2)

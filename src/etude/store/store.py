@@ -14,6 +14,7 @@ from etude.store.metrics import Metrics
 from etude.store.pairs import Pairs
 from etude.store.policies import Policies
 from etude.store.repairs import Repairs
+from etude.store.reuses import Reuses
 from etude.store.runs import Runs
 from etude.store.scores import Scores
 from etude.store.tallies import Tallies
@@ -37,6 +38,7 @@ class Store:
         self.pairs = Pairs(database, self.attempts)
         self.policies = Policies(database)
         self.repairs = Repairs(database)
+        self.reuses = Reuses(database, self.attempts)
         self.runs = Runs(database)
         self.scores = Scores(database)
         self.tallies = Tallies(database)

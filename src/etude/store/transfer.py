@@ -12,7 +12,7 @@ from typing import Any
 
 from etude.core.attempts import Attempt
 from etude.store.attempts import Attempts
-from etude.store.database import Database, decode
+from etude.store.database import Database, decode, encode
 
 Bookmark = Mapping[str, int]
 """For each table that is read in portions, the last row that was seen."""
@@ -36,6 +36,7 @@ _SETTLED = (
     "SELECT 1 FROM attempts JOIN runs ON runs.id = run "
     "WHERE attempts.id = ? AND outcome != 'error' AND json_extract(settings, '$.beside') IS NULL"
 )
+_REUSES = "SELECT attempt, original FROM reuses WHERE attempt IN (SELECT value FROM json_each(?))"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,7 @@ class News:
     rows: Mapping[str, Sequence[Mapping[str, Any]]]
     attempts: Sequence[Attempt]
     bookmark: Bookmark
+    reuses: Sequence[tuple[str, str]] = ()
 
     @property
     def adapters(self) -> set[str]:
@@ -70,7 +72,9 @@ class Transfer:
                 sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT {_PORTION}"
                 rows[table] = [dict(row) for row in self._database.rows(sql, since[table])]
                 bookmark[table] = max((row.pop("rowid") for row in rows[table]), default=since[table])
-            return News(rows, [self._attempts.get(row["id"]) for row in rows.pop("attempts")], bookmark)
+            ids = [row["id"] for row in rows.pop("attempts")]
+            reuses = [tuple(row) for row in self._database.rows(_REUSES, encode(ids))]
+            return News(rows, list(map(self._attempts.get, ids)), bookmark, reuses)
 
     def take(self, news: News) -> None:
         """Taking the same news twice changes nothing."""
@@ -82,3 +86,5 @@ class Transfer:
             for attempt in news.attempts:
                 if self._database.value(_SETTLED, attempt.id) is None and self._attempts.find(attempt.id) != attempt:
                     self._attempts.put([attempt])
+            for reuse in news.reuses:
+                self._database.execute("INSERT OR IGNORE INTO reuses VALUES (?, ?)", *reuse)
