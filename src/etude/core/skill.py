@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from etude.core.hashing import short_id
+from etude.core.line_ends import with_lf
 from etude.core.messages import Message, from_chat, to_chat
 
 MAIN_FILES = ("SKILL.md", "skill.md")
@@ -48,8 +49,17 @@ class Skill:
 
     @cached_property
     def digest(self) -> str:
-        hashes = {path: hashlib.sha256(content).hexdigest() for path, content in self.files.items()}
-        return short_id(hashes, sorted(self.executable))
+        """The same whether its text files end their lines with LF or with CRLF."""
+        return self._digest(self.lf_files)
+
+    @property
+    def exact_digest(self) -> str:
+        """Of its bytes as they are, under which release 0.1.0 stored it."""
+        return self._digest(self.files)
+
+    @cached_property
+    def lf_files(self) -> Mapping[str, bytes]:
+        return {path: with_lf(content) for path, content in self.files.items()}
 
     @property
     def main(self) -> str:
@@ -81,7 +91,7 @@ class Skill:
     @property
     def size(self) -> int:
         """The bytes that a model reads each time that it uses the skill."""
-        return len(self.files[self.main]) + len(self.files.get(EXAMPLES, b""))
+        return len(self.lf_files[self.main]) + len(self.lf_files.get(EXAMPLES, b""))
 
     def faults(self, folder: str) -> Iterator[str]:
         """Where it departs from the format, in a folder of that name. Agents differ in what they put up with."""
@@ -122,6 +132,10 @@ class Skill:
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         """For another process. What has been parsed cannot be pickled."""
         return type(self), (dict(self.files), self.executable)
+
+    def _digest(self, files: Mapping[str, bytes]) -> str:
+        hashes = {path: hashlib.sha256(content).hexdigest() for path, content in files.items()}
+        return short_id(hashes, sorted(self.executable))
 
     def _with(self, path: str, content: bytes) -> Self:
         return replace(self, files={**self.files, path: content})

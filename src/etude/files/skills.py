@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from etude.core.errors import EtudeError, InputError
+from etude.core.line_ends import with_lf
 from etude.core.skill import MAIN_FILES, Skill
 from etude.files.atomic import copy_folder
 from etude.files.state import STATE, make_folder
@@ -60,12 +61,22 @@ class Skills:
     root: Path
 
     def add(self, skill: Skill) -> str:
+        """A version that is here already, with any line ends, keeps the digest by which policies know it."""
         with FileLock(make_folder(self.root) / ".lock"):
-            if self._intact(skill.digest) is None:
-                shutil.rmtree(self.root / skill.digest, ignore_errors=True)
-                with tempfile.TemporaryDirectory(prefix="etude-") as draft:
-                    copy_folder(write_skill(skill, Path(draft) / "copy").parent, self.root / skill.digest)
-        return skill.digest
+            if known := next((digest for digest in self._likely(skill) if self._holds(digest, skill)), None):
+                return known
+            digest = skill.exact_digest if (self.root / skill.exact_digest).exists() else skill.digest
+            shutil.rmtree(self.root / digest, ignore_errors=True)
+            with tempfile.TemporaryDirectory(prefix="etude-") as draft:
+                copy_folder(write_skill(skill, Path(draft) / "copy").parent, self.root / digest)
+        return digest
+
+    def is_among(self, digest: str | None, others: Collection[str | None]) -> bool:
+        """Whether one of them is that version, with any line ends."""
+        if digest in others:
+            return True
+        skill = self._intact(digest) if digest else None
+        return skill is not None and any(other and self._holds(other, skill) for other in others)
 
     def get(self, digest: str | None) -> Skill:
         """No skill at all reads as the blank one."""
@@ -82,9 +93,20 @@ class Skills:
     def _folders(self, digest: str) -> Iterator[Path]:
         return (path for path in (self.root / digest).glob("*") if path.is_dir())
 
+    def _likely(self, skill: Skill) -> Iterator[str]:
+        """Where it may be stored: under either of its digests, or under the exact one of other line ends."""
+        yield from dict.fromkeys((skill.exact_digest, skill.digest))
+        for main in sorted(self.root.glob(f"*/{skill.name}/{skill.main}")):
+            with suppress(OSError):
+                if with_lf(main.read_bytes()) == skill.lf_files[skill.main]:
+                    yield main.parents[1].name
+
+    def _holds(self, digest: str, skill: Skill) -> bool:
+        return (stored := self._intact(digest)) is not None and stored.digest == skill.digest
+
     def _intact(self, digest: str) -> Skill | None:
         with suppress(InputError, OSError):
-            if (skill := read_skill(self.folder(digest))).digest == digest:
+            if (skill := read_skill(self.folder(digest))).digest == digest or skill.exact_digest == digest:
                 return skill
         return None
 

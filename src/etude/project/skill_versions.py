@@ -35,7 +35,7 @@ def diff_skill(parts: Parts, name: str | None) -> SkillDiff:
 
 def apply_skill(parts: Parts, name: str) -> Applied:
     own, policy = _own(parts), parts.lineage.find(name)
-    if policy.skill is None or policy.skill == own:
+    if policy.skill is None or parts.engines.skills.is_among(own, [policy.skill]):
         other = _latest(parts)
         offer = f". To take the unproven candidate, name it: etude skill apply {other.id}" if other.skill != own else ""
         raise InputError(f"nothing to apply: policy {policy.id} has no skill but your own{offer}")

@@ -8,6 +8,7 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from etude.core.errors import EtudeError, InputError
+from etude.core.line_ends import with_lf, with_line_ends_of
 from etude.core.skill import Skill
 from etude.files.atomic import write_text, writing
 from etude.files.skills import Skills
@@ -69,11 +70,8 @@ class Applications:
         """Each file that differs, with its new content. The user's own edit of such a file is never overwritten."""
         old, new = (self.skills.get(digest) if digest else None for digest in (before, after))
         names = changed_files(old, new) if old and new else [*(old or new or Skill.blank()).files]
-        for name in names:
-            path = self.root / Path(folder).expanduser() / name
-            if (path.read_bytes() if path.exists() else None) not in (_content(old, name), _content(new, name)):
-                raise InputError(f"{path} has changes of your own, which would be lost. Nothing was changed")
-        return {name: _content(new, name) for name in names}
+        place = self.root / Path(folder).expanduser()
+        return {name: _changed(place / name, _content(old, name), _content(new, name)) for name in names}
 
     def _write(self, folder: str, changes: dict[str, bytes | None]) -> None:
         for name, content in changes.items():
@@ -97,6 +95,16 @@ class Applications:
     @property
     def _lock(self) -> FileLock:
         return FileLock(make_folder(self.skills.root) / ".applying")
+
+
+def _changed(path: Path, old: bytes | None, new: bytes | None) -> bytes | None:
+    """The file keeps its line ends, which a checkout may have changed since the skill was stored."""
+    now = path.read_bytes() if path.exists() else None
+    if (now and with_lf(now)) not in (old and with_lf(old), new and with_lf(new)):
+        raise InputError(f"{path} has changes of your own, which would be lost. Nothing was changed")
+    if not now or not new or with_line_ends_of(new, now) == now:  # so that a rollback restores every byte
+        return new
+    return with_line_ends_of(now, new)
 
 
 def _content(skill: Skill | None, name: str) -> bytes | None:

@@ -73,16 +73,17 @@ def patch_stage(
 
 
 def diff(before: Skill, after: Skill) -> str:
-    """In the unified format."""
+    """In the unified format, with LF line ends."""
     return "".join(line for name in changed_files(before, after) for line in _file_diff(name, before, after))
 
 
 def changed_files(before: Skill, after: Skill) -> list[str]:
-    return sorted(name for name in {*before.files, *after.files} if before.files.get(name) != after.files.get(name))
+    old, new = before.lf_files, after.lf_files
+    return sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
 
 
 def _file_diff(name: str, before: Skill, after: Skill) -> Iterator[str]:
-    sides = {"a": before.files.get(name), "b": after.files.get(name)}
+    sides = {"a": before.lf_files.get(name), "b": after.lf_files.get(name)}
     old, new = ([line.decode(errors="replace") for line in (one or b"").splitlines(True)] for one in sides.values())
     source, target = ("/dev/null" if content is None else f"{side}/{name}" for side, content in sides.items())
     for line in difflib.unified_diff(old, new, source, target):
