@@ -22,7 +22,7 @@ def test_passes_of_a_prompt_are_ranked_whatever_their_order(chat_judge):
     scoring = score_attempts(judge, attempts)
     assert ranks(scoring, attempts) == [2, 1, 1, None, 1, None, 1]
     assert len({score.judging for score in scoring.scores.values() if score.rank}) == 2
-    assert len(server.requests) == judge.calls == 5
+    assert len(server.requests) == judge.budget.calls == 5
     best = scoring.scores[attempts[1].id]
     assert (best.scorer, best.value, best.notes, best.tokens) == ("chat:marker", 0.9, "It is worth 9.", 15)
 

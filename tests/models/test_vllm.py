@@ -90,7 +90,8 @@ def test_the_server_is_given_its_own_path_to_the_adapters(promoted, tiny_folder,
         error = etude(promoted, "eval", status=1)["error"]
         assert (f"No adapter found for {mount}" in error, "adapters_path" in error) == (True, True)
         mount.symlink_to(promoted / ".etude" / "adapters")
-        assert etude(promoted, "collect", "-k", 1)["passed"] == 8
+        collection = etude(promoted, "collect", "-k", 1)
+    assert (collection["passed"], collection["model_calls"]) == (8, 1 + 8 + 1)  # to load it, and to unload it
 
 
 @pytest.mark.parametrize("keys", [{"load_adapters": True}, {"adapters_path": "/adapters"}])

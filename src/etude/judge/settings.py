@@ -9,6 +9,9 @@ from etude.models.settings import ModelSettings
 
 Kind = Literal["decision", "reward", "chat", "rules"]
 
+CHAT_TRIES = 3
+"""How often a chat model is asked about one case, until its reply holds a score."""
+
 _REGISTRY_DEFAULT = "jev-latest"
 _CHAT_KEYS = sorted({*ModelSettings.model_fields, "max_tokens"} - {"name"})
 

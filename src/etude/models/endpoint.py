@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx2
 
+from etude.core.budget import Meter
 from etude.core.errors import AttemptError, EtudeError, InputError
 from etude.core.halting import await_result
 from etude.models.batcher import BusyError
@@ -32,6 +33,8 @@ class _OverloadedError(TransientError):
 class Endpoint:
     def __init__(self, url: str, key_variable: str | None, timeout: float, retries: int) -> None:
         self._url, self._retries, self._key = url, retries, read_key(key_variable)
+        self.meter = Meter()
+        """Counts each request before it is sent."""
         self._client = httpx2.AsyncClient(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=timeout,
@@ -54,11 +57,14 @@ class Endpoint:
         return UpstreamError(self._said(f"its answer {what}"))
 
     async def _try(self, body: Mapping[str, Any]) -> Any:
+        self.meter.spend()
         try:
             response = await self._fetch(body)
         except AttemptError as error:
             raise UpstreamError(self._said(error)) from None
         except httpx2.RequestError as error:
+            if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+                self.meter.refund()
             raise TransientError(f"no answer ({type(error).__name__}: {error})") from None
         if not response.is_success:
             status = response.status_code

@@ -11,6 +11,7 @@ import aiohttp
 import httpx2
 import openai
 
+from etude.core.budget import Meter
 from etude.core.errors import AttemptError, EtudeError, InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
@@ -31,15 +32,21 @@ _CONNECT_SECONDS = 15
 
 
 class ServerModel:
-    """Use it in an `async with` block. Every sample is one request with its own seed, so none can be missing."""
+    """Use it in an `async with` block. Every sample is one request with its own seed, so none can be missing.
 
-    def __init__(self, settings: ModelSettings, progress: Progress, backoff: Backoff | None = None) -> None:
+    `meter` counts each request before it is sent, a retry like any other.
+    """
+
+    def __init__(
+        self, settings: ModelSettings, progress: Progress, backoff: Backoff | None = None, meter: Meter | None = None
+    ) -> None:
         if settings.base_url is None:
             raise InputError(f"set base_url to call {settings.name} on a server")
         check_extra_body(settings.extra_body)
         self._settings = settings
         self._progress = progress
         self._backoff = backoff or Backoff()
+        self._meter = meter or Meter()
         self._key = read_key(settings.api_key_env)
         self._routes = _Routes(settings.base_url, self._key)
         self._slots = asyncio.Semaphore(settings.concurrency)
@@ -55,7 +62,7 @@ class ServerModel:
     @property
     def capacity(self) -> int:
         # Twice the slots, so that a request is waiting for each while other attempts are graded and stored.
-        return 2 * self._settings.concurrency
+        return self._meter.budget.in_flight(2 * self._settings.concurrency)
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
@@ -95,20 +102,24 @@ class ServerModel:
             if not response.is_success:
                 retry_after = response.headers.get("retry-after")
                 raise status_error(response.status_code, response.text, retry_after, self._settings)
-            return read_completion(chunks.whole() if chunks and _streams(response) else response.text, body)
+            completion = read_completion(chunks.whole() if chunks and _streams(response) else response.text, body)
         except TransientError as error:
             if chunks and chunks.passed_on:
                 raise AttemptError(f"the server failed in the middle of its reply; {error}") from None
             raise
+        self._meter.replied(completion.prompt_tokens, completion.completion_tokens)
+        return completion
 
     async def _chat(self, body: Mapping[str, Any], chunks: Chunks | None) -> httpx2.Response:
         return await self._post("chat/completions", body, chunks)
 
     async def _post(self, route: str, body: Mapping[str, Any], chunks: Chunks | None = None) -> httpx2.Response:
         settings = self._settings
+        self._meter.spend()
         try:
             response = await self._routes.post(route, body, settings.timeout, chunks)
         except _UnreachableError as error:
+            self._meter.refund()
             if self._has_answered:
                 raise  # It may be restarting.
             raise EtudeError(f"cannot reach {settings.base_url}; start the server, or fix base_url: {error}") from None

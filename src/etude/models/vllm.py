@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import httpx2
 
+from etude.core.budget import Meter
 from etude.core.errors import EtudeError
 from etude.core.progress import Progress
 from etude.models.chunks import Chunks
@@ -25,17 +26,21 @@ class VllmModel(ServerModel):
     restarted or another process unloaded it, is loaded again.
     """
 
-    def __init__(self, settings: ModelSettings, progress: Progress, adapter: Path | None) -> None:
-        super().__init__(settings.model_copy(update={"name": f"etude-{adapter.name}"} if adapter else {}), progress)
+    def __init__(self, settings: ModelSettings, progress: Progress, adapter: Path | None, meter: Meter) -> None:
+        named = settings.model_copy(update={"name": f"etude-{adapter.name}"} if adapter else {})
+        super().__init__(named, progress, meter=meter)
         seen_as = adapter and settings.adapters_path and PurePosixPath(settings.adapters_path, adapter.name)
         self._path = str(seen_as or adapter or "")
-        self._loaded_here = False
+        self._loaded_here = self._unload_paid = False
 
     async def __aenter__(self) -> Self:
         try:
+            if self._path:
+                self._meter.spend()  # for the request that unloads it, which a spent budget must not hold back
+                self._unload_paid = True
             await self._persist(self._load)
         except BaseException:
-            await super().__aexit__()
+            await self.__aexit__()
             raise
         return self
 
@@ -44,6 +49,8 @@ class VllmModel(ServerModel):
             with suppress(TransientError):
                 if self._loaded_here:
                     await self._routes.post("unload_lora_adapter", {"lora_name": self._settings.name}, _UNLOAD_SECONDS)
+                elif self._unload_paid:
+                    self._meter.refund()
         finally:
             await super().__aexit__()
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from etude.core.budget import Budget
+from etude.core.budget import Meter
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Decoding, Model
 from etude.core.skill import Skill
@@ -23,15 +23,22 @@ class _Wrapper:
 
 @dataclass(frozen=True, slots=True)
 class MeteredModel(_Wrapper):
-    """Each completion is one call of the budget."""
+    """For a model that sends no requests, and so does not count them itself. Each completion is one call."""
 
-    budget: Budget
+    meter: Meter
+
+    @property
+    def capacity(self) -> int:
+        return self.meter.budget.in_flight(self.model.capacity)
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
-        self.budget.spend(len(seeds))
-        return await self.model.sample(messages, tools, decoding, seeds)
+        self.meter.spend(len(seeds))
+        completions = await self.model.sample(messages, tools, decoding, seeds)
+        for one in completions:
+            self.meter.replied(one.prompt_tokens, one.completion_tokens)
+        return completions
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,12 @@ import pytest
 from scipy.special import expit
 
 from etude import Decider, InputError, Message, Task, Transcript
-from etude.judge.cases import Case
+from etude.core.budget import BudgetSpent
+from etude.judge.cases import Case, Opinion
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
+from etude.net.retry import Backoff
+from tests.loopback import ChatServer, Response, completion
 
 
 def case(reply, rubric=""):
@@ -41,6 +44,29 @@ def test_what_overflows_the_window_is_shortened_and_marked(tiny, tmp_path, model
     short, long = judge.opinions([case("billing"), case("zqx " * 2000)])
     assert (short.shortened, long.shortened) == (False, True)
     assert 250 < long.tokens <= 400
+
+
+def test_a_budget_smaller_than_a_batch_pays_for_part_of_it(tiny, tmp_path):
+    judge = judge_of(tmp_path, tiny("llama"))
+    with judge.budget.capped(2):
+        *opinions, refused = judge.opinions([case(reply) for reply in "abc"])
+    [usage] = judge.budget.usage
+    assert (type(refused), usage.calls, usage.prompt_tokens) == (BudgetSpent, 2, sum(one.tokens for one in opinions))
+
+
+def test_each_request_to_a_decision_server_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(Backoff, "wait", lambda *_: 0)
+    reply = completion("A")
+    top = [{"token": token, "logprob": -1} for token in ("A", "yes")]
+    reply["choices"][0]["logprobs"] = {"content": [{"top_logprobs": top}]}
+    with ChatServer(lambda body: Response(503) if len(server.requests) % 2 else reply) as server:
+        judge = judge_of(
+            tmp_path, "m", readout="chat_logprobs", endpoint=f"{server.url}/chat/completions", batch_size=1
+        )
+        with judge.budget.capped(5):
+            outcomes = judge.opinions([case(reply) for reply in "abcd"])
+    assert [*map(type, outcomes)] == [Opinion, Opinion, BudgetSpent, BudgetSpent]
+    assert judge.budget.calls == len(server.requests) == 5
 
 
 def test_the_version_follows_what_decides_a_score(tiny, tmp_path):

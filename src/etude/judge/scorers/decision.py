@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from etude.core.budget import Budget
 from etude.core.errors import EtudeError, InputError
 from etude.decide.answers import Decision, NoulAnswer, ScoreAnswer
 from etude.decide.fitting.labelled import QUESTION_ID, Labelled
 from etude.decide.questions import Noul, Question, Request, parse_request
 from etude.decide.shrinking import first_fitting
 from etude.judge.cases import Case, Opinion
-from etude.judge.scorers.registered import RegisteredScorer, confined
+from etude.judge.scorers.registered import RegisteredScorer
 from etude.judge.settings import JudgeSettings
 from etude.judge.shortening import Shown, cut, indented, limits, show
 
@@ -20,18 +21,21 @@ class DecisionScorer(RegisteredScorer):
 
     producer = "1"
 
-    def __init__(self, settings: JudgeSettings, root: Path) -> None:
-        super().__init__(settings, root)
+    def __init__(self, settings: JudgeSettings, root: Path, budget: Budget) -> None:
+        super().__init__(settings, root, budget)
         self._fitted = self.decider.fitted_question(self.model)
         if self._fitted and self._fitted.type == "choice":
             raise InputError(f"[judge] {self.model} was fitted on a choice, which gives no score. Fit it on yes and no")
         self.needs_rubric = self._fitted is None
 
-    def score(self, cases: Sequence[Case]) -> Sequence[Opinion | EtudeError]:
+    def _score(self, cases: Sequence[Case]) -> Sequence[Opinion | EtudeError]:
         found = first_fitting(
             map(self._requests, cases), lambda some: self.decider.ask_many([one for one, _ in some], self.model)
         )
-        return confined([one if isinstance(one, EtudeError) else _opinion(one, shown) for (_, shown), one in found])
+        for _, one in found:
+            if isinstance(one, Decision):
+                self.meter.replied(one.input_tokens, None if one.input_tokens is None else one.output_tokens)
+        return [one if isinstance(one, EtudeError) else _opinion(one, shown) for (_, shown), one in found]
 
     def _requests(self, case: Case) -> Iterator[tuple[Request, Shown]]:
         case = replace(case, reference="") if self._fitted else case  # as in the rows that it was fitted on

@@ -8,7 +8,7 @@ from etude.core.errors import EtudeError
 from etude.decide.decider import Reward
 from etude.decide.shrinking import first_fitting
 from etude.judge.cases import Case, Opinion
-from etude.judge.scorers.registered import RegisteredScorer, confined
+from etude.judge.scorers.registered import RegisteredScorer
 from etude.judge.shortening import cut, limits, show
 
 
@@ -17,11 +17,11 @@ class RewardScorer(RegisteredScorer):
     readout = "classifier"
     needs_rubric = False
 
-    def score(self, cases: Sequence[Case]) -> Sequence[Opinion | EtudeError]:
+    def _score(self, cases: Sequence[Case]) -> Sequence[Opinion | EtudeError]:
         found = first_fitting(
             map(self._exchanges, cases), lambda some: self.decider.rewards([one for one, _ in some], self.model)
         )
-        return confined([one if isinstance(one, EtudeError) else self._opinion(one, less) for (_, less), one in found])
+        return [one if isinstance(one, EtudeError) else self._opinion(one, less) for (_, less), one in found]
 
     def _exchanges(self, case: Case) -> Iterator[tuple[tuple[str, str], bool]]:
         """The last reply and all that came before it, ever shorter, and whether either was cut."""
@@ -34,5 +34,6 @@ class RewardScorer(RegisteredScorer):
             yield (before[0].text if bare else prompt.text, reply), prompt.shortened or reply != whole
 
     def _opinion(self, reward: Reward, shortened: bool) -> Opinion:
+        self.meter.replied(reward.input_tokens, 0)
         value = float(expit(reward.value / self.decider.settings(self.model).temperature))
         return Opinion(value, f"Its reward is {reward.value:.2f}.", reward.input_tokens, shortened)
