@@ -48,7 +48,7 @@ def test_scores_are_stored_reused_and_made_again_for_another_rubric(tmp_path, po
 
     assert etude(tmp_path, "pairs", "extract")["kinds"]["ranked"] == 1
 
-    assert "Model calls: 0. Cached: 3." in invoke(tmp_path, "judge", run[:6]).stdout
+    assert "Model calls: 0\nCached: 3." in invoke(tmp_path, "judge", run[:6]).stdout
     assert etude(project(tmp_path, policy, judge_table(marker, margin=0.7)), "judge")["ranked"] == 0
     assert len(marker.requests) == 3
     assert etude(project(tmp_path, policy, judge_table(marker, rubric="Be kind.")), "judge")["model_calls"] == 3

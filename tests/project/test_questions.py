@@ -6,6 +6,7 @@ import pytest
 from etude import EtudeError, InputError, Project
 from etude.core.progress import Progress
 from etude.ingest.questions.prompts import Question, read_question
+from etude.net.retry import Backoff
 from etude.project.questions import Questions
 from tests.loopback import ChatServer, Response, completion
 from tests.shelf import indexed, write
@@ -29,9 +30,9 @@ def ask(tmp_path):
     indexed(tmp_path, TOWNS)
     with ChatServer(honest) as server:
 
-        def ask(respond=honest, **options):
+        def ask(respond=honest, progress=None, **options):
             server.respond = respond
-            job = Questions(tmp_path, "docs", Progress(), **{"count": 10, "multi_hop": 0} | options)
+            job = Questions(tmp_path, "docs", progress or Progress(), **{"count": 10, "multi_hop": 0} | options)
             return job.write(None, {"name": "teacher", "base_url": server.url})
 
         yield ask
@@ -111,6 +112,16 @@ def test_running_again_pays_only_for_what_is_new(tmp_path, ask):
     again, more, last = ask(count=5), ask(count=8), ask(count=8)
     assert [one.model_calls for one in (first, again, more, last)] == [15, 0, 9, 0]
     assert (again.tokens, rows(tmp_path)[:5]) == (first.tokens, kept)
+
+
+def test_only_what_is_owed_is_announced_and_a_retry_is_a_call(ask, heard, monkeypatch):
+    monkeypatch.setattr(Backoff, "wait", lambda *_: 0)
+    failures = [Response(429), Response(500)]
+    first = ask(lambda body: failures.pop() if failures else completion(honest(body)), heard, count=5)
+    assert (first.model_calls, first.usage[0].replies, first.usage[0].completion_tokens) == (17, 15, 15 * 5)
+    for count in (5, 8):
+        ask(progress=heard, count=count)
+    assert re.findall(r"Work ahead: (\d+)", " ".join(heard.notes)) == ["15", "9"]
 
 
 def test_the_budget_holds_across_runs(ask):

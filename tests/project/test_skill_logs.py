@@ -76,7 +76,9 @@ def test_the_judge_counts_against_the_budget_and_what_it_failed_on_is_asked_agai
 
 def test_drafted_tasks_are_marked_keep_their_split_and_make_gating_possible(folder):
     assert etude(folder, "logs", "tasks", "--budget", 9)["budget_spent"]
-    drafted = etude(folder, "logs", "tasks")
+    second = invoke(folder, "logs", "tasks", "--json")
+    assert "Work ahead: 30 model calls" in second.stderr
+    drafted = json.loads(second.stdout)
     rows = read_jsonl(folder / "tasks.jsonl")
     assert (drafted["requests"], drafted["model_calls"], drafted["dropped"]["not_standalone"]) == (39, 30, 3)
     assert {(row["origin"], *row["rubric"]) for row in rows} == {("model-written", "It agrees.")}

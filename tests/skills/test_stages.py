@@ -4,12 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from etude.core.budget import Budget
 from etude.core.progress import Progress
 from etude.core.scores import Score
 from etude.files.cache import StageCache
 from etude.files.fingerprint import folder_digests
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
+from etude.models.forecast import Forecast
 from etude.skills.episodes import Episode
 from etude.skills.examples import select_examples
 from etude.skills.patches import Patch, Patched, patch_stage
@@ -27,7 +29,9 @@ def stages(tmp_path):
 
 def scored(stages, attempts, stored=None):
     episodes = [Episode(one) for one in attempts]
-    scorer = Scorer(Judge(JudgeSettings(kind="rules"), Path()), Path("unused"), Progress())
+    scorer = Scorer(
+        Judge(JudgeSettings(kind="rules"), Path()), Path("unused"), Progress(), Forecast(Budget(), Progress())
+    )
     return episodes, scorer.score(stages, episodes, stored or {})
 
 

@@ -12,7 +12,7 @@ import typer
 
 from etude.cli.options import Json, Seed
 from etude.cli.output import emit, fail, working
-from etude.cli.words import command, table
+from etude.cli.words import command, spent, table
 from etude.core.errors import InputError
 from etude.core.words import counts, some
 from etude.project.terminal import TerminalProgress
@@ -148,8 +148,10 @@ def _ingested(result: Ingested) -> Iterator[str]:
 
 
 def _written(result: Written, folder: Path) -> Iterator[str]:
-    yield f"Kept {result.questions} of {result.tried} questions by {result.teacher}, for {result.tokens:,} tokens."
+    tokens = f"about {result.tokens:,} tokens in all"
+    yield f"Kept {result.questions} of {result.tried} questions by {result.teacher}, for {tokens}."
     yield f"Dropped: {counts(result.dropped)}."
+    yield from spent(result.usage)
     if result.errors:
         yield f"{result.errors} tries ended in an error. The same command makes them again."
     if advice := _STOPPED[result.stopped]:

@@ -9,6 +9,7 @@ import typer
 
 from etude.cli.options import Json
 from etude.cli.output import emit, fail, opened
+from etude.cli.words import spent
 
 if TYPE_CHECKING:
     from etude.project.judge import Judged
@@ -30,7 +31,8 @@ def judge(
 def _lines(judged: Judged) -> Iterator[str]:
     scorers = ", ".join(f"{count} by {scorer}" for scorer, count in judged.scorers.items())
     yield f"Scored {sum(judged.scorers.values())} of {judged.attempts} attempts" + (f": {scorers}." if scorers else ".")
-    yield f"Model calls: {judged.model_calls}. Cached: {judged.cached}. Shortened for the judge: {judged.shortened}."
+    yield from spent(judged.usage)
+    yield f"Cached: {judged.cached}. Shortened for the judge: {judged.shortened}."
     if judged.mean:
         yield "Mean score: " + ", ".join(f"{outcome} {mean:.2f}" for outcome, mean in judged.mean.items())
     yield f"Prompts whose passes differ in rank: {judged.ranked}"

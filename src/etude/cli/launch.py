@@ -14,7 +14,6 @@ from etude.cli.options import Json, Ray, Seed
 from etude.cli.output import emit, fail, opened
 from etude.cli.words import command, table
 from etude.core.errors import EtudeError, InputError
-from etude.core.words import counts
 from etude.project.terminal import printable
 
 if TYPE_CHECKING:
@@ -98,8 +97,6 @@ def _outlook(ahead: Launched) -> Iterator[str]:
     ]
     yield from (f"  {line}" for line in table(("part", "low", "high", "spread"), rows))
     work = ahead.work
-    most = f", and at most {work.most_attempts:,}" if work.most_attempts > work.attempts else ""
-    yield f"Work ahead: {work.attempts:,} attempts ({counts(work.stages)}){most}."
     usual = "the server gives no counts"
     if work.prompt_tokens is not None and work.completion_tokens is not None:
         usual = f"about {work.prompt_tokens:,} read and {work.completion_tokens:,} written"

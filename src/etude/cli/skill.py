@@ -11,7 +11,7 @@ import typer
 from etude.cli import show
 from etude.cli.options import Json, PolicyName, Seed
 from etude.cli.output import emit, opened, wired
-from etude.cli.words import command, table
+from etude.cli.words import command, spent, table
 from etude.core.words import counts, one_line
 
 if TYPE_CHECKING:
@@ -122,7 +122,10 @@ def _improved(result: SkillImprovement, folder: Path) -> Iterator[str]:
         yield from result.advice
     yield from (f"Edit: {one_line(edit, 200)}" for edit in result.edits)
     yield from (f"{one.name:<6}  {'cached' if one.cached else 'made':<6}  {one.file}" for one in result.stages)
-    yield f"Model calls: {result.model_calls}"
+    yield from spent(result.usage)
+    if result.already_current:
+        yield f"Policy {result.candidate} was current already: another command promoted it, not this one."
+    yield f"Current policy: {result.current}"
     if result.budget_spent:
         yield _SPENT
     elif result.promoted or (result.candidate and not result.gated):
@@ -160,6 +163,7 @@ def _history(result: SkillHistory) -> Iterator[str]:
 
 
 def _drafted(drafted: DraftedTasks, out: Path) -> Iterator[str]:
+    yield from spent(drafted.usage)
     if drafted.budget_spent:
         yield _SPENT
         return

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from etude.core.attempts import Transcript, Verdict
-from etude.core.budget import Budget
+from etude.core.budget import Budget, BudgetSpent
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.core.tasks import Task
 from etude.judge import rules
 from etude.judge.cases import Case, Opinion, Scorer, references
-from etude.judge.settings import JudgeSettings
+from etude.judge.settings import CHAT_TRIES, JudgeSettings
+from etude.models.estimate import BYTES_PER_TOKEN, Call
 
 _REMEMBERED = 100_000
+_INSTRUCTION_TOKENS = 200
 _NOT_GOOD_ENOUGH = "The reply was judged not good enough. Check it against all that was asked."
 
 
@@ -23,8 +25,6 @@ class Judge:
 
     def __init__(self, settings: JudgeSettings, root: Path, progress: Progress | None = None) -> None:
         self.settings = settings
-        self.calls = 0
-        """How many cases have been put to the model."""
         self.budget = Budget()
         """Its model's calls count against it. Replace it before the first."""
         self._root, self._progress = root, progress or Progress()
@@ -45,18 +45,28 @@ class Judge:
         model = None if settings.kind == "rules" else self.scorer.version
         return digest(rules.VERSION, model, settings.rubric, settings.threshold)
 
+    def call(self, tokens: int) -> Call:
+        """What a case of about so many tokens takes."""
+        settings = self.settings
+        read = min(tokens, settings.max_chars // BYTES_PER_TOKEN) + _INSTRUCTION_TOKENS
+        return (
+            Call(settings, read, settings.max_tokens, CHAT_TRIES)
+            if settings.kind == "chat"
+            else Call(settings, read, 0)
+        )
+
     def opinions(self, cases: Sequence[Case]) -> list[Opinion | EtudeError]:
         """The model's, as `Scorer.score` gives them. Cases that read alike are asked once, and so always agree."""
         keys = [case.key for case in cases]
         found: dict[str, Opinion | EtudeError] = {key: one for key in keys if (one := self._opinions.get(key))}
         if new := {key: case for key, case in zip(keys, cases, strict=True) if key not in found}:
-            if self.settings.kind != "chat":  # which counts its own, since it may ask again
-                self.budget.spend(len(new))
             for (key, case), outcome in zip(new.items(), self.scorer.score(list(new.values())), strict=True):
                 found[key] = self.remember(case, outcome) if isinstance(outcome, Opinion) else outcome
-            with self._lock:
-                self.calls += len(new)
         return [found[key] for key in keys]
+
+    def knows(self, key: str) -> bool:
+        """Whether it has an opinion of the case with that key."""
+        return key in self._opinions
 
     def remember(self, case: Case, opinion: Opinion) -> Opinion:
         """Returns the opinion that stands, which is the first."""
@@ -65,7 +75,10 @@ class Judge:
         return self._opinions.setdefault(case.key, opinion)
 
     def grade(self, task: Task, transcript: Transcript) -> Verdict:
-        """The judge's reason stays out of the feedback, since it can give away the reference or the rubric."""
+        """The judge's reason stays out of the feedback, since it can give away the reference or the rubric.
+
+        Raises BudgetSpent, which says nothing of the attempt or of the machinery.
+        """
         if ruled := rules.apply_rules(transcript, None):
             return Verdict.failed(
                 ruled[1].notes, cause="format" if ruled[0] == "empty" else "wrong", rewards={"judge": 0}
@@ -74,6 +87,8 @@ class Judge:
             [opinion] = self.opinions([self._case(task, transcript)])
         except EtudeError as error:
             opinion = error
+        if isinstance(opinion, BudgetSpent):
+            raise opinion
         if isinstance(opinion, EtudeError):
             return Verdict.error(f"the judge failed: {opinion}")
         rewards = {"judge": opinion.value or 0.0}
@@ -100,11 +115,11 @@ def _scorer(settings: JudgeSettings, root: Path, progress: Progress, budget: Bud
         case "decision":
             from etude.judge.scorers.decision import DecisionScorer
 
-            return DecisionScorer(settings, root)
+            return DecisionScorer(settings, root, budget)
         case "reward":
             from etude.judge.scorers.reward import RewardScorer
 
-            return RewardScorer(settings, root)
+            return RewardScorer(settings, root, budget)
         case "chat":
             from etude.judge.scorers.chat import ChatScorer
 

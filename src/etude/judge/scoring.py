@@ -15,6 +15,8 @@ from etude.judge import rules
 from etude.judge.cases import Case, Opinion
 from etude.judge.judge import Judge
 from etude.judge.ranks import rank
+from etude.models.estimate import Step, tokens_in
+from etude.models.forecast import Forecast
 
 _RULES_BATCH = 256
 
@@ -68,6 +70,22 @@ def score_attempts(
     return work.result
 
 
+def announce_scoring(
+    forecast: Forecast,
+    judge: Judge,
+    attempts: Iterable[Attempt],
+    tasks: Iterable[Task] = (),
+    shelf: Shelf | None = None,
+) -> None:
+    """Tell what `score_attempts` will ask of the model: what no rule scores and no shelf holds, alike cases once."""
+    if judge.settings.kind == "rules":
+        return
+    work = _Work(judge, {task.digest: task for task in tasks}, shelf)
+    cases = {case.key: tokens_in(case.messages) for case in map(work.without_model, attempts) if case}
+    if owed := [tokens for key, tokens in cases.items() if not judge.knows(key)]:
+        forecast.begin("judge", lambda: [Step("judge", len(owed), [judge.call(sum(owed) // len(owed))])])
+
+
 def case_of(attempt: Attempt, rubric: str, task: Task | None) -> Case:
     try:
         return Case.of(attempt.transcript, rubric, task)
@@ -83,7 +101,7 @@ class _Work:
     result: Scoring = field(default_factory=Scoring)
 
     def score(self, batch: Sequence[Attempt]) -> None:
-        owed = [(attempt, case) for attempt in batch if (case := self._without_model(attempt))]
+        owed = [(attempt, case) for attempt in batch if (case := self.without_model(attempt))]
         outcomes, new = self.judge.opinions([case for _, case in owed]), []
         for (attempt, case), outcome in zip(owed, outcomes, strict=True):
             if isinstance(outcome, EtudeError):
@@ -96,7 +114,7 @@ class _Work:
             if isinstance(outcome, EtudeError) and not isinstance(outcome, AttemptError):
                 raise type(outcome)(f"the judge failed: {outcome}")
 
-    def _without_model(self, attempt: Attempt) -> Case | None:
+    def without_model(self, attempt: Attempt) -> Case | None:
         """Scores the attempt by a rule or from the shelf, or else returns what the model must be asked."""
         if ruled := rules.apply_rules(attempt.transcript, attempt.verdict):
             self._keep(attempt, f"rule:{ruled[0]}", rules.VERSION, ruled[1])

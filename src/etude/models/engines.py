@@ -1,23 +1,25 @@
 """Which policies the settings name, and the engine that runs each."""
 
 import shlex
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from etude.core.budget import Budget
+from etude.core.budget import Budget, Meter
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.policy import Policy
 from etude.core.progress import Progress
 from etude.core.sampling import Model
 from etude.files.cache import Stage, StageCache
-from etude.files.fingerprint import file_digest
+from etude.files.fingerprint import file_digest, source_digest
 from etude.files.skills import Skills, read_skill
 from etude.files.state import STATE
 from etude.models.adapters import Adapters
 from etude.models.command import Command
+from etude.models.forecast import Forecast
 from etude.models.loading import Checkpoint, hub_revision
 from etude.models.settings import ModelSettings
 from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
@@ -37,6 +39,10 @@ class Engines:
     _own_skills: dict[str, str] = field(default_factory=dict, init=False)
     budget: Budget = field(default_factory=Budget, kw_only=True)
     """Every call to a model that is opened here counts against it."""
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return Forecast(self.budget, self.progress)
 
     @property
     def adapters(self) -> Adapters:
@@ -136,7 +142,7 @@ class Engines:
 
     def checkpoint(self, policy: Policy) -> Checkpoint:
         settings, folder = self._settings(policy), self._folder(policy.model)
-        if folder and self._folder_revision(folder) != policy.revision:
+        if folder and not self._is_unchanged(folder, policy.revision):
             raise InputError(
                 f"the weights in {folder} have changed since policy {policy.id} was made from them. "
                 "Restore them, or go back to the base model with `etude policy rollback`"
@@ -150,33 +156,44 @@ class Engines:
             trust_remote_code=settings.trust_remote_code and policy.model in (settings.name, settings.weights),
         )
 
+    def meter(self, policy: Policy) -> Meter:
+        return Meter(policy.model, self.budget)
+
+    def table(self, policy: Policy) -> ModelSettings:
+        """The settings under which it is called: a server's `weights` run in this process."""
+        if policy.command:
+            return self.command(policy).settings
+        settings = self._settings(policy)
+        base_url = settings.base_url if self.on_vllm(policy) else policy.base_url
+        return settings.model_copy(update={"name": policy.model, "base_url": base_url, "command": None})
+
     @asynccontextmanager
     async def open(self, policy: Policy) -> AsyncIterator[Model]:
         """Weights are loaded for the block alone, so that only one model is in memory at a time."""
         async with self._open(policy) as model:
-            yield self.with_skill(policy, MeteredModel(model, self.budget))
+            yield self.with_skill(policy, model)
 
     @asynccontextmanager
     async def _open(self, policy: Policy) -> AsyncIterator[Model]:
-        settings = self._settings(policy)
+        settings, meter = self._settings(policy), self.meter(policy)
         if policy.command:
-            yield self.command(policy)
+            yield MeteredModel(self.command(policy), meter)
         elif self.on_vllm(policy):
             from etude.models.vllm import VllmModel
 
             adapter = self.adapters.verified(policy.adapter) if policy.adapter else None
-            async with VllmModel(settings, self.progress, adapter) as loaded:
+            async with VllmModel(settings, self.progress, adapter, meter) as loaded:
                 yield TaggedTools(loaded, native=settings.tool_calls == "native")
         elif policy.base_url:
             from etude.models.server import ServerModel
 
-            async with ServerModel(settings, self.progress) as served:
+            async with ServerModel(settings, self.progress, meter=meter) as served:
                 yield TaggedTools(served, native=settings.tool_calls == "native")
         else:
             from etude.models.local import LocalModel
 
             async with LocalModel.load(self.checkpoint(policy), settings.memory_gb) as local:
-                yield local
+                yield MeteredModel(local, meter)
 
     def _settings(self, policy: Policy) -> ModelSettings:
         tables = [table for table in (self.model, self.teacher) if table]
@@ -202,14 +219,17 @@ class Engines:
             raise InputError(f"{folder} has no config.json, so it is not a Hugging Face model folder")
         return folder if folder.is_dir() else None
 
-    def _folder_revision(self, folder: Path) -> str:
+    def _is_unchanged(self, folder: Path, revision: str | None) -> bool:
+        """A policy of release 0.1.0 has the digest of the exact bytes, line ends included."""
+        return revision == self._folder_revision(folder) or revision == self._folder_revision(folder, file_digest)
+
+    def _folder_revision(self, folder: Path, digest_of: Callable[[Path], str] = source_digest) -> str:
         """Weights take long to hash, so the digest is kept for as long as no file's size or times change."""
         files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
         stats = [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in files]
 
         def produce(artifacts: Path, _work: Path) -> None:
-            (artifacts / "revision").write_text(digest({path.name: file_digest(path) for path in files}))
+            (artifacts / "revision").write_text(digest({path.name: digest_of(path) for path in files}))
 
-        return self.cache.run(
-            Stage("revision", "1", stats), produce, lambda done: (done / "revision").read_text()
-        ).value
+        stage = Stage("revision", "1", stats, "exact" if digest_of is file_digest else None)
+        return self.cache.run(stage, produce, lambda done: (done / "revision").read_text()).value

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from etude.core.attempts import Attempt
+from etude.core.budget import Usage
 from etude.core.errors import InputError
 from etude.core.tasks import SPLITS, Task
 from etude.judge.rules import apply_rules
-from etude.judge.scoring import Scoring, case_of, score_attempts
+from etude.judge.scoring import Scoring, announce_scoring, case_of, score_attempts
 from etude.loop.room import PROBE
+from etude.models.forecast import Forecast
 from etude.project.blitz import BLITZ
 from etude.project.imports import IMPORT, split_conversations
 from etude.project.parts import Parts
@@ -41,6 +43,7 @@ class Judged:
     environment_faults: int
     errors: int
     first_error: str | None
+    usage: list[Usage]
 
 
 def judge(parts: Parts, run_id: str | None) -> Judged:
@@ -53,22 +56,28 @@ def judge(parts: Parts, run_id: str | None) -> Judged:
             "Make some with `etude collect` or `etude logs import`, or name a run that has some"
         )
     tasks = parts.read_tasks if any("grader" in run.settings for run in runs if run.id in sizes) else []
-    attempts, before = (one for run in sizes for one in store.attempts.of_run(run)), parts.judge.calls
-    with parts.progress.bar("judge", sum(sizes.values())) as advance:
-        scoring = score_attempts(parts.judge, attempts, tasks, store.scores, advance)
+
+    def attempts() -> Iterator[Attempt]:
+        return (one for run in sizes for one in store.attempts.of_run(run))
+
+    budget = parts.judge.budget
+    announce_scoring(Forecast(budget, parts.progress), parts.judge, attempts(), tasks, store.scores)
+    with budget.capped(None), parts.progress.bar("judge", sum(sizes.values())) as advance:
+        scoring = score_attempts(parts.judge, attempts(), tasks, store.scores, advance)
     scores = scoring.scores.values()
     return Judged(
         runs=list(sizes),
         attempts=sum(sizes.values()),
         scorers=dict(Counter(score.scorer for score in scores).most_common()),
         cached=scoring.cached,
-        model_calls=parts.judge.calls - before,
+        model_calls=budget.calls,
         mean=_means(parts, list(sizes), scoring),
         ranked=len({score.judging for score in scores if score.rank == 2}),
         shortened=sum(score.shortened for score in scores),
         environment_faults=sum(score.environment_fault for score in scores),
         errors=len(scoring.errors),
         first_error=next(iter(scoring.errors.values()), None),
+        usage=budget.usage,
     )
 
 

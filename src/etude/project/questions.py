@@ -2,14 +2,17 @@
 
 import hashlib
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import mean
 
+from etude.core.budget import Usage
 from etude.core.errors import InputError
 from etude.core.hashing import short_id
 from etude.core.progress import Progress
@@ -19,16 +22,17 @@ from etude.corpus.chunks import document_of
 from etude.corpus.corpora import Corpora
 from etude.corpus.corpus import Corpus
 from etude.files.atomic import write_text
-from etude.files.fingerprint import file_digest
+from etude.files.fingerprint import source_digest
 from etude.files.state import STATE
 from etude.ingest.questions.settings import QuestionSettings
-from etude.ingest.questions.sieve import Reason, most_tokens
+from etude.ingest.questions.sieve import Reason, most_calls, most_tokens
 from etude.ingest.questions.teacher import Teacher
 from etude.ingest.questions.topics import SHORTEST, TRIES_PER_CHUNK, Topic, topics
 from etude.ingest.questions.writing import TRIES_PER_QUESTION, Kept, Stop, Writing
 from etude.ingest.settings import SplitSettings
 from etude.loop.gate import ENOUGH_GROUPS
 from etude.models.engines import Engines
+from etude.models.estimate import Call, Step
 from etude.models.settings import ModelSettings
 from etude.project.config import FILE, Config, read_config
 from etude.rollout.waiting import complete
@@ -50,8 +54,10 @@ class Written:
     errors: int
     stopped: Stop
     tokens: int
+    """What counts against the budget: resumed work too, and a guess where the engine gives no count."""
     model_calls: int
     """Made by this invocation."""
+    usage: list[Usage]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +83,8 @@ class Questions:
         self._corpus = Corpora(self._folder).open(name)
         self._config = read_config(self._folder) if (self._folder / FILE).is_file() else None
         self._splits = _deal(self._folder, self._corpus, self._config)
-        costs = [most_tokens(topic, settings.max_tokens) for topic in islice(self._topics(), _SAMPLED)]
+        self._sampled = list(islice(self._topics(), _SAMPLED))
+        costs = [most_tokens(topic, settings.max_tokens) for topic in self._sampled]
         if not costs:
             raise InputError(f"the corpus has no chunk of {SHORTEST} characters to ask about. Ingest more documents")
         most = min(TRIES_PER_QUESTION * settings.count, TRIES_PER_CHUNK * self._corpus.info.chunks)
@@ -92,8 +99,9 @@ class Questions:
     def write(self, out: Path | None, named: Mapping[str, str | None]) -> Written:
         """`named` may hold the `name`, `base_url` and `api_key_env` of a teacher other than that of `etude.toml`."""
         table, path = _teacher(named, self._config), self._destination(out)
-        self._progress.note(str(self.estimate))
-        teacher, writing, stopped = complete(self._ask(table))
+        engines = Engines(table, None, self._folder, self._progress)
+        with engines.forecast.command(list):
+            teacher, writing, stopped = complete(self._ask(engines))
         if kept := writing.kept:
             self._save(path, "".join(_row(one, table.name) for one in kept))
         splits = Counter(one.topic.split for one in kept)
@@ -108,18 +116,33 @@ class Questions:
             errors=len(writing.errors),
             stopped=stopped,
             tokens=teacher.tokens,
-            model_calls=teacher.calls,
+            model_calls=engines.budget.calls,
+            usage=engines.budget.usage,
         )
 
-    async def _ask(self, table: ModelSettings) -> tuple[Teacher, Writing, Stop]:
-        engines = Engines(table, None, self._folder, self._progress)
-        policy = engines.policy(table)
+    async def _ask(self, engines: Engines) -> tuple[Teacher, Writing, Stop]:
+        policy = engines.policy(engines.model)
         journal = self._state / f"replies-1-{short_id(policy, engines.request_options(policy))}.jsonl"
         async with engines.open(policy) as model:
             teacher = Teacher(model, journal, self._settings.max_tokens)
             writing = Writing(self._corpus, teacher, self._settings)
             with self._progress.bar("questions", self._settings.count) as advance:
-                return teacher, writing, await writing.run(self._topics(), advance)
+                return (
+                    teacher,
+                    writing,
+                    await writing.run(self._topics(), advance, partial(self._announce, engines, teacher)),
+                )
+
+    def _announce(self, engines: Engines, teacher: Teacher, tries: int) -> None:
+        """As if each try reached the last filter, and was kept."""
+        settings, estimate = self._settings, self.estimate
+        each, tokens = mean(map(most_calls, self._sampled)), estimate.estimated_tokens / estimate.tries
+        most = estimate.most_tries
+        if settings.budget:
+            tries = min(tries, math.ceil((settings.budget - teacher.tokens) / tokens))
+        call = Call(engines.model, round(tokens / each) - settings.max_tokens, settings.max_tokens)
+        calls, possible = round(min(tries, most) * each), 0 if settings.budget else round(max(0, most - tries) * each)
+        engines.forecast.begin("questions", lambda: [Step("questions", calls, [call], possible=possible)])
 
     def _topics(self) -> Iterator[Topic]:
         return topics(self._corpus, self._splits, self._settings)
@@ -129,7 +152,7 @@ class Questions:
         path = out or self._folder / (self._config.tasks.path if self._config else "tasks.jsonl")
         if path.suffix.lower() != ".jsonl":
             raise InputError(f"questions are written as JSON Lines, which {path} is not. Name a .jsonl file with --out")
-        if path.exists() and not (path.is_file() and (self._state / "written" / file_digest(path)).exists()):
+        if path.exists() and not (path.is_file() and (self._state / "written" / source_digest(path)).exists()):
             raise InputError(f"{path} holds work of your own, and Etude will not overwrite it. Name another with --out")
         return path
 

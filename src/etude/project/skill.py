@@ -1,20 +1,26 @@
 """Wiring `skill improve`, and `improve --method skill`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from etude.core.attempts import Attempt
+from etude.core.budget import Usage
 from etude.core.errors import EtudeError, InputError
 from etude.core.policy import NothingToLearn, Policy, TrainSplit
 from etude.core.settings import override
 from etude.core.skill import Skill
 from etude.loop.improve import Improvement, improve
 from etude.loop.screen import SkillRounds
+from etude.models.estimate import tokens_in
 from etude.project.imports import IMPORT
 from etude.project.improve import to_learn_from
 from etude.project.parts import Parts
 from etude.project.repairs import repairer
+from etude.project.spending import skill_steps
 from etude.project.trainable import Trainable
 from etude.skills.asking import Asker
 from etude.skills.leaks import Answers
@@ -42,31 +48,33 @@ class SkillImprovement:
     advice: Sequence[str] = ()
     improvement: Improvement | None = None
     """The whole report of the loop, where there are tasks."""
+    already_current: bool = False
+    """Whether it was another command that promoted the candidate, so that this one only repeats the answer."""
+    current: str = ""
+    """The policy that is current now."""
+    usage: Sequence[Usage] = ()
 
 
 def improve_skill(
     parts: Parts, settings: SkillSettings, repair: str | None, limit: int | None, check: bool, seed: int
 ) -> SkillImprovement:
     """It starts from the user's folder, whatever was promoted since, so that the same command gives the same result."""
-    budget, learner = parts.engines.budget, _learner(parts, settings)
-    current = parts.lineage.current()
-    start = replace(current, skill=learner.own.digest if learner.own else None)
-    if start != current:
-        parts.progress.note(
-            f"Starting from your own skill, with policy {current.id} to beat. To build on that policy's skill, "
-            "run `etude skill apply` first."
-        )
-    with budget.capped(limit):
+    with (budget := parts.engines.budget).capped(limit), _taking_turns(parts):
+        learner, before = _learner(parts, settings), parts.lineage.current()
         try:
-            if parts.has_tasks:
-                result = _gated(parts, _loop(parts, learner, start, repair, check, seed))
-            else:
-                result = _offer(parts, learner, start, seed)
+            result = _improve(parts, learner, before, repair, check, seed)
         except EtudeError:
             if not budget.refused:
                 raise
-            result = SkillImprovement(0, [])
-    return replace(result, model_calls=budget.calls, stages=learner.stages.reports, budget_spent=budget.refused)
+            result = SkillImprovement(0, [], budget_spent=True)
+        return replace(
+            result,
+            model_calls=budget.calls,
+            usage=budget.usage,
+            stages=learner.stages.reports,
+            already_current=result.candidate == before.id,
+            current=parts.lineage.current().id,
+        )
 
 
 def improve_in_words(
@@ -88,18 +96,55 @@ def imported(parts: Parts) -> list[Attempt]:
     return [attempt for run in runs for attempt in parts.store.attempts.of_run(run)]
 
 
+@contextmanager
+def _taking_turns(parts: Parts) -> Iterator[None]:
+    """Two at once would pay for the same replies, and one would test its candidate against a policy that is gone."""
+    lock = FileLock(parts.engines.skills.root / ".improving")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        parts.progress.note("Waiting for another `skill improve` in this project.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _improve(
+    parts: Parts, learner: SkillLearner, current: Policy, repair: str | None, check: bool, seed: int
+) -> SkillImprovement:
+    start = replace(current, skill=parts.engines.own_skill(parts.config.model))
+    if start != current:
+        parts.progress.note(
+            f"Starting from your own skill, with policy {current.id} to beat. To build on that policy's skill, "
+            "run `etude skill apply` first."
+        )
+    if parts.has_tasks:
+        return _gated(parts, _loop(parts, learner, start, repair, check, seed))
+    return _offer(parts, learner, start, seed)
+
+
 def _learner(parts: Parts, settings: SkillSettings) -> SkillLearner:
     engines, own, teacher = parts.engines, own_skill(parts), None
     for fault in own.faults((parts.folder / Path(parts.config.model.skill or "")).resolve().name) if own else ():
         parts.progress.warn(f"The skill departs from the Agent Skills format: {fault}.")
     if settings.teacher and engines.teacher:
         teacher = Asker(engines, engines.policy(engines.teacher), engines.skills.root, settings.max_tokens)
-    scorer = Scorer(parts.judge, engines.skills.root / "scores.jsonl", parts.progress)
+    scorer = Scorer(parts.judge, engines.skills.root / "scores.jsonl", parts.progress, engines.forecast)
     answers = Answers(parts.tasks if parts.has_tasks else [])
     return SkillLearner(settings, engines.skills, Stages(engines.cache), scorer, teacher, answers, own)
 
 
 def _loop(
+    parts: Parts, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
+) -> Improvement:
+    first = start or parts.lineage.current()
+    with parts.engines.forecast.command(lambda: list(skill_steps(parts, learner, first, repair, seed))):
+        return _rounds(parts, learner, start, repair, check, seed)
+
+
+def _rounds(
     parts: Parts, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
 ) -> Improvement:
     gate, settings = parts.gate(), learner.settings
@@ -136,8 +181,10 @@ def _offer(parts: Parts, learner: SkillLearner, start: Policy, seed: int) -> Ski
         )
     store = parts.store
     scores = store.scores.newest(attempt.id for attempt in conversations)
+    tokens = sum(tokens_in(one.transcript.prompt + one.transcript.turns) for one in conversations) // len(conversations)
     try:
-        candidates = learner.propose(start, TrainSplit([], conversations, seed, scores))
+        with parts.engines.forecast.command(lambda: learner.steps(len(conversations), tokens)):
+            candidates = learner.propose(start, TrainSplit([], conversations, seed, scores))
     except NothingToLearn as reason:
         return SkillImprovement(0, [], advice=[str(reason)])
     offered = candidates if learner.teacher else candidates[:1]  # edits build on each other; sets of examples compete
@@ -162,7 +209,7 @@ def _edits(parts: Parts, policy: Policy) -> list[str]:
     """All that it has over the user's folder, in order."""
     own, edits = parts.engines.own_skill(parts.config.model), []
     for step in parts.lineage.ancestry(policy):
-        if step.policy.skill == own:
+        if parts.engines.skills.is_among(own, [step.policy.skill]):
             break
         edits += [step.training.edit] if step.training and step.training.edit else []
     return edits[::-1]

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from etude.core.budget import BudgetSpent
+from etude.core.budget import BudgetSpent, Usage
 from etude.core.errors import InputError
 from etude.core.hashing import digest, short_id
 from etude.core.tasks import SPLITS, Split
@@ -28,6 +28,7 @@ class DraftedTasks:
     splits: dict[Split, int]
     dropped: dict[str, int]
     model_calls: int
+    usage: list[Usage]
     budget_spent: bool
 
 
@@ -40,11 +41,12 @@ def tasks_from_logs(parts: Parts, out: Path, count: int, limit: int | None, seed
     table, episodes = parts.config.teacher or parts.config.model, _requests(parts, seed)[:count]
     policy = engines.policy(table.model_copy(update={"skill": None}))
     teacher = Asker(engines, policy, engines.skills.root, parts.config.skill.max_tokens)
+    budget = engines.budget
     try:
-        with engines.budget.capped(limit), teacher:
+        with budget.capped(limit), teacher:
             drafted = draft_tasks(teacher, episodes, seed)
     except BudgetSpent:
-        return DraftedTasks(None, table.name, len(episodes), 0, {}, {}, engines.budget.calls, budget_spent=True)
+        return DraftedTasks(None, table.name, len(episodes), 0, {}, {}, budget.calls, budget.usage, budget_spent=True)
 
     runs = {episode.attempt.run for episode in episodes}
     splits = {group: one for run in runs for group, one in split_conversations(parts.store, run, parts.shares).items()}
@@ -58,7 +60,9 @@ def tasks_from_logs(parts: Parts, out: Path, count: int, limit: int | None, seed
         write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
     sizes = Counter(row["split"] for row in rows)
     counts = (len(episodes), len(rows), {name: sizes[name] for name in SPLITS}, drafted.dropped)
-    return DraftedTasks(str(path) if rows else None, table.name, *counts, engines.budget.calls, budget_spent=False)
+    return DraftedTasks(
+        str(path) if rows else None, table.name, *counts, budget.calls, budget.usage, budget_spent=False
+    )
 
 
 def _check_free(path: Path) -> None:

@@ -19,12 +19,14 @@ from etude.core.policy import Policy
 from etude.core.settings import explain
 from etude.ingest.questions.teacher import Teacher
 from etude.models.engines import Engines
+from etude.models.estimate import Call, Step, tokens_in
 
 T = TypeVar("T")
 
 TRIES = 3
 
 _TEMPERATURE = 0.5
+_PURPOSE = "teacher"
 
 
 class Reply(BaseModel):
@@ -78,9 +80,17 @@ class Asker:
         vars(self).pop("_opened", None)
         self._stack.__exit__(*error)
 
+    def step(self, questions: int, tokens: int) -> Step:
+        """What so many questions of about that length take."""
+        return Step(_PURPOSE, questions, [Call(self._engines.table(self._policy), tokens, self._max_tokens, TRIES)])
+
     def ask(self, label: str, questions: Sequence[Question[T]], seed: int) -> list[Answer[T]]:
         """All at once. If one call fails, the others still finish, and are not made again."""
         portal, teacher = self._opened
+        firsts = [(one.form.messages(one.request), derive_seed(seed, 0, one.request)) for one in questions]
+        owed = [tokens_in(messages) for messages, first in firsts if not teacher.knows(messages, _TEMPERATURE, first)]
+        steps = (lambda: [self.step(len(owed), sum(owed) // len(owed))]) if owed else None
+        self._engines.forecast.begin(_PURPOSE, steps, {label: len(questions)})
 
         async def every(advance: Callable[[], None]) -> list[Answer[T] | BaseException]:
             room = asyncio.Semaphore(teacher.capacity)

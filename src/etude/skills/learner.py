@@ -7,17 +7,21 @@ from dataclasses import dataclass, replace
 from etude.core.policy import Candidate, NothingToLearn, Observation, Policy, Training, TrainSplit
 from etude.core.skill import Skill
 from etude.files.skills import Skills
+from etude.models.estimate import BYTES_PER_TOKEN, Step
 from etude.skills.asking import TRIES, Asker
 from etude.skills.edits import PATCH, Editor
 from etude.skills.episodes import Episode, episodes, never_used
-from etude.skills.examples import as_patches, select_examples
+from etude.skills.examples import CANDIDATES, as_patches, select_examples
 from etude.skills.leaks import Answers
-from etude.skills.patches import Patch, Patched, patch_stage
+from etude.skills.patches import ROLES, Patch, Patched, patch_stage
 from etude.skills.patterns import Mapped, map_patterns, reduce_patterns
 from etude.skills.scoring import Scored, Scorer
 from etude.skills.selection import select
 from etude.skills.settings import SkillSettings
 from etude.skills.stages import Stages
+
+_RESULT_TOKENS = 30
+_FORM_TOKENS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +38,18 @@ class SkillLearner:
     @property
     def identity(self) -> object:
         return {"method": "skill", **self.settings.model_dump(), "teacher": self.teacher and self.teacher.identity}
+
+    @property
+    def most_candidates(self) -> int:
+        return len(ROLES) if self.teacher else CANDIDATES
+
+    def steps(self, tasks: int, prompt_tokens: int) -> list[Step]:
+        """The teacher's part of a round on so many tasks: each attempt that fits, the summary, and the edits."""
+        if self.teacher is None:
+            return []
+        shown = min(prompt_tokens + _RESULT_TOKENS, self.settings.evidence_tokens // BYTES_PER_TOKEN)
+        one_each, both = (min(sides * tasks, self.settings.evidence_tokens // shown) for sides in (1, 2))
+        return [replace(self.teacher.step(one_each + 1 + len(ROLES), shown + _FORM_TOKENS), possible=both - one_each)]
 
     def propose(self, current: Policy, train: TrainSplit) -> Sequence[Candidate]:
         skill = self.skills.get(current.skill)
@@ -52,7 +68,8 @@ class SkillLearner:
             patched, results = self._pick_examples(skill, found, scores, train)
 
         def candidate(patch: Patch, result: Skill) -> Candidate:
-            parent = current if patch.skill == skill.digest else replace(current, skill=patch.skill)
+            earlier = next((one for one in results if one.digest == patch.skill != skill.digest), None)
+            parent = replace(current, skill=self.skills.add(earlier)) if earlier else current
             sources = [one for one in found if one.attempt.id in patch.attempts]
             origins = Counter(one.attempt.origin for one in sources)
             verified = all(one.attempt.verdict for one in sources)

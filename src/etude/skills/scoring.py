@@ -12,7 +12,8 @@ from etude.core.scores import Score
 from etude.files.cache import Stage
 from etude.judge import rules
 from etude.judge.judge import Judge
-from etude.judge.scoring import score_attempts
+from etude.judge.scoring import announce_scoring, score_attempts
+from etude.models.forecast import Forecast
 from etude.skills.episodes import Episode
 from etude.skills.stages import Stages
 
@@ -42,6 +43,7 @@ class Scorer:
     journal: Path
     """Keeps the judge's scores of episodes, which are in no store."""
     progress: Progress
+    forecast: Forecast
 
     def score(self, stages: Stages, episodes: Sequence[Episode], stored: Mapping[str, Score]) -> list[Scored]:
         """Rules, then the verdict, then the person's reaction. The judge is asked only about what is left."""
@@ -77,9 +79,10 @@ class Scorer:
         return None
 
     def _judged(self, episodes: Sequence[Episode]) -> dict[str, Scored]:
+        attempts, shelf = [one.attempt for one in episodes], _Journal(self.journal)
+        announce_scoring(self.forecast, self.judge, attempts, shelf=shelf)
         with self.progress.bar("judge", len(episodes)) as advance:
-            attempts = [one.attempt for one in episodes]
-            scoring = score_attempts(self.judge, attempts, shelf=_Journal(self.journal), advance=advance)
+            scoring = score_attempts(self.judge, attempts, shelf=shelf, advance=advance)
         if scoring.errors:
             reason = next(iter(scoring.errors.values()))
             self.progress.warn(f"The judge failed on {len(scoring.errors)} episodes, which are left out: {reason}")

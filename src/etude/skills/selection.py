@@ -8,8 +8,8 @@ from pathlib import Path
 from etude.core.hashing import digest
 from etude.core.messages import Message
 from etude.files.cache import Stage
-from etude.ingest.questions.teacher import estimate
 from etude.judge.shortening import cut, show
+from etude.models.estimate import tokens_in
 from etude.skills.episodes import Episode
 from etude.skills.scoring import Scored
 from etude.skills.stages import Stages
@@ -87,5 +87,5 @@ def _shown(task: Sequence[Scored], episodes: dict[str, Episode], characters: int
         elif one is not task[-1] and (passed := episodes[task[-1].attempt].attempt).verdict:
             lines.append(f"A reply that passed: {cut(passed.transcript.reply, part)}")
         text = "\n".join(lines)
-        shown.append(Selected(one.attempt, one.task, one.success, text, estimate([Message("user", text)])))
+        shown.append(Selected(one.attempt, one.task, one.success, text, tokens_in([Message("user", text)])))
     return shown

@@ -1,5 +1,6 @@
 """Two real attempts, and what they say of the rewards and of the work ahead."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -7,13 +8,12 @@ from statistics import fmean
 from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
-from etude.core.splits import hold_back
 from etude.core.tasks import Task
-from etude.loop.repair import TEACHER_RETRIES
-from etude.loop.rounds import HELD_BACK
+from etude.models.estimate import Estimate
 from etude.project.cluster import UNLISTED_FILES
 from etude.project.launch.tasks import few
 from etude.project.parts import Parts
+from etude.project.spending import training_steps
 
 TRIAL = "trial"
 
@@ -30,7 +30,7 @@ class Spread:
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """Attempts that earlier runs have made are not made again, and are not taken off."""
+    """What is still owed, if each round gives a candidate."""
 
     stages: Mapping[str, int]
     """Chains, by what they are for."""
@@ -42,13 +42,20 @@ class Work:
     completion_tokens: int | None
     most_completion_tokens: int
     """If `most_attempts` all run into the limits."""
+    model_calls: int
+    """One for each attempt, and one more where a judge grades it."""
+    seconds: float | None
+    """For those calls, without training. None where no run so far gives the pace."""
+    cost: float | None
+    """In US dollars, of the models whose list price is known."""
 
 
 def trial(parts: Parts, policy: Policy, train: Sequence[Task], seed: int) -> list[Attempt]:
     """On two tasks, or twice on the only one."""
     tasks = few(train, 2)
     plan = replace(parts.config.collect.plan(seed), k=2 // len(tasks), retries=0)
-    collection = parts.collector.collect(TRIAL, policy, tasks, plan, TRIAL)
+    with parts.engines.forecast.command(None):
+        collection = parts.collector.collect(TRIAL, policy, tasks, plan, TRIAL)
     if collection.errors:
         hint = f". {UNLISTED_FILES}" if "FileNotFoundError" in str(collection.first_error) else ""
         raise EtudeError(f"a trial attempt ended in an error, so nothing was launched: {collection.first_error}{hint}")
@@ -67,39 +74,24 @@ def constant(rewards: Mapping[str, Spread]) -> list[str]:
     return [name for name, spread in rewards.items() if spread.attempts > 1 and spread.low == spread.high]
 
 
-def work_ahead(parts: Parts, train: Sequence[Task], tried: Sequence[Attempt]) -> Work:
-    collect, settings = parts.config.collect, parts.config.train
-    learn, held = hold_back(train, HELD_BACK) if settings.rounds > 1 else (train, [])
-    grpo = settings.method == "grpo"
-    stages = {
-        "collect": settings.rounds * (_practised(parts, len(learn)) if grpo else len(learn)) * collect.k,
-        "held_back": settings.rounds * len(held),
-        "gate": 2 * len(parts.split("dev")),
-        "test": 2 * len(parts.split("test", required=False)),
-    }
-    attempts = sum(stages.values())
-    most = attempts + (0 if grpo else stages["collect"] * collect.retries)
-    if settings.takes_repairs and settings.repair == "teacher":
-        most += len(learn) * (1 + max(collect.retries, TEACHER_RETRIES))
-    turns = collect.max_turns if any(one.transcript.tools for one in tried) else 1
+def work_ahead(parts: Parts, train: Sequence[Task], tried: Sequence[Attempt], seed: int) -> Work:
+    """Which the user is told too."""
+    steps = list(training_steps(parts, parts.config.train, train, seed))
+    estimate, stages = Estimate.of(steps), Counter[str]()
+    parts.progress.note(estimate.sentences(training=True))
+    for step in steps:
+        stages[step.purpose] += step.owed
     return Work(
-        stages={name: count for name, count in stages.items() if count},
-        attempts=attempts,
-        most_attempts=most,
-        prompt_tokens=_scaled([one.transcript.prompt_tokens for one in tried], attempts),
-        completion_tokens=_scaled([one.transcript.completion_tokens for one in tried], attempts),
-        most_completion_tokens=most * turns * collect.max_tokens,
+        stages=dict(+stages),
+        attempts=stages.total(),
+        most_attempts=sum(step.most for step in steps),
+        prompt_tokens=_scaled([one.transcript.prompt_tokens for one in tried], stages.total()),
+        completion_tokens=_scaled([one.transcript.completion_tokens for one in tried], stages.total()),
+        most_completion_tokens=sum(step.most * step.calls[0].most for step in steps) * parts.config.collect.max_tokens,
+        model_calls=estimate.total,
+        seconds=estimate.seconds,
+        cost=sum(estimate.costs.values()) if estimate.costs else None,
     )
-
-
-def _practised(parts: Parts, tasks: int) -> int:
-    """The tasks that a round of GRPO draws, some more than once."""
-    from etude.train.memory import Footprint
-
-    settings, engines = parts.config.train, parts.engines
-    footprint = Footprint.of(engines.checkpoint(engines.trainable(parts.lineage.current())), settings)
-    schedule = settings.schedule(footprint.parameters, tasks)
-    return schedule.steps * schedule.batch_size
 
 
 def _scaled(counts: Sequence[int | None], attempts: int) -> int | None:

@@ -1,0 +1,132 @@
+"""What the commands of several steps will spend, and what `collect` has spent."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, fields, replace
+
+from etude.core.budget import Usage
+from etude.core.hashing import derive_seed
+from etude.core.policy import Policy
+from etude.core.splits import hold_back
+from etude.core.tasks import Task
+from etude.loop.collection import Collection, task_set
+from etude.loop.forecast import chains, chains_made
+from etude.loop.repair import TEACHER_RETRIES
+from etude.loop.rounds import HELD_BACK
+from etude.models.estimate import Step, tokens_in
+from etude.project.parts import Parts
+from etude.rollout.settings import Plan
+from etude.skills.learner import SkillLearner
+from etude.train.settings import TrainSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Collected(Collection):
+    model_calls: int = field(compare=False)
+    """Made by this invocation: the policy's, and the judge's."""
+    usage: list[Usage] = field(compare=False)
+
+
+def counted(parts: Parts, collect: Callable[[], Collection]) -> Collected:
+    with (budget := parts.engines.budget).capped(None):
+        collection = collect()
+    totals = {one.name: getattr(collection, one.name) for one in fields(collection)}
+    return Collected(**totals, model_calls=budget.calls, usage=budget.usage)
+
+
+def announcing_comparison(
+    parts: Parts, baseline: Policy, candidate: Policy, plan: Plan
+) -> AbstractContextManager[None]:
+    sides, dev = (baseline, candidate), parts.split("dev")
+    return parts.engines.forecast.command(lambda: [_evaluation(parts, "gate", one, dev, plan) for one in sides])
+
+
+def announcing_training(parts: Parts, settings: TrainSettings, seed: int) -> AbstractContextManager[None]:
+    return parts.engines.forecast.command(
+        lambda: list(training_steps(parts, settings, parts.split("train"), seed)), training=True
+    )
+
+
+def announce_check(parts: Parts, tasks: Sequence[Task]) -> None:
+    """Only a judge makes the check call a model: once for a task's reference, and once for each cheat."""
+    if not (environment := parts.environment).judged:
+        return
+    cases = 0
+    for task in tasks:
+        with suppress(Exception):  # which the check reports
+            cases += bool(environment.solve(task)) + len(environment.cheats(task))
+    if cases:
+        call = parts.judge.call(tokens_in(tasks[0].messages))
+        parts.engines.forecast.begin("check", lambda: [Step("check", cases, [call])])
+
+
+def training_steps(parts: Parts, settings: TrainSettings, train: Sequence[Task], seed: int) -> Iterator[Step]:
+    """Of an `improve` that trains weights, if each round gives a candidate."""
+    current, plan = parts.lineage.current(), parts.config.collect.plan(seed)
+    local = parts.engines.trainable(current)
+    tasks, held = hold_back(train, HELD_BACK) if settings.rounds > 1 else (train, [])
+    for number in range(1, settings.rounds + 1):
+        if settings.method == "grpo":
+            count = _drawn(parts, settings, local, len(tasks)) * plan.k
+            yield chains(parts.collector, "collect", local, tasks, replace(plan, retries=0), count)
+        else:
+            yield _collection(parts, current if number == 1 else local, tasks, number, seed)
+        if settings.takes_repairs and settings.repair == "teacher":
+            yield from _repairs(parts, tasks, plan)
+        yield from _held_back(parts, local, held, 1)
+    yield from _gate_and_test(parts, local)
+
+
+def skill_steps(parts: Parts, learner: SkillLearner, start: Policy, repair: str | None, seed: int) -> Iterator[Step]:
+    """Of rounds that edit a skill, if each writes all the candidates that it may."""
+    tasks, held = hold_back(parts.split("train"), learner.settings.held_back)
+    for number in range(1, learner.settings.rounds + 1):
+        yield (collection := _collection(parts, start, tasks, number, seed))
+        if (repair or parts.config.train.repair) == "teacher":
+            yield from _repairs(parts, tasks, parts.config.collect.plan(seed))
+        yield from learner.steps(len(tasks), collection.calls[0].prompt_tokens)
+        yield from _held_back(parts, start, held, 1 + learner.most_candidates)
+    yield from _gate_and_test(parts, parts.lineage.current())
+
+
+def _collection(parts: Parts, policy: Policy, tasks: Sequence[Task], number: int, seed: int) -> Step:
+    plan = parts.config.collect.plan(seed if number == 1 else derive_seed(seed, number))
+    step = chains(parts.collector, "collect", policy, tasks, plan, len(tasks) * plan.k)
+    return replace(step, made=chains_made(parts.collector, "collect", policy, task_set(tasks), plan))
+
+
+def _repairs(parts: Parts, tasks: Sequence[Task], plan: Plan) -> Iterator[Step]:
+    """Which tasks stay unsolved is not known beforehand."""
+    if teacher := parts.engines.teacher:
+        plan = replace(plan, retries=max(plan.retries, TEACHER_RETRIES))
+        step = chains(parts.collector, "repair", parts.engines.policy(teacher), tasks, plan, 0)
+        yield replace(step, possible=len(tasks))
+
+
+def _held_back(parts: Parts, like: Policy, held: Sequence[Task], policies: int) -> Iterator[Step]:
+    if held:
+        yield chains(parts.collector, "held_back", like, held, parts.gate().plan, policies * len(held))
+
+
+def _gate_and_test(parts: Parts, baseline: Policy) -> Iterator[Step]:
+    plan = parts.gate().plan
+    for purpose, tasks in (("gate", parts.split("dev")), ("test", parts.split("test", required=False))):
+        if tasks:
+            yield (before := _evaluation(parts, purpose, baseline, tasks, plan))
+            yield replace(before, made={})
+
+
+def _evaluation(parts: Parts, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:
+    """A name on a server, or in a command, is no identity, so its earlier replies do not count."""
+    step = chains(parts.collector, purpose, policy, tasks, plan, len(tasks))
+    if step.calls[0].elsewhere:
+        return step
+    return replace(step, made=chains_made(parts.collector, "eval", policy, task_set(tasks), plan))
+
+
+def _drawn(parts: Parts, settings: TrainSettings, policy: Policy, tasks: int) -> int:
+    """The tasks that a round of GRPO draws, some more than once."""
+    from etude.train.memory import Footprint
+
+    schedule = settings.schedule(Footprint.of(parts.engines.checkpoint(policy), settings).parameters, tasks)
+    return schedule.steps * schedule.batch_size
