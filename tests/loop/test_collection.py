@@ -21,7 +21,7 @@ def test_the_same_command_does_nothing_twice(tmp_path):
     with ChatServer(lambda body: "yes") as server:
         write_project(tmp_path, questions(3, dev=2), model=served(server), collect={"k": 2})
         first, second = etude(tmp_path, "collect"), etude(tmp_path, "collect")
-    assert first == second
+    assert second == first | {"model_calls": 0, "usage": []}
     assert [first[key] for key in ("attempts", "passed", "failed", "errors")] == [6, 6, 0, 0]
     assert len(server.requests) == 6
     assert not any("dev" in str(request) for request in server.requests)
@@ -131,7 +131,7 @@ def test_the_band_spends_further_samples_on_tasks_that_both_passed_and_failed(tm
     with ChatServer(in_turn(train_0=["yes"], train_1=["yes", "no"])) as server:
         write_project(tmp_path, questions(3), model=served(server), collect={"k": 4})
         further = etude(tmp_path, "collect", "--band", "-k", 6)
-        assert etude(tmp_path, "collect", "--band", "-k", 6) == further
+        assert etude(tmp_path, "collect", "--band", "-k", 6) == further | {"model_calls": 0, "usage": []}
     assert (further["tasks"], further["attempts"], len(server.requests)) == (1, 6, 18)
     assert {request["messages"][0]["content"] for request in server.requests[12:]} == {"train 1?"}
     assert len({request["seed"] for request in server.requests}) == 18

@@ -105,7 +105,9 @@ def test_an_agent_command_finds_its_script_and_its_skill_on_a_worker(cluster, tm
     project = write_project(tmp_path / "project", questions(2), model=agent | {"concurrency": 1}, collect={"k": 1})
     (project / "agent.sh").write_text('#!/bin/sh\necho "$(tail -1 .agents/skills/polite/SKILL.md) $0"')
     (project / "agent.sh").chmod(0o755)
-    made = attempts(project, etude(project, "collect", "--ray", cluster.address)["run"])
+    collection = etude(project, "collect", "--ray", cluster.address)
+    assert collection["model_calls"] == 2
+    made = attempts(project, collection["run"])
     word, script = made[0].transcript.reply.split()
     assert word == "yes"
     assert any(Path(script).is_relative_to(node.folder) for node in cluster.nodes)

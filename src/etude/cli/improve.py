@@ -8,6 +8,7 @@ import typer
 from etude.cli import show
 from etude.cli.options import Json, Method, PolicyName, Ray, Rounds, Seed, Split, Unverified
 from etude.cli.output import emit, fail, opened, require, wired
+from etude.cli.words import spent
 
 
 def improve(
@@ -60,7 +61,7 @@ def collect(
     """Make and grade attempts. Run it again to resume."""
     with opened(context, json) as project:
         collection = project.collect(split=split, policy=policy, k=k, retries=retries, band=band, ray=ray, seed=seed)
-    emit(json, collection, show.collection(collection))
+    emit(json, collection, [*show.collection(collection), *spent(collection.usage)])
     if collection.broken:
         fail("every attempt ended in an error", 1)
 

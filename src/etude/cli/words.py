@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from etude.core.attempts import Verdict
+    from etude.core.budget import Usage
     from etude.core.messages import Message
 
 
@@ -24,6 +25,13 @@ def conversation(messages: Iterable[Message], verdict: Verdict | None = None) ->
         yield f"  {message.role}: " + textwrap.indent("\n".join(filter(None, [message.text, *calls])), "    ").lstrip()
     if verdict:
         yield "  => " + ": ".join(filter(None, [verdict.outcome, verdict.cause, verdict.feedback]))
+
+
+def spent(usage: Sequence[Usage]) -> Iterator[str]:
+    yield f"Model calls: {sum(one.calls for one in usage):,}"
+    for one in usage:
+        read, written = ("unknown" if n is None else f"{n:,}" for n in (one.prompt_tokens, one.completion_tokens))
+        yield f"  {one.model}: {one.calls:,} calls; tokens: {read} read, {written} written"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 from scipy.special import softmax
 
+from etude.core.budget import Meter
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import digest
 from etude.decide.answers import Answer, Decision, Unsupported, answer
@@ -18,6 +19,7 @@ from etude.decide.plans import Reading, run_plans
 from etude.decide.questions import Question, QuestionType, Request, parse_request
 from etude.decide.readouts.base import Logits, Read, Readout
 from etude.decide.readouts.classifiers import Classifier
+from etude.decide.readouts.servers import ChatLogprobs, SystemOne
 from etude.decide.readouts.state_head import StateHeadSettings
 from etude.decide.readouts.table import READOUTS
 from etude.decide.registry import Registry
@@ -53,6 +55,8 @@ class Decider:
             raise InputError("memory_gb and batch_size must be above zero")
         self.registry = registry if isinstance(registry, Registry) else Registry.load(registry)
         self._overrides = {"batch_size": batch_size} if batch_size else {}
+        self.meter = Meter()
+        """Counts the requests to servers. Replace it before the first."""
         self._settings: dict[str, ReadoutSettings] = {}
         self._residents = Residents[Readout[Any]](memory_gb * 1e9 if memory_gb else psutil.virtual_memory().total / 2)
 
@@ -119,7 +123,13 @@ class Decider:
 
     def _using(self, model: str | None) -> AbstractContextManager[Readout[Any]]:
         settings = self.settings(model)
-        return self._residents.using(self.registry.entry(model).name, lambda: READOUTS[settings.readout](settings))
+        return self._residents.using(self.registry.entry(model).name, partial(self._load, settings))
+
+    def _load(self, settings: ReadoutSettings) -> Readout[Any]:
+        readout = READOUTS[settings.readout](settings)
+        if isinstance(readout, SystemOne | ChatLogprobs):
+            readout.endpoint.meter = self.meter
+        return readout
 
     def _question_types(self, model: str | None) -> Sequence[QuestionType]:
         """What the registry declares is known without a look at the checkpoint."""

@@ -18,7 +18,7 @@ from etude.core.settings import explain
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn
 from etude.envs.userfiles import load_file, source_files
-from etude.files.fingerprint import file_digest
+from etude.files.fingerprint import source_digest
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
 
@@ -64,7 +64,7 @@ class EnvironmentSpec:
         if self.name in BUILT_IN:
             return digest(self.name, self._built_in_class().version, options)
         path, name = self._user_class()
-        sources = {file.relative_to(path.parent).as_posix(): file_digest(file) for file in source_files(path)}
+        sources = {file.relative_to(path.parent).as_posix(): source_digest(file) for file in source_files(path)}
         return digest(path.name, name, sources, options)
 
     def former_digests(self) -> list[str]:

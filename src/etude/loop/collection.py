@@ -13,6 +13,7 @@ from etude.core.progress import Progress
 from etude.core.rates import Rate, grouped_rate
 from etude.core.sampling import Decoding
 from etude.core.tasks import Task
+from etude.loop.forecast import announce
 from etude.loop.reuse import Place, Takeover
 from etude.loop.solutions import REPAIR, Solutions
 from etude.loop.watch import Crashes, ErrorWatch
@@ -108,7 +109,9 @@ class Collector:
             order = Order(run, policy, plan)
             ungraded = self._take_over(order, wanted)
             asked = [task for task in wanted if task.digest not in spared]
-            if owed := [chain for chain in self._owed(order, asked) if (chain.task.id, chain.number) not in ungraded]:
+            owed = [chain for chain in self._owed(order, asked) if (chain.task.id, chain.number) not in ungraded]
+            announce(self, kind, wanted, {order: len(owed)})
+            if owed:
                 chains = len(wanted) * plan.k
                 with self.progress.bar(label, chains, chains - len(owed)) as advance:
                     complete(self._make(order, tasks, owed, advance, repair=kind == REPAIR))

@@ -48,7 +48,9 @@ def practise(
     }
     with store.runs.working_on("train", settings, collector.progress.note) as run:
         store.policies.add(start)
-        saved = {mark.id for mark in store.attempts.marks(run) if mark.outcome != "error"}
+        marks = list(store.attempts.marks(run))
+        collector.engines.forecast.resume("collect", run, len(marks))
+        saved = {mark.id for mark in marks if mark.outcome != "error"}
         watch = ErrorWatch.of(store, run, collector.progress, _BROKEN_TASKS)
 
         def save(attempt: Attempt) -> None:

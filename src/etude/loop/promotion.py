@@ -36,7 +36,7 @@ class Lineage:
     def builds_on_own_skill(self, policy: Policy) -> bool:
         """Whether the user's folder holds the policy's skill, or one from which that was learned."""
         own = self.engines.own_skill(self.engines.model)
-        return policy.skill == own or any(step.policy.skill == own for step in self.ancestry(policy))
+        return self.engines.skills.is_among(own, [policy.skill, *(step.policy.skill for step in self.ancestry(policy))])
 
     def ancestry(self, policy: Policy) -> Iterator[StoredPolicy]:
         return self.store.policies.ancestry(policy.id)
@@ -83,8 +83,8 @@ class Lineage:
         self.engines.skills.get(policy.skill)
         baselines = {over.id, (self.engines.in_process(over) or over).id}
         with self.store.transaction():
-            if self.current() != over:
-                return False
+            if (now := self.current()) != over:
+                return now == policy  # another process may have promoted the same one
             if policy != over:
                 self.store.policies.add(policy)
                 self.store.policies.promote(self._name, policy, self.store.gates.proof(baselines, policy.id))

@@ -13,7 +13,9 @@ from etude.core.budget import BudgetSpent
 from etude.core.hashing import short_id
 from etude.core.policy import Policy
 from etude.core.tasks import Task
-from etude.loop.collection import Collector, ErrorWatch, task_set
+from etude.loop.collection import Collector, task_set
+from etude.loop.forecast import announce
+from etude.loop.watch import ErrorWatch
 from etude.models.engines import Engines
 from etude.rollout.chains import Chain, Rollout
 from etude.rollout.crew import LocalCrew, Order
@@ -78,6 +80,8 @@ def sample_together(
             orders.append(Order(run, policy, plan))
         prepare(runs := [order.run for order in orders])
         owed, erred = _owed(store, runs, tasks, crashes=failed)
+        counts = {order: sum(side in sides for _, sides in owed) for side, order in enumerate(orders)}
+        announce(collector, "eval", tasks, counts)
         if owed:
             watch = ErrorWatch(erred, progress, _BROKEN_TASKS)
             with progress.bar(f"{label}, both sides", len(tasks), len(tasks) - len(owed)) as advance:
@@ -133,7 +137,7 @@ async def _make(
 
     async with AsyncExitStack() as stack:
         opened = [await stack.enter_async_context(crew.open(order)) for order in orders]
-        at_once = _concurrency(crew.engines, {order.policy.model for order in orders})
+        at_once = crew.engines.budget.in_flight(_concurrency(crew.engines, {order.policy.model for order in orders}))
         slots = asyncio.Semaphore(at_once)
         try:
             async with asyncio.TaskGroup() as workers:

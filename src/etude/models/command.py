@@ -17,7 +17,7 @@ from etude.core.hashing import digest
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Decoding
 from etude.core.tools import ToolSpec
-from etude.files.fingerprint import file_digest
+from etude.files.fingerprint import source_digest
 from etude.models import tool_tags
 from etude.models.settings import ModelSettings
 
@@ -40,7 +40,7 @@ class Command:
 
     def revision(self) -> str:
         """So that an edited script is another policy."""
-        return digest([file_digest(path) for path in self.files()])
+        return digest([source_digest(path) for path in self.files()])
 
     def files(self) -> list[Path]:
         """The project's files that the command names."""

@@ -11,6 +11,7 @@ from etude.core.halting import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task, wording
 from etude.project.parts import Parts
+from etude.project.spending import announce_check
 from etude.rollout.checking import (
     Fault,
     TaskCheck,
@@ -98,6 +99,7 @@ def unfit_for_training(parts: Parts) -> set[str]:
 def _check(parts: Parts, tasks: Sequence[Task], repeats: int) -> list[TaskCheck]:
     if not tasks:
         return []
+    announce_check(parts, tasks)
     environment, others, results = parts.environment, lenders(parts.tasks), []
 
     def check_one(task: Task) -> TaskCheck:

@@ -37,7 +37,7 @@ def on_ray(parts: Parts, address: str | None) -> Iterator[None]:
     with connected(address):
         from etude.rollout.ray.crew import RayCrew
 
-        with closing(RayCrew(_Outfitter(parts).equip, parts.progress)) as crew:
+        with closing(RayCrew(_Outfitter(parts).equip, parts.progress, parts.engines.budget)) as crew:
             parts.collector = replace(local, crew=crew)
             try:
                 yield

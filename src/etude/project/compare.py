@@ -8,6 +8,7 @@ from etude.loop.collection import task_set
 from etude.loop.gate import Gate, GateResult, Requirement
 from etude.loop.served import OCCASION, is_served, occasion_for
 from etude.project.parts import Parts
+from etude.project.spending import announcing_comparison
 from etude.store.runs import Run
 
 COMPARE = "compare"
@@ -28,10 +29,11 @@ def compare(parts: Parts, first: str, second: str, seed: int, require: str | Non
     gate, proving = parts.gate(seed), required != "not-worse"
     if proving:
         gate.announce(baseline)
-    if is_served(parts.engines, baseline, candidate):
-        result = _anew(gate, baseline, candidate, proving)
-    else:
-        result = (gate.test if proving else gate.look_for_loss)(baseline, candidate, COMPARE)
+    with announcing_comparison(parts, baseline, candidate, gate.plan):
+        if is_served(parts.engines, baseline, candidate):
+            result = _anew(gate, baseline, candidate, proving)
+        else:
+            result = (gate.test if proving else gate.look_for_loss)(baseline, candidate, COMPARE)
     met = result.decision == "better" if proving else result.decision != "worse"
     return replace(result, require=required, met=met) if required else result
 

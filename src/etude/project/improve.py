@@ -11,6 +11,7 @@ from etude.loop.solutions import Source
 from etude.project.check import unfit_for_training
 from etude.project.parts import Parts
 from etude.project.repairs import repairer
+from etude.project.spending import announcing_training
 from etude.project.train import environment_maker
 from etude.project.trainable import Trainable
 from etude.train.learner import WeightLearner
@@ -18,8 +19,9 @@ from etude.train.settings import TrainSettings
 
 
 def improve_project(parts: Parts, settings: TrainSettings, check: bool, seed: int) -> Improvement:
-    rounds, train = _prepare(parts, settings, check, seed, later=False)
-    return improve(parts.lineage, rounds, parts.gate(), train, parts.split("test", required=False), seed)
+    with announcing_training(parts, settings, seed):
+        rounds, train = _prepare(parts, settings, check, seed, later=False)
+        return improve(parts.lineage, rounds, parts.gate(), train, parts.split("test", required=False), seed)
 
 
 def collect_for_improve(parts: Parts, settings: TrainSettings, check: bool, seed: int) -> Collection:

@@ -9,7 +9,7 @@ from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.core.tasks import SPLITS, Task
 from etude.envs.loading import EnvironmentSpec, validate_tasks
-from etude.files.fingerprint import file_digest
+from etude.files.fingerprint import source_digest
 from etude.files.state import STATE
 from etude.ingest.settings import SplitSettings
 from etude.ingest.tasks import load_tasks
@@ -96,7 +96,7 @@ class Parts:
     def collector(self) -> Collector:
         files = {path for task in (*self.read_tasks, *self.guards) for path in self.environment.files(task)}
         opinion = [self.judge.version] if self.environment.judged else []
-        read = [file_digest(Path(path)) for path in sorted(files)]
+        read = [source_digest(Path(path)) for path in sorted(files)]
         grader, *former = (digest(code, read, *opinion) for code in (self.spec.digest(), *self.spec.former_digests()))
         return Collector(self.store, self.environment, grader, self.engines, self.progress, former=set(former))
 

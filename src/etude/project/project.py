@@ -12,7 +12,6 @@ from etude.core.progress import Progress
 from etude.core.settings import override
 from etude.core.tasks import Task
 from etude.loop.band import collect_band
-from etude.loop.collection import Collection
 from etude.loop.evaluation import Evaluation
 from etude.loop.gate import GateResult
 from etude.loop.improve import Improvement
@@ -35,6 +34,7 @@ from etude.project.parts import Parts
 from etude.project.policies import PolicyInfo, describe, list_policies
 from etude.project.skill import SkillImprovement, improve_in_words, improve_skill
 from etude.project.skill_versions import apply_skill
+from etude.project.spending import Collected, counted
 from etude.project.terminal import TerminalProgress
 from etude.project.train import Trained, train
 from etude.skills.applying import Applied
@@ -148,7 +148,7 @@ class Project:
         band: bool = False,
         ray: str | None = None,
         seed: int = 0,
-    ) -> Collection:
+    ) -> Collected:
         """Make k graded chains of attempts on each task. Called again, it does only what is still owed.
 
         With `band`, they are further chains, on the tasks that the policy has both passed and failed.
@@ -158,8 +158,9 @@ class Project:
         chosen = parts.lineage.find(policy)
         with on_ray(parts, ray):
             if band:
-                return collect_band(parts.collector, chosen, tasks, parts.config.collect.plan(seed), plan)
-            return parts.collector.collect("collect", chosen, tasks, plan, "collect")
+                first = parts.config.collect.plan(seed)
+                return counted(parts, lambda: collect_band(parts.collector, chosen, tasks, first, plan))
+            return counted(parts, lambda: parts.collector.collect("collect", chosen, tasks, plan, "collect"))
 
     def ask(self, question: str, *, policy: str = "current") -> Asked:
         """One reply through the environment's prompt and tools, with the sources that it cites."""

@@ -109,11 +109,18 @@ def _held_back(parts: Parts, like: Policy, held: Sequence[Task], policies: int) 
 
 
 def _gate_and_test(parts: Parts, baseline: Policy) -> Iterator[Step]:
-    plan = parts.gate().plan
-    for purpose, tasks in (("gate", parts.split("dev")), ("test", parts.split("test", required=False))):
-        if tasks:
-            yield (before := _evaluation(parts, purpose, baseline, tasks, plan))
-            yield replace(before, made={})
+    """Only a candidate that wins on dev is tried on the guards."""
+    gate = parts.gate()
+
+    def both_sides(purpose: str, tasks: Sequence[Task]) -> list[Step]:
+        before = _evaluation(parts, purpose, baseline, tasks, gate.plan)
+        return [before, replace(before, made={})]
+
+    yield from both_sides("gate", gate.dev)
+    for tasks in gate.guards.values():
+        yield replace(chains(parts.collector, "guards", baseline, tasks, gate.plan, 0), possible=2 * len(tasks))
+    if test := parts.split("test", required=False):
+        yield from both_sides("test", test)
 
 
 def _evaluation(parts: Parts, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:

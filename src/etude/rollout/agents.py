@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etude.core.attempts import Finish, Transcript
-from etude.core.budget import Budget
+from etude.core.budget import Meter
 from etude.core.environment import Agent, Opening
 from etude.core.errors import CrashError, InputError
 from etude.core.messages import Message
@@ -28,7 +28,7 @@ async def open_agent(engines: Engines, policy: Policy, plan: Plan) -> AsyncItera
     if policy.command:
         command = engines.command(policy)
         skill = engines.skills.get(policy.skill) if policy.skill else None
-        yield CommandAgent(command, skill, engines.budget), command.capacity
+        yield CommandAgent(command, skill, engines.meter(policy)), engines.budget.in_flight(command.capacity)
     else:
         async with engines.open(policy) as model:
             yield ChatAgent(model, plan.decoding, plan.max_turns), model.capacity
@@ -40,12 +40,12 @@ class CommandAgent:
 
     command: Command
     skill: Skill | None
-    budget: Budget
+    meter: Meter
 
     async def act(self, opening: Opening, folder: Path, seed: int) -> Transcript:
         if opening.tools:
             raise InputError("this environment has tools, which an agent command cannot call. Use a model instead")
-        self.budget.spend()
+        self.meter.spend()
         workspace, prompt = opening.workspace, command_prompt(opening)
         if workspace:
             await asyncio.to_thread(workspace.lay_out, folder)
@@ -57,6 +57,7 @@ class CommandAgent:
         except CrashError:
             require_room(folder if folder.is_dir() else folder.parent)
             raise
+        self.meter.replied()
 
         try:
             changes = await asyncio.to_thread(workspace.reply, folder, placed or skills) if workspace else ""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from etude.core.attempts import Transcript, Verdict
+from etude.core.budget import BudgetSpent
 from etude.core.environment import Environment
 from etude.core.errors import AttemptError
 from etude.core.messages import Message
@@ -83,6 +84,8 @@ def _with_results(turns: Sequence[Message], tools: Mapping[str, Tool]) -> Iterat
 
 
 def error_verdict(error: BaseException) -> Verdict:
+    if isinstance(error, BudgetSpent):  # by a judge. The attempt is still owed
+        raise error
     if isinstance(error, AttemptError):
         return Verdict.error(str(error))
     frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -39,7 +39,7 @@ def test_it_shows_the_spread_of_rewards_and_the_work_and_refuses_without_a_termi
     lines = [" ".join(line.split()) for line in result.stderr.splitlines()]
     assert {"pass 0 1 1", "length 3 5 2", "bonus 2 2 0"} <= set(lines)
     assert "Constant over both trial attempts: bonus." in result.stderr
-    assert "Work ahead: 18 attempts (12 collect, 4 gate, 2 test), and at most 30." in lines
+    assert "Work ahead: 18 model calls (12 collect, 4 gate, 2 test), or up to 30 with" in result.stderr
     assert "Tokens: about 180 read and 72 written; at most 15,360 written." in lines
     assert "no terminal" in result.stderr
     assert len(server.requests) == 2

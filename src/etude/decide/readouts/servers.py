@@ -56,18 +56,18 @@ class SystemOne(Readout[ServerSettings]):
 
     def __init__(self, settings: ServerSettings) -> None:
         super().__init__(settings)
-        self._endpoint = settings.connect()
+        self.endpoint = settings.connect()
 
     def read(self, requests: Sequence[Request]) -> list[Reading[Logits] | EtudeError]:
         return Calls(self.settings.batch_size).run([partial(self._forward, request) for request in requests])
 
     def _forward(self, request: Request) -> Reading[Logits]:
         asked = {key: question.model_dump(exclude_none=True) for key, question in request.questions.items()}
-        reply = self._endpoint.post(self.settings.body(state=request.state, questions=asked))
+        reply = self.endpoint.post(self.settings.body(state=request.state, questions=asked))
         try:
             logits = [Logits(answer_logits(one, reply["answers"][key])) for key, one in request.questions.items()]
         except (ValueError, TypeError, KeyError) as error:
-            raise self._endpoint.nonsense(str(error) if isinstance(error, ValueError) else "lacks one") from None
+            raise self.endpoint.nonsense(str(error) if isinstance(error, ValueError) else "lacks one") from None
         return Reading(logits, _count(reply, "input_tokens"), _count(reply, "output_tokens") or 0)
 
 
@@ -82,7 +82,7 @@ class ChatLogprobs(Lettering[ChatSettings, Call]):
 
     def __init__(self, settings: ChatSettings) -> None:
         super().__init__(settings)
-        self._endpoint, self.network = settings.connect(), Calls(settings.batch_size)
+        self.endpoint, self.network = settings.connect(), Calls(settings.batch_size)
 
     def ask(self, prompt: str, labels: Sequence[str]) -> Call:
         return partial(self._call, prompt, labels)
@@ -90,15 +90,15 @@ class ChatLogprobs(Lettering[ChatSettings, Call]):
     def _call(self, prompt: str, labels: Sequence[str]) -> Output:
         usual = {"max_tokens": 1, "temperature": 1, "logprobs": True, "top_logprobs": _TOP_LOGPROBS}
         body = usual | self.settings.body(messages=[{"role": "user", "content": prompt}])
-        reply = self._endpoint.post({key: value for key, value in body.items() if value is not None})
+        reply = self.endpoint.post({key: value for key, value in body.items() if value is not None})
         try:
             listed = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
             top = [(one["token"].strip(), float(one["logprob"])) for one in listed]
         except (TypeError, LookupError, ValueError, AttributeError):
-            raise self._endpoint.nonsense("has no log-probabilities") from None
+            raise self.endpoint.nonsense("has no log-probabilities") from None
         found = [[logprob for token, logprob in top if token in (label, label.capitalize())] for label in labels]
         if not any(found):
-            raise self._endpoint.nonsense(
+            raise self.endpoint.nonsense(
                 "starts with no label. If the model thinks first, turn that off in request_fields"
             )
         least = min(logprob for _, logprob in top)

@@ -11,8 +11,9 @@ from etude.corpus.request import Search, Searchable
 from etude.envs.answer import AnswerEnvironment
 from etude.envs.search.support import supports
 from etude.ingest.questions.prompts import Question, answering_prompt, writing_prompt
-from etude.ingest.questions.teacher import Teacher, estimate
+from etude.ingest.questions.teacher import Teacher
 from etude.ingest.questions.topics import Topic
+from etude.models.estimate import tokens_in
 
 Reason = Literal["malformed", "near_duplicate", "unsupported", "chunk_not_needed", "trivial"]
 
@@ -52,11 +53,16 @@ class Sieve:
         return {hit.id for hit in hits} == {chunk.id for chunk in topic.chunks}
 
 
+def most_calls(topic: Topic) -> int:
+    """Of a try that reaches the last filter."""
+    return 2 + len(topic.passages)
+
+
 def most_tokens(topic: Topic, max_tokens: int) -> int:
     """An estimate of a try that reaches the last filter, with every reply as long as it may be."""
     passages = topic.passages
     checks = [answering_prompt(shown, "") for shown in (passages, *_without_each(passages))]
-    return estimate(writing_prompt(passages)) + max_tokens + sum(estimate(one) + 2 * max_tokens for one in checks)
+    return tokens_in(writing_prompt(passages)) + max_tokens + sum(tokens_in(one) + 2 * max_tokens for one in checks)
 
 
 def _without_each(passages: Sequence[str]) -> list[list[str]]:

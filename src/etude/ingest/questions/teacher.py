@@ -10,9 +10,7 @@ from etude.core.hashing import digest
 from etude.core.messages import Message
 from etude.core.sampling import Decoding, Model
 from etude.files.state import make_folder
-
-_BYTES_PER_TOKEN = 3  # English has about four, so that a budget errs on the safe side
-_TOKENS_PER_MESSAGE = 5
+from etude.models.estimate import tokens_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,31 +22,27 @@ class _Entry:
 class Teacher:
     def __init__(self, model: Model, journal: Path, max_tokens: int) -> None:
         self.capacity = model.capacity
-        self.calls = 0
-        """Those that were made now."""
         self.tokens = 0
         """Those of replies from the journal too. They are estimated where the engine does not count."""
         self._model, self._journal, self._max_tokens = model, journal, max_tokens
         self._entries = _read(journal)
+
+    def knows(self, messages: Sequence[Message], temperature: float, seed: int = 0) -> bool:
+        """Whether the journal has the reply."""
+        return digest(messages, Decoding(temperature, self._max_tokens), seed) in self._entries
 
     async def reply(self, messages: Sequence[Message], temperature: float, seed: int = 0) -> str:
         """Empty if it was cut off. Raises as `Model.sample` does."""
         decoding = Decoding(temperature, self._max_tokens)
         if (key := digest(messages, decoding, seed)) not in self._entries:
             [made] = await self._model.sample(messages, (), decoding, [seed])
-            used = (made.prompt_tokens or estimate(messages)) + (made.completion_tokens or estimate([made.message]))
+            used = (made.prompt_tokens or tokens_in(messages)) + (made.completion_tokens or tokens_in([made.message]))
             self._entries[key] = _Entry("" if made.cut_off else made.message.answer, used)
-            self.calls += 1
             with self._journal.open("a", encoding="utf-8") as file:
                 # The line break comes first, so that it ends a line which a crash left unfinished.
                 file.write("\n" + json.dumps({"key": key} | asdict(self._entries[key])))
         self.tokens += self._entries[key].tokens
         return self._entries[key].reply
-
-
-def estimate(messages: Sequence[Message]) -> int:
-    texts = (message.reasoning + message.text for message in messages)
-    return sum(len(text.encode()) // _BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for text in texts)
 
 
 def _read(journal: Path) -> dict[str, _Entry]:

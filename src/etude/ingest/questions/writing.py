@@ -46,13 +46,18 @@ class Writing:
     def tried(self) -> int:
         return len(self.kept) + sum(self.dropped.values())
 
-    async def run(self, topics: Iterable[Topic], on_kept: Callable[[], None]) -> Stop:
+    async def run(self, topics: Iterable[Topic], on_kept: Callable[[], None], on_new: Callable[[int], None]) -> Stop:
+        """`on_new` is told how many tries are still owed, before each wave that holds any which no earlier run made."""
         rest, waiting = islice(topics, TRIES_PER_QUESTION * self._settings.count), deque[Topic]()
         while owed := self._settings.count - len(self.kept):
             size = min(owed, self._teacher.capacity, _LARGEST_WAVE)
             waiting += islice(rest, max(size - len(waiting), 0))
             if not (wave := self._affordable(waiting, size)):
                 break
+            if new := sum(
+                not self._teacher.knows(writing_prompt(one.passages), _TEMPERATURE, one.seed) for one in wave
+            ):
+                on_new(owed - len(wave) + new)
             for kept in await self._try(wave):
                 self.kept.append(kept)
                 on_kept()

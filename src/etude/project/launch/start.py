@@ -122,4 +122,6 @@ def _validate(project: Parts, folder: LaunchFolder, order: Launch, policy: Polic
                 f"Constant over both trial attempts: {', '.join(flat)}. A reward that never varies teaches nothing; "
                 "`etude collect` and `etude stats` show whether it varies over more."
             )
-        return Launched(order.id, order.name, policy.id, folder.snapshot, rewards, work_ahead(parts, train, tried))
+        return Launched(
+            order.id, order.name, policy.id, folder.snapshot, rewards, work_ahead(parts, train, tried, order.seed)
+        )

@@ -13,6 +13,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from etude.core.attempts import Attempt
+from etude.core.budget import Budget
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.progress import Progress
@@ -53,8 +54,8 @@ class _Seat:
 class RayCrew:
     """Workers live until `close`, so that the runs of one command start them, and send each file, only once."""
 
-    def __init__(self, equip: Callable[[Policy], Kit], progress: Progress) -> None:
-        self._equip, self._progress = equip, progress
+    def __init__(self, equip: Callable[[Policy], Kit], progress: Progress, budget: Budget) -> None:
+        self._equip, self._progress, self._budget = equip, progress, budget
         self._token = secrets.token_hex(8)
         self._seats: list[_Seat] = []
         self._shape: Shape | None = None
@@ -130,6 +131,7 @@ class RayCrew:
                 await asyncio.sleep(_IDLE_SECONDS)  # another worker may yet be lost
 
     def _accept(self, delivery: Delivery, seat: _Seat, work: "_Work") -> None:
+        self._budget.add(*delivery.usage)
         for warning in set(delivery.warnings) - self._warned:
             self._warned.add(warning)
             self._progress.warn(warning)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from etude.core.attempts import Attempt
+from etude.core.budget import Budget, Usage
 from etude.core.progress import Progress
 from etude.envs.portable import unpack_task
 from etude.rollout.chains import Chain
@@ -27,6 +28,7 @@ class Delivery(Progress):
 
     attempts: list[Attempt] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
@@ -59,7 +61,7 @@ class Worker(Depot):
         for chain in chains:
             self._shift.add(replace(chain, task=unpack_task(chain.task, self._mirror)))
         await self._shift.wait(_GATHER_SECONDS)
-        return self._shift.delivery.take()
+        return replace(self._shift.delivery.take(), usage=self._shift.budget.take())
 
     async def end(self) -> None:
         """Drop what is unfinished, and free the model."""
@@ -73,6 +75,7 @@ class Worker(Depot):
 class _Shift:
     def __init__(self, order: Order, rebuild: Rebuild, mirror: Path) -> None:
         self.delivery = Delivery()
+        self.budget = Budget()
         self.capacity = 0
         self._plan = order.plan
         self._queue: asyncio.Queue[Chain] = asyncio.Queue()
@@ -98,6 +101,7 @@ class _Shift:
 
     async def _work(self, order: Order, rebuild: Rebuild, mirror: Path) -> None:
         with rebuild(mirror, self.delivery) as crew:
+            self.budget = crew.engines.budget
             async with crew.open(order) as (rollout, capacity):
                 self.capacity = max(capacity, _LEAST_CAPACITY)
                 self._awake.set()
