@@ -24,8 +24,8 @@ SKETCH_BYTES = 128
 _BANDS = np.arange(SKETCH_BYTES // 4)
 _MIX = np.uint32(0x9E3779B1)
 _PUNCTUATION = bytes.maketrans(b""".,;:!?'"`""", b" " * 9)
-_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\p{M}*+"
-_UNSPACED = regex.compile(rf"({_LETTER})(?=({_LETTER})?)")
+UNSPACED_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\p{M}*+"
+_UNSPACED = regex.compile(rf"({UNSPACED_LETTER})(?=({UNSPACED_LETTER})?)")
 _WIDE_PUNCTUATION = regex.compile(r"[\p{P}--\p{ASCII}]", regex.V1)
 _NOT_ASCII = regex.compile(r"[^\x00-\x7f]+")
 
