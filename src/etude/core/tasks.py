@@ -31,6 +31,8 @@ class Task:
     """The folder of the task's file. Paths in `fields` are relative to it."""
     source: str = field(default="", compare=False)
     """Its file and line, for error messages."""
+    subject: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """What the row itself asks, without the project's wording. Splits go by it."""
 
     @property
     def prompt(self) -> str:

@@ -30,7 +30,7 @@ SPLIT_NAMES: dict[str, Split] = {
 
 
 def load_tasks(settings: TaskSettings, project_folder: Path) -> list[Task]:
-    """The file's tasks, in its order. Only a row's own split is set; the others are left to be dealt."""
+    """The file's tasks, in its order. Only a row's own split is set, and near copies are not grouped yet."""
     source = read_source(project_folder / Path(settings.path).expanduser(), settings.env)
     if isinstance(source, Table):
         return make_tasks(settings, source)
@@ -62,6 +62,7 @@ def make_tasks(settings: TaskSettings, table: Table) -> list[Task]:
                 split=_split(row, fields),
                 root=root,
                 source=row.where,
+                subject=prompt.subject,
             )
         )
     return tasks

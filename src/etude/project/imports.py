@@ -15,7 +15,7 @@ from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.core.settings import Settings
-from etude.core.tasks import SPLITS, Split, Task
+from etude.core.tasks import SPLITS, Split
 from etude.files.state import STATE
 from etude.ingest.settings import SplitSettings
 from etude.logs.conversation import Conversation, as_sent, split_group
@@ -69,10 +69,9 @@ def import_logs(
     return imported
 
 
-def split_conversations(store: Store, run: str, shares: SplitSettings) -> dict[str, Split | None]:
-    """By task id, which for an imported attempt names its group. Groups are dealt and remembered as tasks' are."""
-    stand_ins = [Task(mark.task_id, (), group=mark.task_id) for mark in store.attempts.marks(run)]
-    return {task.id: task.split for task in store.groups.assign(stand_ins, shares.shares())}
+def split_conversations(store: Store, run: str, shares: SplitSettings) -> dict[str, Split]:
+    """By task id, which for an imported attempt names its group."""
+    return store.groups.assign(Counter(mark.task_id for mark in store.attempts.marks(run)), shares.shares())
 
 
 @dataclass(slots=True)

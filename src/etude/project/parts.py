@@ -12,6 +12,7 @@ from etude.envs.loading import EnvironmentSpec, validate_tasks
 from etude.files.fingerprint import source_digest
 from etude.files.state import STATE
 from etude.ingest.settings import SplitSettings
+from etude.ingest.splits.deal import Deal
 from etude.ingest.tasks import load_tasks
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
@@ -22,6 +23,7 @@ from etude.models.engines import Engines
 from etude.project.config import FILE, Config, read_config
 from etude.project.guards import by_file, read_guards, unguarded
 from etude.project.recording import RecordedProgress
+from etude.project.splits import current_deal
 from etude.store.store import Store
 
 
@@ -78,9 +80,21 @@ class Parts:
         return tasks
 
     @cached_property
+    def deal(self) -> Deal:
+        return current_deal(self.folder, self.read_tasks, self.shares.shares(), self.store.groups, self.progress)
+
+    @cached_property
     def tasks(self) -> list[Task]:
-        dealt = self.store.groups.assign(self.read_tasks, self.config.tasks.splits.shares())
-        return unguarded(dealt, self.guards, self.progress)
+        """Each with its split, and in one group with its near copies."""
+        return unguarded(self.deal.tasks, self.guards, self.progress)
+
+    @cached_property
+    def learnable(self) -> list[Task]:
+        """The train tasks that a learner gets. Warns, once, of near copies in dev or test."""
+        if warning := self.deal.warning():
+            self.progress.warn(warning)
+        withheld = self.deal.withheld
+        return [task for task in self.split("train") if task.id not in withheld]
 
     @cached_property
     def guards(self) -> list[Task]:
@@ -117,6 +131,6 @@ class Parts:
             groups = len({task.group for task in self.tasks})
             raise InputError(
                 f"the {name} split is empty: there are {len(self.tasks)} tasks in {groups} groups, and a group is "
-                f'never divided. Add groups, or give some tasks the split "{name}"'
+                f'never divided or moved. Add new tasks, or give some the split "{name}"'
             )
         return tasks

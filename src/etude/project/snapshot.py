@@ -19,6 +19,7 @@ from etude.envs.loading import EnvironmentSpec
 from etude.envs.portable import pack, unpack, unpack_task, with_digest
 from etude.files.atomic import writing_folder
 from etude.files.bundle import Bundle, mirrored
+from etude.ingest.splits.deal import Deal, Straddle
 from etude.loop.collection import Collector
 from etude.models.engines import Engines
 from etude.project.config import FILE, Config
@@ -38,13 +39,15 @@ class Snapshot:
     """Those without a split are the guards."""
     grader: str
     """The original's digest, so that runs on the snapshot and on the project share their attempts."""
+    straddling: Sequence[Straddle] = ()
 
     @classmethod
     def of(cls, parts: Parts) -> tuple[Self, Bundle]:
         packed = pack(parts.spec, parts.environment, [*parts.tasks, *parts.guards])
         settings = parts.config.model_dump(exclude_unset=True, exclude_none=True)
         settings |= {"tasks": settings["tasks"] | {"env": packed.name}, "env": packed.options}
-        return cls(settings, parts.spec.root, packed.tasks, parts.collector.grader), packed.bundle
+        tasks = [with_digest(replace(task, subject=()), task.digest) for task in packed.tasks]  # they are dealt
+        return cls(settings, parts.spec.root, tasks, parts.collector.grader, parts.deal.straddling), packed.bundle
 
     @property
     def digest(self) -> str:
@@ -56,7 +59,8 @@ class Snapshot:
         with writing_folder(folder) as draft:
             bundle.copy(draft / "files")
             (draft / FILE).write_text(tomlkit.dumps(_for_toml(self.settings)), encoding="utf-8")
-            (draft / "snapshot.json").write_text(json.dumps({"root": str(self.root), "grader": self.grader}))
+            about = {"root": self.root, "grader": self.grader, "straddling": self.straddling}
+            (draft / "snapshot.json").write_text(json.dumps(to_jsonable_python(about)))
             with (draft / "tasks.jsonl").open("w", encoding="utf-8") as file:
                 for task in self.tasks:
                     print(json.dumps(to_jsonable_python(task) | {"digest": task.digest}), file=file)
@@ -67,7 +71,8 @@ class Snapshot:
         with (folder / "tasks.jsonl").open("rb") as file:
             tasks = [with_digest(_TASK.validate_python(row), row["digest"]) for row in map(json.loads, file)]
         settings = tomllib.loads((folder / FILE).read_text(encoding="utf-8"))
-        return cls(settings, Path(about["root"]), tasks, about["grader"])
+        straddling = [Straddle(**one) for one in about.get("straddling", ())]
+        return cls(settings, Path(about["root"]), tasks, about["grader"], straddling)
 
 
 class SnapshotParts(Parts):
@@ -93,8 +98,8 @@ class SnapshotParts(Parts):
         return [unpack_task(task, self._mirror) for task in self._snapshot.tasks]
 
     @cached_property
-    def tasks(self) -> list[Task]:
-        return [task for task in self.read_tasks if task.split]
+    def deal(self) -> Deal:
+        return Deal([task for task in self.read_tasks if task.split], self._snapshot.straddling)
 
     @cached_property
     def guards(self) -> list[Task]:

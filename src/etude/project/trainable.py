@@ -17,12 +17,15 @@ class Trainable:
         self._tasks = [*parts.tasks, *parts.guards] if parts.has_tasks else []
         self._train = {task.digest for task in self._tasks if task.split == "train"}
         self._graded_earlier = cache(self._has_other_grader)
+        self._withheld = parts.deal.withheld if parts.has_tasks else set()
 
     def why_not(self, attempt: Attempt) -> str | None:
         """A task that was edited or removed since is not a train task any more."""
         if attempt.origin in ("collected", "repair"):
             if attempt.task_digest not in self._train:
                 return "not on today's train tasks"
+            if attempt.task_id in self._withheld:
+                return "on a near copy of a dev or test task"
             return "graded by an earlier grader" if self._graded_earlier(attempt.run) else None
         if self._conversations.get(attempt.task_id or "", "train") != "train":
             return "in dev or test"
@@ -48,7 +51,7 @@ class Trainable:
         return bool(self._parts.store.runs.find(run).settings.get("grader", todays) != todays)
 
     @cached_property
-    def _conversations(self) -> dict[str, Split | None]:
+    def _conversations(self) -> dict[str, Split]:
         """Those from logs and from serving. Another program's training data has no splits, and is all train."""
         store, shares = self._parts.store, self._parts.shares
         runs = (run.id for run in store.runs.all() if run.kind in (IMPORT, SERVE))

@@ -1,22 +1,54 @@
-"""The split of every group seen so far, so that adding tasks moves none."""
+"""The splits of conversations and documents, and what the store can tell about those of tasks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Container, Mapping
 
 from etude.core.splits import assign_splits
-from etude.core.tasks import Split, Task
-from etude.store.database import Database
+from etude.core.tasks import SPLITS, Split, wording
+from etude.store.database import Database, decode, reading_records
+
+_ATTEMPTED = """
+    SELECT task_id, iif(origin = 'repair', 'train', json_extract(settings, '$.split')) AS split, kind, min(prompt)
+    FROM attempts JOIN runs ON runs.id = run WHERE origin IN ('collected', 'repair') AND kind != 'blitz'
+    GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+"""
 
 
 class Groups:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def assign(self, tasks: Sequence[Task], shares: Mapping[Split, float]) -> list[Task]:
-        """The tasks, each with its split. Groups that are new are dealt and remembered."""
+    def known(self) -> dict[str, Split]:
+        return {row["name"]: row["split"] for row in self._database.rows("SELECT * FROM groups")}
+
+    def remember(self, splits: Mapping[str, Split]) -> None:
+        if news := splits and splits.items() - self.known().items():
+            with self._database.transaction():
+                for group, split in news:
+                    self._database.execute("REPLACE INTO groups VALUES (?, ?)", group, split)
+
+    def assign(self, sizes: Mapping[str, int], shares: Mapping[Split, float]) -> dict[str, Split]:
+        """Each group's split. Groups that are new are dealt and remembered, so that adding some moves none."""
         with self._database.transaction():
-            known = {row["name"]: row["split"] for row in self._database.rows("SELECT * FROM groups")}
-            splits = assign_splits(tasks, shares, known)
-            for group, split in splits.items() - known.items():
-                self._database.execute("REPLACE INTO groups VALUES (?, ?)", group, split)
-        return [replace(task, split=splits[task.group]) for task in tasks]
+            self.remember(splits := assign_splits(sizes, shares, self.known()))
+        return splits
+
+    def attempted(self, but: Container[str]) -> dict[str, tuple[str, Split | None]]:
+        """By task id, what the model was asked and in which split; train, if it ever was that.
+
+        The split is None for a task that may have been trained on: it was only collected with those of several splits.
+        """
+        known, found = self.known(), dict[str, tuple[str, Split | None]]()
+        rank = (*SPLITS, None).index
+        for task_id, split, kind, prompt in list(self._database.rows(_ATTEMPTED)):
+            if task_id in but:
+                continue
+            asked = self._asked(prompt)
+            split = split if split in SPLITS else known.get(wording([asked]))
+            if (split or kind == "collect") and (task_id not in found or rank(split) < rank(found[task_id][1])):
+                found[task_id] = asked, split
+        return found
+
+    @reading_records()
+    def _asked(self, prompt: int) -> str:
+        messages = decode(self._database.value("SELECT messages FROM prompts WHERE id = ?", prompt))
+        return str(messages[-1]["text"]) if messages else ""

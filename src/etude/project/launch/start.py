@@ -105,7 +105,7 @@ def _validate(project: Parts, folder: LaunchFolder, order: Launch, policy: Polic
         except InputError as error:
             raise InputError(f"the snapshot does not work: {error} {UNLISTED_FILES}") from None
         unfit = unfit_for_training(parts) if order.check else set()
-        if not (train := [task for task in parts.split("train") if task.id not in unfit]):
+        if not (train := [task for task in parts.learnable if task.id not in unfit]):
             raise InputError("no train task is fit to learn from; see `etude check`")
         if order.check and not order.ray:
             from etude.train.readiness import check_ready

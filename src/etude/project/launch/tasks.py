@@ -7,6 +7,7 @@ from pathlib import Path
 
 from etude.core.tasks import Task
 from etude.envs.loading import validate_tasks
+from etude.ingest.splits.families import copies_among, grouped
 from etude.ingest.tasks import load_tasks
 from etude.project.config import Config
 from etude.project.launch.overrides import changed
@@ -18,13 +19,19 @@ _SMOKE_TOKENS = 128
 
 
 def with_eval(parts: Parts, tasks: Sequence[Task], file: Path) -> list[Task]:
-    """The file's tasks take the place of the test split. Train gives up the groups that they are in."""
+    """The file's tasks take the place of the test split. Train gives up their groups and their near copies."""
     held = load_tasks(parts.config.tasks.model_copy(update={"path": str(file.expanduser().absolute())}), parts.folder)
     validate_tasks(parts.environment, held)
-    groups, own = {task.group for task in held}, [task for task in tasks if task.split != "test"]
+    groups = {task.group for task in held}
+    for alike in copies_among(both := [*tasks, *held]):
+        if alike[-1] >= len(tasks):
+            groups.update(both[number].group for number in alike)
+    own = [task for task in tasks if task.split != "test"]
     kept = [task for task in own if task.split == "dev" or task.group not in groups]
     if len(kept) < len(own):
-        parts.progress.warn(f"{len(own) - len(kept)} train tasks share a group with {file.name}, and are left out.")
+        left_out = len(own) - len(kept)
+        parts.progress.warn(f"{left_out} train tasks share a group or a prompt with {file.name}, and are left out.")
+    held = grouped(held)
     if {task.id for task in held} & {task.id for task in kept}:
         held = [replace(task, id=f"{file.name}:{task.id}") for task in held]
     return kept + [replace(task, split="test") for task in held]

@@ -1,0 +1,1 @@
+"""Dealing tasks to train, dev and test, once and for all."""
