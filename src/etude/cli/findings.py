@@ -57,6 +57,7 @@ def _checked(result: Checked) -> Iterator[str]:
     yield from _listed("Faults", [f"{fault.task_id}: {one_line(fault.reason, 300)}" for fault in result.faults])
     yield from _listed("Duplicates", [some(alike) for alike in result.duplicates])
     yield from _listed("Leaks between splits", [some(alike) for alike in result.leaks])
+    yield from _listed("Near copies in more than one split", [some(alike) for alike in result.near_copies])
     if result.remedy:
         yield f"{result.remedy}."
 

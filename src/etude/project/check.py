@@ -44,6 +44,8 @@ class Checked:
     """Tasks that ask the same."""
     leaks: list[list[str]]
     """Those of the duplicates that lie in more than one split."""
+    near_copies: list[list[str]]
+    """Tasks that ask nearly the same, and lie in more than one split."""
     remedy: str
     """What to set, where the faults are so many that `improve` would stop."""
 
@@ -69,6 +71,7 @@ def check(parts: Parts, repeats: int) -> Checked:
         faults=faults,
         duplicates=[[task.id for task in alike] for alike in duplicates],
         leaks=[[task.id for task in alike] for alike in duplicates if len({task.split for task in alike}) > 1],
+        near_copies=[straddle.tasks for straddle in parts.deal.straddling],
         remedy=remedy(parts.environment) if too_faulty(results, parts.tasks) else "",
     )
 

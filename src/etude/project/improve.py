@@ -33,7 +33,7 @@ def collect_for_improve(parts: Parts, settings: TrainSettings, check: bool, seed
 
 def to_learn_from(parts: Parts, settings: TrainSettings, check: bool) -> tuple[list[Task], Source | None]:
     """The sound train tasks, and where solutions to the unsolved ones come from."""
-    train = parts.split("train")
+    train = parts.learnable
     source = checked_source(settings.repair) if settings.takes_repairs else None
     if source == "teacher":
         parts.engines.required_teacher("to repair tasks")

@@ -17,7 +17,7 @@ from etude.core.errors import InputError
 from etude.core.hashing import short_id
 from etude.core.progress import Progress
 from etude.core.settings import checked
-from etude.core.tasks import SPLITS, Split, Task
+from etude.core.tasks import SPLITS, Split
 from etude.corpus.chunks import document_of
 from etude.corpus.corpora import Corpora
 from etude.corpus.corpus import Corpus
@@ -172,14 +172,10 @@ def _teacher(named: Mapping[str, str | None], config: Config | None) -> ModelSet
 
 def _deal(folder: Path, corpus: Corpus, config: Config | None) -> dict[str, Split]:
     """Each document's split, balanced by chunks. The store remembers it, so that adding documents moves none."""
-    stand_ins = [
-        task
-        for stamp, size in corpus.stamps().items()
-        for task in [Task("", (), group=document_of(stamp.source))] * size
-    ]
+    sizes = Counter(document_of(stamp.source) for stamp, size in corpus.stamps().items() for _ in range(size))
     shares = (config.tasks.splits if config else SplitSettings()).shares()
     with closing(Store(folder / STATE)) as store:
-        return {task.group: task.split for task in store.groups.assign(stand_ins, shares) if task.split}
+        return store.groups.assign(sizes, shares)
 
 
 def _row(kept: Kept, teacher: str) -> str:

@@ -34,7 +34,7 @@ class Trained:
 
 def train(parts: Parts, settings: TrainSettings, run_ids: Sequence[str], seed: int) -> Trained:
     """SFT also takes the solutions that the repair queue already has for the runs' unsolved tasks."""
-    current, tasks = parts.lineage.current(), parts.split("train")
+    current, tasks = parts.lineage.current(), parts.learnable
     parts.engines.trainable(current)
     if settings.method == "grpo":
         if run_ids:
@@ -73,7 +73,7 @@ def _practise(parts: Parts, settings: TrainSettings, seed: int) -> Candidate:
     current, learner = parts.lineage.current(), WeightLearner(settings, parts.engines)
     check_ready(parts.engines, current, settings)
     plan, environment = parts.config.collect.plan(seed), environment_maker(parts, settings)
-    made = practise(parts.collector, learner, environment, current, parts.split("train"), plan)
+    made = practise(parts.collector, learner, environment, current, parts.learnable, plan)
     parts.progress.note(f"Run {made.collection.run} holds the {made.collection.attempts} attempts.")
     if made.candidate is None:
         raise NothingToLearn(made.why_not)
