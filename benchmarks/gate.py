@@ -3,13 +3,18 @@
 import math
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtri
 
-from etude import Message, Task
 from etude.core.paired import Paired, decide, gain_interval, sign_flip_p
 from etude.core.power import World, detectable_gain, promotion_rate
+from etude.files.rows import Row
+from etude.ingest.settings import TaskSettings
+from etude.ingest.splits.families import grouped
+from etude.ingest.table import Table
+from etude.ingest.tasks import make_tasks
 from etude.loop.tries import level
 
 TRIALS = 2000
@@ -45,19 +50,14 @@ def first_candidates():
 
 
 def near_copies(originals):
-    """Tasks without a group, each in five forms. `fields["original"]` says which a task is a copy of."""
-    generator, tasks = np.random.default_rng(0), []
+    """Tasks as Etude reads and groups them, each in five forms. `fields["original"]` says which it is a copy of."""
+    generator, rows = np.random.default_rng(0), []
     for original in range(originals):
         text = f"Please look into this: {' '.join(generator.choice(WORDS.split(), 14))}."
-        for copy, form in enumerate(FORMS):
+        for form in FORMS:
             prompt = form.format(text, number=generator.integers(10_000, 100_000))
-            tasks.append(Task(f"{original}-{copy}", (Message("user", prompt),), fields={"original": original}))
-    return tasks
-
-
-def groups_of(tasks):
-    """Each task's group."""
-    return [task.fields["original"] for task in tasks]
+            rows.append(Row({"prompt": prompt, "original": original}, "a made-up file"))
+    return grouped(make_tasks(TaskSettings(path="copies"), Table.of(Path("copies"), rows)))
 
 
 def any_promotion(originals, groups):
@@ -82,7 +82,7 @@ def useless_candidates():
         rate = any_promotion(range(tasks), np.repeat(range(groups), sizes(tasks, groups)))
         print(f"{tasks} tasks in {groups} groups: {rate:.1%}", flush=True)
     copies = near_copies(100)
-    originals, groups = [task.fields["original"] for task in copies], groups_of(copies)
+    originals, groups = [task.fields["original"] for task in copies], [task.group for task in copies]
     print(f"100 tasks, five copies of each, in {len(set(groups))} groups: {any_promotion(originals, groups):.1%}")
     print(f"the same with each copy as a group, as a control: {any_promotion(originals, range(len(copies))):.1%}")
 

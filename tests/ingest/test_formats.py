@@ -57,7 +57,7 @@ def test_every_prompt_offers_unanswerable_if_one_question_is(load, tmp_path):
     assert "unanswerable" in who.prompt
     assert who.group == why.group
     guessed = draft(tmp_path / "t.json")
-    assert guessed.env == {"match": "f1"}
+    assert guessed.env == {"match": "text"}
     assert "1 have no answer" in guessed.notes[1]
     assert load(squad(WHO, WHY, title=None), **guessed.tasks) == [who, why]
 

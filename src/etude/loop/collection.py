@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from etude.core.attempts import Attempt, Cause
 from etude.core.environment import Environment
@@ -13,7 +14,7 @@ from etude.core.progress import Progress
 from etude.core.rates import Rate, grouped_rate
 from etude.core.sampling import Decoding
 from etude.core.tasks import Task
-from etude.loop.forecast import announce
+from etude.loop.forecast import announce, announce_grading
 from etude.loop.reuse import Place, Takeover
 from etude.loop.solutions import REPAIR, Solutions
 from etude.loop.watch import Crashes, ErrorWatch
@@ -180,7 +181,7 @@ class Collector:
         skill = self.engines.skills.get(policy.skill) if policy.skill else None
         same_files = {one.id for one in self.store.runs.all() if one.settings.get("grader") in self.former}
         with closing(Regrader(self.environment, skill, bool(policy.command), same_files)) as regrader:
-            takeover = Takeover(self.store, regrader, self.progress, run)
+            takeover = Takeover(self.store, regrader, self.progress, run, partial(announce_grading, self, tasks))
             takeover.take(tasks, order.plan.k)
         return takeover.erred
 

@@ -43,6 +43,14 @@ def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mappi
     collector.engines.forecast.begin(purpose, steps if any(owed.values()) else None, runs)
 
 
+def announce_grading(collector: Collector, tasks: Sequence[Task], count: int) -> None:
+    """Before so many replies to these tasks are graded apart from any sampling. Only a judge makes that cost calls."""
+    if count and collector.environment.judged and isinstance(judge := collector.environment.judge, Judge):
+        collector.engines.forecast.begin(
+            "judge", lambda: [Step("judge", count, [judge.call(tokens_in(tasks[0].messages))])]
+        )
+
+
 def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan, count: int) -> Step:
     """So many chains on tasks like these, of which there is at least one."""
     engines, environment, opening = collector.engines, collector.environment, _opening(collector, tasks[0])

@@ -42,6 +42,8 @@ class Takeover:
     regrader: Regrader
     progress: Progress
     run: Run
+    announce: Callable[[int], None]
+    """Is told how many chains are about to be graded again."""
     erred: set[Place] = field(default_factory=set, init=False)
     """Chains whose grading met an error. The next call grades them again, so they need no new sample."""
     _owed: set[Place] = field(default_factory=set, init=False)
@@ -110,6 +112,7 @@ class Takeover:
     def _regrade(self, matched: Sequence[tuple[Task, list[Head]]]) -> int:
         if not matched:
             return 0
+        self.announce(sum(len(heads) for _, heads in matched))
         regraded, watch = 0, ErrorWatch.of(self.store, self.run.id, self.progress)
         with self.progress.bar("grade again", len(matched)) as advance:
             for some in _portions(matched, _TASKS_AT_ONCE):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from etude.core.errors import InputError
 from etude.core.settings import override
+from etude.ingest.splits.deal import Deal
+from etude.ingest.splits.families import grouped
 from etude.loop.evaluation import Evaluation, evaluate
 from etude.project.cluster import on_ray
 from etude.project.guards import settings_for
@@ -28,7 +30,7 @@ def evaluate_file(project: Parts, policy: str, file: Path, k: int, ray: str | No
         own = project.read_tasks
     tasks = settings_for(str(file.expanduser().absolute()), project.config.tasks, own)
     with closing(Parts(project.folder, project.progress, project.config.model_copy(update={"tasks": tasks}))) as parts:
-        parts.tasks, parts.guards = [replace(task, split=None) for task in parts.read_tasks], []
+        parts.deal, parts.guards = Deal([replace(task, split=None) for task in grouped(parts.read_tasks)], ()), []
         return evaluate_split(parts, policy, "all", k, ray, seed, file=file.name)
 
 

@@ -20,7 +20,7 @@ from etude.skills.learner import SkillLearner
 from etude.train.settings import TrainSettings
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Collected(Collection):
     model_calls: int = field(compare=False)
     """Made by this invocation: the policy's, and the judge's."""

@@ -28,7 +28,7 @@ def read_squad(source: Source) -> Published | None:
         raise InputError(f"{source.path.name} has no questions. Add some, or name another file.")
     answers = [_answers(question) for question in questions]
     table = Table.of(source.path, map(_task, questions, answers))
-    notes = [f'SQuAD\'s layout: {len(questions):,} questions, grouped by article and graded with match = "f1".']
+    notes = [f'SQuAD\'s layout: {len(questions):,} questions, grouped by article and graded with match = "text".']
     if unanswerable := answers.count([]):
         notes.append(f'{unanswerable:,} have no answer. Their reference is "{UNANSWERABLE}", as the prompt says.')
     return Published(
@@ -37,7 +37,7 @@ def read_squad(source: Source) -> Published | None:
         template=_TEMPLATE + (_IF_NONE if unanswerable else ""),
         notes=tuple(notes),
         max_tokens=guess_max_tokens(table.values("answers")),
-        options={"match": "f1"},
+        options={"match": "text"},
     )
 
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ from etude.envs.repo.guards import is_configuration, is_test
 from etude.envs.repo.runner import Runner
 from etude.envs.repo.settings import RepoSettings
 from etude.project.config import FILE
+from etude.project.starts.start import path_from
 
 MAX_FUNCTIONS = 200
 MAX_FILE = 40_000
@@ -125,13 +125,11 @@ def _task(blank: Blank, tests: Sequence[str]) -> dict[str, object]:
 
 
 def _settings(folder: Path, checkout: Checkout, model: str, timeout: int) -> str:
-    near = checkout.root.is_relative_to(folder.parent) or folder.is_relative_to(checkout.root)
-    repository = os.path.relpath(checkout.root, folder) if near else str(checkout.root)
     return tomlkit.dumps(
         {
             "model": {"name": model},
             "tasks": {"path": "tasks.jsonl", "env": "repo"},
-            "env": {"repository": repository, "timeout": timeout},
+            "env": {"repository": path_from(folder, checkout.root), "timeout": timeout},
             "collect": {"k": 4, "retries": 1, "max_tokens": 1024},
         }
     )
