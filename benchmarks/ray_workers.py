@@ -60,7 +60,7 @@ def collect(parts, k, tag):
     """The attempts, the seconds that they took, and this process's CPU seconds. Each tag makes a run of its own."""
     plan = replace(parts.config.collect.plan(0), k=k, retries=0)
     wall, cpu = time.perf_counter(), time.process_time()
-    run = parts.collector.collect("eval", parts.lineage.current(), parts.tasks, plan, "", tag=tag).run
+    run = parts.collector.collect("eval", parts.lineage.current(), parts.tasks, plan, "", tags={"tag": tag}).run
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     return [replace(attempt, run="") for attempt in parts.store.attempts.of_run(run)], wall, cpu
 

@@ -128,7 +128,7 @@ def test_other_settings_kinds_and_tags_are_not_taken_over(write, server, heard):
         policy, tasks, plan = parts.lineage.current(), parts.tasks, parts.config.collect.plan(0)
 
         def reused(kind, tasks, plan, **tags):
-            return parts.collector.collect(kind, policy, tasks, plan, "", **tags).reused
+            return parts.collector.collect(kind, policy, tasks, plan, "", tags=tags).reused
 
         reused("eval", tasks, plan, day=1)
         assert reused("eval", tasks[:2], plan, day=2) == reused("eval", tasks[:2], plan) == 0

@@ -23,7 +23,7 @@ def collect_band(collector: Collector, policy: Policy, tasks: Sequence[Task], fi
     mixed = [task for task in tasks if outcomes[task.id] == {"pass", "fail"}]
     collector.progress.note(f"{len(mixed)} of {len(tasks)} tasks have both passed and failed, and get more samples.")
     unlike_before = replace(further, seed=derive_seed(further.seed, "band"))
-    return collector.collect("collect", policy, mixed, unlike_before, "collect in the band", band=True)
+    return collector.collect("collect", policy, mixed, unlike_before, "collect in the band", tags={"band": True})
 
 
 def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task]) -> defaultdict[str, set[str]]:

@@ -88,7 +88,7 @@ class Collector:
         label: str,
         only: Sequence[Task] | None = None,
         spared: Set[str] = frozenset(),
-        **tags: object,
+        tags: Mapping[str, object] | None = None,
     ) -> Collection:
         """Make the attempts that the run with these settings does not have yet, and those that ended in an error.
 
@@ -97,7 +97,8 @@ class Collector:
         join its settings.
         """
         wanted = tasks if only is None else only
-        settings = tags | {
+        settings = {
+            **(tags or {}),
             "policy": policy.id,
             "request": self.engines.request_options(policy),
             "split": "+".join(sorted({str(task.split) for task in tasks})),

@@ -153,10 +153,12 @@ def side_by_side(
         runs = sample_together(collector, (before, after), tasks, plan, label, tags, take_finished)
         return SideBySide.stored(store, runs, tasks)
     if earlier:
-        take_finished([collector.collect("eval", one, tasks, plan, label, (), **tags).run for one in (before, after)])
+        take_finished(
+            [collector.collect("eval", one, tasks, plan, label, (), tags=tags).run for one in (before, after)]
+        )
     runs = []
     for side, policy in (("before", before), ("after", after)):
-        collection = collector.collect("eval", policy, tasks, plan, f"{label}, {side}", None, **tags)
+        collection = collector.collect("eval", policy, tasks, plan, f"{label}, {side}", tags=tags)
         collection.require_verdicts()
         runs.append(collection.run)
     return SideBySide.stored(store, runs, tasks)

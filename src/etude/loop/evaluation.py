@@ -39,7 +39,7 @@ def evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: 
     if is_served(collector.engines, policy):
         subject = (policy, collector.engines.request_options(policy), task_set(tasks), collector.grader, plan)
         tags[OCCASION] = occasion_for(collector.store, "eval", subject)
-    collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}", None, **tags)
+    collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}", tags=tags)
     collection.require_verdicts()
     graded = defaultdict(list)
     for mark in collector.store.attempts.marks(collection.run):

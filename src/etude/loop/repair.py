@@ -42,7 +42,9 @@ class Repairer:
         engines = self.collector.engines
         plan = replace(self.plan, k=1, retries=max(self.plan.retries, TEACHER_RETRIES))
         teacher = engines.policy(engines.required_teacher("to repair tasks"))
-        made = self.collector.collect(REPAIR, teacher, self.train, plan, "repair", only=tasks, source="teacher")
+        made = self.collector.collect(
+            REPAIR, teacher, self.train, plan, "repair", only=tasks, tags={"source": "teacher"}
+        )
         made.require_verdicts()
 
 

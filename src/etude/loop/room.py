@@ -88,7 +88,7 @@ class _Search:
         quiet, plan = replace(self.collector, progress=Progress()), with_limit(self.plan, limit)
 
         def collect(only: Sequence[Task]) -> list[Attempt]:
-            run = quiet.collect(PROBE, self.baseline, tasks, plan, PROBE, only, **self.tags).run
+            run = quiet.collect(PROBE, self.baseline, tasks, plan, PROBE, only, tags=self.tags).run
             return list(quiet.store.attempts.of_run(run))
 
         settled = {one.task_id for one in collect([]) if one.outcome != "error" or _refused(one)}
