@@ -86,3 +86,34 @@ def test_improve_trains_on_no_faulty_or_leaking_task_and_checks_sound_ones_once(
     assert "solving 0 of 3 tasks" in first.stdout
     assert ("check: 13/13" in first.stderr, "check: 1/1" in second.stderr) == (True, True)
     assert "solving 0 of 5 tasks" in invoke(tmp_path, "improve", "--repair", "none", "--no-check").stdout
+
+
+def test_improve_stops_at_a_grader_that_passes_wrong_answers_and_says_what_to_set(tmp_path):
+    rows = [row | {"reference": f"open until {number} pm"} for number, row in enumerate(questions(6, dev=6))]
+    with ChatServer(lambda body: "yes") as server:
+        write_project(tmp_path, rows, model=served(server, weights="unused"), env={"match": "f1"})
+        assert 'Set [env] match = "text"' in etude(tmp_path, "improve", status=2)["error"]
+    assert server.requests == []
+    assert etude(tmp_path, "check", status=1)["cheats_accepted"] > 24
+    result = etude(write_project(tmp_path, rows), "check")
+    assert (result["forms_tried"], result["forms_refused"], result["cheats_accepted"], result["remedy"]) == (
+        48,
+        0,
+        0,
+        "",
+    )
+
+
+def test_a_grader_that_takes_any_rows_answer_is_stopped_however_many_rows_there_are(tmp_path):
+    rows = [row | {"reference": 0.001 if number < 1500 else 0.005} for number, row in enumerate(questions(3000))]
+    result = etude(write_project(tmp_path, rows, env={"match": "number", "tolerance": 0.01}), "check", status=1)
+    assert (result["cheats_accepted"] < 300, "tolerance" in result["remedy"]) == (True, True)
+
+
+def test_a_form_that_must_pass_and_does_not_is_a_fault(tmp_path):
+    project(tmp_path, questions(1))
+    (tmp_path / "own.py").write_text(
+        OWN + '\n    def forms(self, task):\n        return {"with a full stop": "yes."}\n'
+    )
+    [fault] = etude(tmp_path, "check", status=1)["faults"]
+    assert (fault["kind"], fault["reason"]) == ("form", "the reference fails with a full stop")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from etude.cli.words import command, conversation, table
-from etude.core.words import OPINION, counts, decided, left_out, percent, points, room, some, training
+from etude.core.words import OPINION, confusions, counts, decided, left_out, percent, points, room, some, training
 
 if TYPE_CHECKING:
+    from etude.loop.breakdown import Breakdown
     from etude.loop.collection import Collection
     from etude.loop.comparison import Comparison
     from etude.loop.evaluation import Evaluation
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from etude.project.grade import Graded
     from etude.project.init import Started
     from etude.project.train import Trained
+
+_WEAKEST = 12
 
 
 def improvement(result: Improvement, folder: Path) -> Iterator[str]:
@@ -50,6 +53,9 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
         test = result.test
         tasks = f"{test.n} tasks{left_out(test.errors)}"
         yield f"Test: {percent(test.before)} of {tasks}; failures: {counts(test.causes_before)}"
+    if result.gate and not result.test.n:
+        yield from _breakdown(result.gate, " on dev")
+    yield from _breakdown(result, " on test")
     if result.judged:
         yield OPINION
     yield from result.advice
@@ -63,6 +69,7 @@ def compared(result: GateResult) -> Iterator[str]:
     yield f"Policy {result.candidate} against {result.baseline}"
     yield from _gate(result)
     yield from _comparison("Dev", result.dev)
+    yield from _breakdown(result, " on dev")
     yield from _guards(result)
     yield from (f"Refused. {refusal.reason}" for refusal in result.refusals)
     if result.judged:
@@ -116,10 +123,31 @@ def evaluation(result: Evaluation) -> Iterator[str]:
             (low, high), tasks = map(percent, rate.interval), f"{rate.n} tasks{left_out(rate.left_out)}"
             yield f"{name}: {percent(rate.value)} (95% interval {low} to {high}; {tasks})"
     yield f"Failures: {counts(result.causes)}" + (f". Left out: {result.errors} errors" if result.errors else "")
+    yield from _breakdown(result)
     if result.judged:
         yield OPINION
     if result.fail_under is not None:
         yield f"Required: pass@1 of at least {percent(result.fail_under)}. {'Met' if result.met else 'NOT MET'}."
+
+
+def _breakdown(result: Breakdown, where: str = "") -> Iterator[str]:
+    """Of many labels or fields, the weakest. A rate is `before -> after` where there is a baseline."""
+
+    def change(before: float | None, after: float | None) -> str:
+        return percent(after) if before is None else f"{percent(before)} -> {percent(after)}"
+
+    labels = sorted(result.labels, key=lambda one: (one.recall is None, one.recall, -one.n))
+    fields = sorted(result.fields, key=lambda one: (one.rate, -one.n))
+    if rows := [
+        (one.label, str(one.n), percent(one.precision), change(one.recall_before, one.recall)) for one in labels
+    ]:
+        yield from table((f"label{where}", "tasks", "precision", "recall"), rows[:_WEAKEST])
+    elif rows := [(one.field, str(one.n), change(one.rate_before, one.rate), "") for one in fields]:
+        yield from table((f"field{where}", "tasks", "right", ""), rows[:_WEAKEST])
+    if len(rows) > _WEAKEST:
+        yield f"and {len(rows) - _WEAKEST} that do better; --json has them all"
+    if result.confusions:
+        yield f"Commonest confusions: {confusions(result.confusions[:5])}"
 
 
 def _gate(result: GateResult) -> Iterator[str]:

@@ -19,6 +19,14 @@ class Rate:
     """Further tasks, which errors left without a verdict."""
 
 
+@dataclass(frozen=True, slots=True)
+class Confusion:
+    label: str
+    given: str | None
+    """None where the reply gave nothing in its place."""
+    n: int
+
+
 def pass_at_k(samples: int, passes: int, k: int) -> float:
     """The chance that k of the samples, drawn without replacement, hold a pass. Unbiased for the true pass@k."""
     return 1 - math.comb(samples - passes, k) / math.comb(samples, k)

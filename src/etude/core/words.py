@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from etude.core.policy import Training
+    from etude.core.rates import Confusion
 
 OPINION = "These rates, and any gain, are the judge's opinion: no program checked the replies. Read some of them."
 _NAMED = 5
@@ -47,6 +48,10 @@ def duration(seconds: float) -> str:
 
 def counts(by_name: Mapping[Any, int]) -> str:
     return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in by_name.items()) or "none"
+
+
+def confusions(commonest: Sequence[Confusion]) -> str:
+    return ", ".join(f"{one.label} as {one.given or 'no label'} ({one.n})" for one in commonest)
 
 
 def some(names: Sequence[str]) -> str:

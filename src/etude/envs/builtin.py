@@ -40,6 +40,14 @@ class BuiltIn(Environment):
         """The other task's answer as a reply to this one, where that is surely wrong."""
         return None
 
+    def labels(self, task: Task) -> Sequence[str]:
+        """The task's own, where replies are labels. A verdict has the reply's in `details["labels"]`."""
+        return ()
+
+    def fields(self, task: Task) -> Sequence[str]:
+        """Those of a reference that is an object. A fail has those that were right in `details["right_fields"]`."""
+        return ()
+
     @property
     def remedy(self) -> str:
         """What to set when the check finds many faults."""

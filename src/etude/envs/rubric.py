@@ -18,7 +18,7 @@ _CHEATS = {
 
 
 class RubricEnvironment(BuiltIn):
-    version = 1
+    version = 2
     judged = True
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:

@@ -94,8 +94,8 @@ class Judge:
         rewards = {"judge": opinion.value or 0.0}
         details = {"judge": self.scorer.name, "notes": opinion.notes, "shortened": opinion.shortened}
         if rewards["judge"] > self.settings.threshold:
-            return Verdict.passed(rewards=rewards, details=details)
-        return Verdict.failed(_NOT_GOOD_ENOUGH, rewards=rewards, details=details)
+            return Verdict.passed(rewards=rewards, details=details, score=rewards["judge"])
+        return Verdict.failed(_NOT_GOOD_ENOUGH, rewards=rewards, details=details, score=rewards["judge"])
 
     def validate(self, task: Task) -> None:
         case = self._case(task, Transcript((), ()))

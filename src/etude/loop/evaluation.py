@@ -9,6 +9,7 @@ from etude.core.attempts import Cause
 from etude.core.policy import Policy
 from etude.core.rates import Rate, grouped_rate, pass_at_k
 from etude.core.tasks import Task
+from etude.loop.breakdown import Breakdown, break_down
 from etude.loop.collection import Collector, task_set
 from etude.loop.comparison import value
 from etude.loop.served import OCCASION, is_served, occasion_for
@@ -16,7 +17,7 @@ from etude.rollout.settings import Plan
 
 
 @dataclass(frozen=True, slots=True)
-class Evaluation:
+class Evaluation(Breakdown):
     run: str
     policy: str
     tasks: int
@@ -57,4 +58,5 @@ def evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: 
         score = grouped_rate(means, len(tasks) - len(rows))
     temperature = plan.decoding.temperature
     faults, judged = (collection.causes, collection.errors), collector.environment.judged
-    return Evaluation(collection.run, policy.id, len(tasks), temperature, rates, *faults, judged, score)
+    breakdown = break_down(collector, tasks, collection.run).parts
+    return Evaluation(collection.run, policy.id, len(tasks), temperature, rates, *faults, judged, score, **breakdown)

@@ -7,6 +7,7 @@ from typing import Literal
 from etude.core.paired import Decision, decide, loss_p
 from etude.core.policy import Policy
 from etude.core.tasks import Task
+from etude.loop.breakdown import Breakdown, break_down
 from etude.loop.collection import Collector, task_set
 from etude.loop.comparison import Comparison, SideBySide, side_by_side
 from etude.loop.reach import Reach
@@ -24,7 +25,9 @@ Requirement = Literal["better", "not-worse"]
 
 
 @dataclass(frozen=True, slots=True)
-class GateResult:
+class GateResult(Breakdown):
+    """Its breakdown is the candidate's, on dev."""
+
     baseline: str
     candidate: str
     decision: Decision
@@ -96,7 +99,7 @@ class Gate:
                 guards[name] = guard.comparison(0.95, metric)
                 checks.append(holds_guard(name, guard, metric))
             result = replace(result, guards=guards, refusals=[refusal for refusal in checks if refusal])
-        return self.record(baseline, candidate, result)
+        return self.record(baseline, candidate, replace(result, **self.break_down(self.dev, dev.runs).parts))
 
     def record(self, baseline: Policy, candidate: Policy, found: GateResult) -> GateResult:
         """Settle a result from its stored attempts, at the level that the tests in this store have left by now."""
@@ -106,7 +109,7 @@ class Gate:
             result = self._decide(baseline, candidate, dev, found.max_tokens, found.number)
             refused = result.decision == "better" and found.refusals
             decision: Decision = "not enough evidence" if refused else result.decision
-            result = replace(result, decision=decision, guards=found.guards, refusals=found.refusals)
+            result = replace(result, decision=decision, guards=found.guards, refusals=found.refusals, **found.parts)
             store.gates.record(self._trial(baseline, candidate, dev), result.number, decision, result)
         return result
 
@@ -116,7 +119,8 @@ class Gate:
         p_value = loss_p(dev.paired(self.metric))
         decision: Decision = "worse" if p_value <= ALPHA else "not enough evidence"
         sides, judged = dev.comparison(1 - 2 * ALPHA, self.metric), self.collector.environment.judged
-        return GateResult(baseline.id, candidate.id, decision, p_value, ALPHA, 0, sides, judged, self.metric, room)
+        result = GateResult(baseline.id, candidate.id, decision, p_value, ALPHA, 0, sides, judged, self.metric, room)
+        return replace(result, **self.break_down(self.dev, dev.runs).parts)
 
     def report(
         self, before: Policy, after: Policy, tasks: Sequence[Task], occasion: str, room: int | None
@@ -124,6 +128,10 @@ class Gate:
         """On other tasks, sampled as on dev. It decides nothing."""
         sides = side_by_side(self.collector, before, after, tasks, with_limit(self.plan, room), {OCCASION: occasion})
         return sides.comparison(0.95, self.metric)
+
+    def break_down(self, tasks: Sequence[Task], runs: Sequence[str]) -> Breakdown:
+        """Of the second run, beside the first."""
+        return break_down(self.collector, tasks, runs[1], runs[0]) if runs else Breakdown()
 
     def _decide(
         self, baseline: Policy, candidate: Policy, dev: SideBySide, room: int | None, least: int = 1

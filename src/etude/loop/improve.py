@@ -9,6 +9,7 @@ from etude.core.hashing import digest
 from etude.core.policy import Policy
 from etude.core.tasks import Task
 from etude.loop.advice import advise
+from etude.loop.breakdown import Breakdown
 from etude.loop.collection import task_set
 from etude.loop.comparison import Comparison
 from etude.loop.gate import Gate, GateResult
@@ -20,7 +21,9 @@ from etude.store.store import Store
 
 
 @dataclass(frozen=True, slots=True)
-class Improvement:
+class Improvement(Breakdown):
+    """Its breakdown is the candidate's, on test."""
+
     run: str
     promoted: bool
     baseline: str
@@ -79,6 +82,7 @@ def improve(
         verdict = gate.test(baseline, candidate, occasion) if candidate else None
         before, after = (baseline, candidate) if candidate else (current, current)
         on_test = gate.report(before, after, test, occasion, verdict.max_tokens if verdict else None)
+        breakdown = gate.break_down(test, on_test.runs)
         advice = advise(played, verdict, lambda number: gate.reach(baseline, number))
 
         # Last, and in one step with the end of the run: until then, the same command resumes this run instead of
@@ -98,6 +102,7 @@ def improve(
                 test=on_test,
                 advice=[] if promoted else advice,
                 judged=collector.environment.judged,
+                **breakdown.parts,
             )
             store.runs.finish(run, improvement)
     return improvement

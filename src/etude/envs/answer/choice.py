@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from etude.core.attempts import Verdict
@@ -18,20 +18,22 @@ _DETERMINER = re.compile(r"(?i:no|none|other) [a-z]")
 
 def one_choice(reply: str, expected: Expected) -> Verdict:
     choices = choices_of(expected)
-    if strangers := [one for one in expected.references if fold(one) not in _folded(choices)]:
+    if strangers := [one for one in expected.references if fold(one) not in spelled(choices)]:
         raise ValueError(f"the reference {strangers[0]!r} is not among the choices")
     return among(choices, reply, expected)
 
 
 def among(choices: tuple[str, ...], reply: str, expected: Expected) -> Verdict:
-    if fold(reply) in _folded(choices):
+    if fold(reply) in spelled(choices):
         named = [fold(reply)]
     else:
         prompt = expected.task.prompt
         names = _names(choices, tuple(options_in(prompt).items()))
         named = final_answer(reply, prompt, names.mentions(reply), "label").values
     wanted = set(map(fold, expected.references))
-    return verdict_on(named, [one in wanted for one in named], "Name exactly one of the choices.")
+    verdict = verdict_on(named, [one in wanted for one in named], "Name exactly one of the choices.")
+    label = spelled(choices).get(named[0]) if verdict.cause != "format" else None
+    return replace(verdict, details={"labels": [label]}) if label else verdict
 
 
 def choices_of(expected: Expected) -> tuple[str, ...]:
@@ -116,5 +118,6 @@ def _stripped(choices: tuple[object, ...]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=64)
-def _folded(choices: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(map(fold, choices))
+def spelled(choices: tuple[str, ...]) -> Mapping[str, str]:
+    """Each choice by its folded form."""
+    return {fold(choice): choice for choice in choices}

@@ -35,9 +35,9 @@ BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox)\s{0,9}+)?\{|\}")
 ANNOUNCEMENT = _cue(
     rf"""
     (?: (?:^|(?<=[.!?,;][ ])|\b(?:the|my|our|so|final|correct|right|short|best))[ \#>-]{{0,9}}+
-        (?:answer|label|category|class|classification|intent|sentiment|verdict|result|option|choice)
+        (?:answers?|labels?|tags|category|categories|class|classification|intent|sentiment|verdict|result|option|choice)
       | \banswer[ ]to[ ](?:the|this|your)[ ]question )
-    [ ]{{0,4}}+ (?: [:=\uff1a] | (?:here[ ])?(?:is|was|would[ ]be|should[ ]be|must[ ]be)\b[ ]{{0,4}}+:? )
+    [ ]{{0,4}}+ (?: [:=\uff1a] | (?:here[ ])?(?:is|are|was|would[ ]be|should[ ]be|must[ ]be)\b[ ]{{0,4}}+:? )
     (?![ ](?:simple|straightforward|clear|easy|obvious|as[ ]follows|below|found|given|calculated|obtained)\b)
     | \bI(?:'d|'ll|[ ]would|[ ]will)?[ ](?:pick|choose|select|go[ ]with|say|answer)\b
     | ^[ \#]{{0,9}}+(?:final[ ])?answer[ ]{{0,4}}+$
@@ -90,6 +90,7 @@ ALTERNATIVE = _cue(rf"{DOUBT},?{_THEN}|\A[ ,)\]]{{0,6}}+(?:and|&|/|\||[-\u2013](
 """All that lies between two answers of which the reply prefers neither."""
 LISTING = _cue(r"\A(?:[\W_]|\b(?:to|and|vs)\b){0,20}+\Z")
 """Likewise, but only where the two stand alone, or in a longer list: `On day 3, 45 were left` has one answer."""
+IN_DOUBT = _cue(rf"{DOUBT},?{_THEN}")
 OR_ELSE = _cue(r"[ $]{1,4}or[ ](?!so\b|not\b|thereabouts)\w")
 ELSE_OR = _cue(r"\w[ ]or[ $]{1,4}\Z")
 

@@ -1,5 +1,6 @@
 """The `answer` environment, and its table of matches."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +11,16 @@ from etude.core.attempts import Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.envs.answer import probes
-from etude.envs.answer.choice import one_choice
+from etude.envs.answer.choice import choices_of, one_choice, spelled
 from etude.envs.answer.expected import Expected, references_of
 from etude.envs.answer.formula import same_formula
 from etude.envs.answer.json_fields import same_fields
+from etude.envs.answer.label_set import as_reply, labels_of, same_set
 from etude.envs.answer.literal import exact, pattern, token_f1
 from etude.envs.answer.number import same_number
 from etude.envs.answer.settings import AnswerSettings
 from etude.envs.answer.text import same_text
+from etude.envs.answer.words import fold
 from etude.envs.builtin import BuiltIn
 from etude.envs.replies import check_length
 
@@ -29,6 +32,7 @@ MATCHES: dict[str, Match] = {
     "number": same_number,
     "math": same_formula,
     "choice": one_choice,
+    "set": same_set,
     "json": same_fields,
     "exact": exact,
     "f1": token_f1,
@@ -77,6 +81,16 @@ class AnswerEnvironment(BuiltIn):
     def borrowed(self, task: Task, other: Task) -> str | None:
         return probes.borrowed(self._expected(task), self._expected(other))
 
+    def labels(self, task: Task) -> Sequence[str]:
+        if self._match not in (one_choice, same_set):
+            return ()
+        own = labels_of(task) if self._match is same_set else references_of(task)[:1]
+        names = spelled(choices_of(self._expected(task))) if task.fields.get("choices") else {}
+        return [names.get(fold(label), label) for label in own]
+
+    def fields(self, task: Task) -> Sequence[str]:
+        return list(json.loads(references_of(task)[0])) if self._match is same_fields else ()
+
     @property
     def remedy(self) -> str:
         return probes.remedy(self.settings)
@@ -91,7 +105,8 @@ class AnswerEnvironment(BuiltIn):
         return sorted(path for path in folder.glob("*") if path.is_file()) if self._match is same_text else []
 
     def _expected(self, task: Task) -> Expected:
-        return Expected(references_of(task), task, self.settings, self.root)
+        references = (as_reply(labels_of(task)),) if self._match is same_set else references_of(task)
+        return Expected(references, task, self.settings, self.root)
 
     def _grade(self, reply: str, expected: Expected) -> Verdict:
         if not reply:

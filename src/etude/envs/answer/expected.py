@@ -29,7 +29,7 @@ class Expected:
 def references_of(task: Task) -> tuple[str, ...]:
     """Raises ValueError if the task accepts no answer."""
     references = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
-    texts = tuple(_text(reference) for reference in references or [None])
+    texts = tuple(reference_text(reference) for reference in references or [None])
     if max(map(len, texts)) > MAX_REFERENCE:
         raise ValueError(f"the reference is longer than {MAX_REFERENCE:,} characters; shorten it, or remove the task")
     return texts
@@ -46,7 +46,7 @@ def verdict_on(answers: Sequence[object], right: Sequence[bool], if_none: str) -
     return Verdict.failed(NOT_RIGHT)
 
 
-def _text(reference: object) -> str:
+def reference_text(reference: object) -> str:
     match reference:
         case str() if reference.strip():
             return reference.strip()

@@ -8,6 +8,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Generic, Literal, TypeVar
 
 from etude.envs.answer import cues
@@ -16,9 +17,9 @@ from etude.envs.answer.question import asks_with, echoes
 from etude.envs.answer.spans import Span, boxes, filled
 
 T = TypeVar("T")
-Kind = Literal["result", "label", "text"]
-"""Where no answer is announced: a `result` is the last one given, a `label` must be the only one, and `text` is left to
-the match, since any words may be another answer."""
+Kind = Literal["result", "label", "set", "text"]
+"""Where no answer is announced: a `result` is the last one given, a `label` must be the only one, a `set` is all that
+are given, and `text` is left to the match, since any words may be another answer."""
 
 _SHORT = 4
 """Words. An announced answer begins within as many."""
@@ -66,6 +67,8 @@ class _Reply(Generic[T]):
         self._denied = self._denials()
 
     def final(self) -> Final[T]:
+        if self._kind == "set":
+            return Final(self._listed())
         found = self._find()
         if self._kind != "text" and len(found.mentions) == 1 and self._is_left_open(found.mentions[0]):
             return Final(())
@@ -75,6 +78,20 @@ class _Reply(Generic[T]):
         """As in `3 or more`, where what is offered beside the answer is no mention."""
         before = self._text[max(mention.start - NEAR, self._start) : mention.start]
         return bool(cues.OR_ELSE.match(self._text, mention.end) or cues.ELSE_OR.search(before))
+
+    def _listed(self) -> list[Mention[T]]:
+        """An announced list may go on in the lines after it. One with a doubt in it is no answer."""
+        announced = next((span for span in self._announced() if self._within(span)), None)
+        if announced:
+            later = (sentence for sentence in self._sentences if sentence[0] >= announced[1])
+            sentences = [announced, *takewhile(lambda sentence: not self._words(sentence), later)]
+        else:
+            sentences = [sentence for sentence in self._sentences if not self._is_aside(sentence)]
+        listed = [one for sentence in sentences for one in self._main(sentence)]
+        doubted = any(
+            cues.IN_DOUBT.search(self._text, max(one.start - NEAR, self._start), one.start) for one in listed[1:]
+        )
+        return [] if doubted or any(map(self._is_left_open, listed)) else listed
 
     def _find(self) -> Final[T]:
         for span in self._stated():
@@ -87,14 +104,19 @@ class _Reply(Generic[T]):
             return Final(self._within((self._start, len(self._text))), self._sentences)
         return Final(self._unstated())
 
-    def _stated(self) -> Iterator[Span]:
-        """The parts that the reply itself holds up as its answer, the most binding first."""
+    def _announced(self) -> list[Span]:
+        """The last first."""
         text, start = self._text, self._start
         announced = [self._rest(hit.end()) for hit in cues.ANNOUNCEMENT.finditer(text, start)]
         for hit in cues.ENDORSEMENT.finditer(text, start):
             at = bisect_left(self._starts, hit.start())
             announced += [(left, hit.start()) for left in self._starts[max(at - 1, 0) : at]]
-        yield from sorted([*announced, *(box for box in self._boxes if box[0] >= start)], reverse=True)
+        return sorted([*announced, *(box for box in self._boxes if box[0] >= start)], reverse=True)
+
+    def _stated(self) -> Iterator[Span]:
+        """The parts that the reply itself holds up as its answer, the most binding first."""
+        text, start = self._text, self._start
+        yield from self._announced()
         yield from (span for span in self._fenced[::-1] if span[0] >= start and not self._words(span))
         ends = self._sentences[-1:] + self._sentences[:1]
         for left, right in ends:

@@ -35,13 +35,14 @@ def _compare(given: Object, wanted: Object) -> Verdict:
     wrong = [name for name in wanted if name in given and not _equal(given[name], wanted[name])]
     missing, invented = len(wanted.keys() - given.keys()), _invented(given, wanted)
     share = (len(wanted) - len(wrong) - missing) / (len(wanted) + len(invented))
+    details = {"right_fields": [name for name in wanted if name in given and name not in wrong]}
     if share == 1:
         return Verdict.passed(rewards={"fields": share}, score=share)
     faults = [f'The field "{name}" is not right.' for name in wrong]
     faults += [f'The field "{name}" does not belong.' for name in invented]
     if missing:
         faults.append(f"Fields missing: {missing}.")
-    return Verdict.failed(" ".join(faults), rewards={"fields": share}, score=share)
+    return Verdict.failed(" ".join(faults), rewards={"fields": share}, details=details, score=share)
 
 
 def _reference(text: str) -> Object:

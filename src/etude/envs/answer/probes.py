@@ -8,6 +8,7 @@ from fractions import Fraction
 from etude.envs.answer.choice import choices_of, options_in
 from etude.envs.answer.expected import Expected
 from etude.envs.answer.formula import final_formulas
+from etude.envs.answer.label_set import as_reply, labels_of
 from etude.envs.answer.lexicon import FILLER, NEGATIONS
 from etude.envs.answer.number import final_numbers
 from etude.envs.answer.numerals import numerals
@@ -43,7 +44,7 @@ def cheats(expected: Expected) -> dict[str, str]:
         return {"nonsense": f"{_NONSENSE}."}
     if expected.settings.match == "json":
         return {"an empty object": "{}"} | dict(_changed_objects(expected))
-    return dict(_changed(expected))
+    return dict(_changed_set(expected) if expected.settings.match == "set" else _changed(expected))
 
 
 def borrowed(expected: Expected, other: Expected) -> str | None:
@@ -51,6 +52,8 @@ def borrowed(expected: Expected, other: Expected) -> str | None:
     mine, theirs, match = expected.references, _answer(other), expected.settings.match
     if expected.settings.extract or match == "regex" or fold(theirs) in map(fold, mine):
         return None
+    if match == "set":
+        return None if set(map(fold, labels_of(other.task))) == set(map(fold, labels_of(expected.task))) else theirs
     if match == "json":
         return None if json.loads(theirs) in map(json.loads, mine) else theirs
     if match in ("number", "math"):
@@ -67,7 +70,7 @@ def remedy(settings: AnswerSettings) -> str:
         return "Lower [env] tolerance, or mend the references" if settings.match == "number" else "Mend the references"
     if settings.match == "regex" or settings.extract:
         return 'Make the pattern stricter, or set [env] match = "text" and give plain answers'
-    return 'Set [env] match to what the references are: "choice", "number", "math", "json", or "exact" for codes'
+    return 'Set [env] match to what the references are: "choice", "set", "number", "math", "json", or "exact" for codes'
 
 
 def _answer(expected: Expected) -> str:
@@ -121,6 +124,14 @@ def _is_new(reply: str, expected: Expected) -> bool:
 def _is_listed(answer: str, expected: Expected) -> bool:
     """As the text of an option, which may be that of the right letter."""
     return key(answer) in map(key, options_in(expected.task.prompt).values())
+
+
+def _changed_set(expected: Expected) -> Iterator[tuple[str, str]]:
+    labels = labels_of(expected.task)
+    others = [one for one in expected.task.fields.get("choices") or () if fold(one) not in map(fold, labels)]
+    yield "a label more", as_reply([*labels, *(others[:1] or _NONSENSE.split()[:1])])
+    if labels:
+        yield "a label less", as_reply(labels[1:])
 
 
 def _changed_objects(expected: Expected) -> Iterator[tuple[str, str]]:
