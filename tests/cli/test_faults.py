@@ -117,7 +117,8 @@ def test_commands_at_once_share_the_work_and_all_succeed(folder, server):
     processes = [start(folder, *command.split()) for command in commands]
     first, second, *_ = [json.loads(process.communicate()[0]) for process in processes]
     assert [process.returncode for process in processes] == [0] * 4
-    assert (first, len(server.requests) - asked) == (second, 4 * 8 + 2)
+    assert sorted(one.pop("model_calls") for one in (first, second)) == [0, 4 * 8]
+    assert (first | {"usage": []}, len(server.requests) - asked) == (second | {"usage": []}, 4 * 8 + 2)
 
 
 def interrupt(process):

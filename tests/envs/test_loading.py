@@ -82,7 +82,7 @@ def test_a_built_in_gets_the_root_and_is_hashed_by_options_and_version(tmp_path,
         ("env.py:Yours", {}, "no class Yours. Name one that it has: Mine"),
         ("env.py:Mine", {"marc": 1}, "'marc'.*Mine takes mark"),
         ("sql", {"root": "x"}, "root: unknown name"),
-        ("answer", {"match": "fuzzy"}, "one of exact, f1"),
+        ("answer", {"match": "fuzzy"}, "one of text, number"),
         ("answer", {"extract": "("}, "extract: not a regular expression"),
     ],
 )

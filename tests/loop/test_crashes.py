@@ -42,7 +42,8 @@ def test_one_crash_is_tried_again_in_a_fresh_folder(write):
 def test_a_crash_at_the_end_counts_once_the_agent_is_seen_to_work_and_teaches_nothing(write):
     folder = write('[ "$task" = "train 1?" ] && exit 3; echo yes', collect={"retries": 2})
     result = etude(folder, "collect")
-    assert (result["causes"], etude(folder, "collect"), calls(folder)) == ({"crash": 1}, result, [0, 1, 1, 0])
+    assert etude(folder, "collect") == result | {"model_calls": 0, "usage": []}
+    assert (result["causes"], calls(folder)) == ({"crash": 1}, [0, 1, 1, 0])
     assert etude(folder, "repair", "list") == {"repairs": []}
     with Project(folder, quiet=True) as project:
         _, crashed = project.attempts(result["run"])

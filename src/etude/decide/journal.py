@@ -18,6 +18,7 @@ from etude.decide.questions import Request
 from etude.decide.readouts.base import Logits, Read
 from etude.decide.settings import ReadoutSettings
 from etude.files.atomic import writing
+from etude.files.state import remove_if_empty
 
 _Readings = dict[int, Reading[Logits]]
 """By a request's place in its batch."""
@@ -43,7 +44,7 @@ class Journal:
             for file in () if error else self._files:
                 file.unlink(missing_ok=True)
             for folder in self._new_folders:
-                folder.rmdir()
+                remove_if_empty(folder)
 
     def around(self, settings: ReadoutSettings, read: Read) -> Read:
         """`read`, which is that of a readout with these settings, asked only for what is not here."""

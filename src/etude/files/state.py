@@ -6,6 +6,7 @@ from pathlib import Path
 
 STATE = ".etude"
 
+_RULES = ".gitignore"
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
@@ -24,5 +25,12 @@ def keep_private(state: Path) -> None:
         if (mode := stat.S_IMODE(state.stat().st_mode)) & _OTHERS:
             state.chmod(mode & ~_OTHERS)
     with suppress(OSError):
-        if not (rules := state / ".gitignore").exists() or not rules.stat().st_size:
+        if not (rules := state / _RULES).exists() or not rules.stat().st_size:
             rules.write_text("*\n")
+
+
+def remove_if_empty(folder: Path) -> None:
+    """A state folder with only its rules for Git counts as empty. Raises OSError for any other."""
+    if folder.name == STATE and [path.name for path in folder.iterdir()] == [_RULES]:
+        (folder / _RULES).unlink()
+    folder.rmdir()
