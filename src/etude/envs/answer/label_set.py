@@ -49,7 +49,8 @@ def same_set(reply: str, expected: Expected) -> Verdict:
     names = spelled(known)
     if strangers := [label for label in labels if fold(label) not in names]:
         raise ValueError(f"the reference's label {strangers[0]!r} is not among the choices")
-    found = list(Phrases({name: name for name in names.values()} | {one: "" for one in _NO_LABELS if one not in names}).mentions(reply))
+    meanings = {name: name for name in names.values()} | {one: "" for one in _NO_LABELS if one not in names}
+    found = list(Phrases(meanings).mentions(reply))
     found = sorted([*found, *_unknown_items(reply, found, task.prompt)], key=lambda one: one.start)
     said = final_answer(reply, task.prompt, found, "set").values
     given = set(filter(None, said))
