@@ -8,13 +8,14 @@ import json
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from etude.core.errors import InputError
 from etude.files import gzipped
 from etude.files.rows import MAX_ROW
-from etude.files.tables import Row, column, read_rows
+from etude.files.tables import Row, column, notes_on, read_rows
+from tests.workbooks import workbook
 
 ROWS = [{"prompt": "Where, please?", "reference": "007"}, {"prompt": "Café?", "reference": "b"}]
 CSV = 'prompt,reference\n"Where, please?",007\nCafé?,b\n'
@@ -28,6 +29,7 @@ def parquet(table):
 
 
 PARQUET = parquet(pyarrow.Table.from_pylist(ROWS))
+XLSX = workbook({"Sheet1": [list(ROWS[0]), *map(dict.values, ROWS)]})
 
 
 def save(folder, name, content):
@@ -58,6 +60,14 @@ SAME_ROWS = {
     "empty-columns.csv": ',prompt,,reference,,\n,"Where, please?",,007,,\n,Café?,,b\n',
     "joined.csv": 'prompt,reference\n"Where, please?",007\nprompt,reference\nCafé?,b\n',
     "zipped.csv.GZ": gzip.compress(CSV.encode(), mtime=0),
+    "ansi.csv": CSV.encode("cp1252"),
+    "ansi.csv.gz": gzip.compress(CSV.encode("cp1252"), mtime=0),
+    "unicode.csv": CSV.replace("\n", "\r\n").encode("utf-16"),
+    "unmarked.csv": CSV.encode("utf-16-be"),
+    "powershell.jsonl": JSONL.encode("utf-16"),
+    "ansi.json": json.dumps(ROWS, ensure_ascii=False).encode("cp1252"),
+    "book.xlsx": XLSX,
+    "book.xlsm.gz": gzip.compress(XLSX, mtime=0),
     "plain.jsonl": JSONL,
     "windows.ndjson": "\ufeff" + JSONL.replace("\n", "\r\n \r\n"),
     "array.json": "\ufeff" + json.dumps(ROWS, indent=2),
@@ -89,6 +99,52 @@ def test_a_row_is_placed_at_its_first_line(tmp_path):
     assert [(row.where, row.values["a"]) for row in rows] == [("t.csv, line 4", "x\n  y"), ("t.csv, line 7", "z")]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Is 6 \u00d7 7 worth €42 \u2013 or less?"),
+        ("cp1252", "voilà"),
+        ("cp1250", "Przesyłka leży w urzędzie od piątku"),
+        ("cp1251", "Чайник не включается второй день"),
+        ("cp932", "昨日から部屋の電気がつかないので困っています"),
+        ("gb18030", "水壶打开以后没有任何反应"),
+    ],
+)
+def test_a_code_page_is_found_however_late_it_shows(tmp_path, encoding, text):
+    path = save(tmp_path, "t.csv", ("text,label\n" + f"{'plain ' * 200},a\n" * 300 + f"{text},b\n").encode(encoding))
+    assert list(read_rows(path))[-1].values["text"] == text
+    assert notes_on(path)[0].startswith(f"t.csv is read as {encoding}, which gives")
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=50)
+@given(st.text(st.characters(codec="utf-8", min_codepoint=0x80), min_size=1))
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path_factory, text):
+    content = json.dumps({"a": text}, ensure_ascii=False)
+    assert values(tmp_path_factory.getbasetemp(), "t.jsonl", content) == [{"a": text}]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Sold as new, it said', "No hinge", 'A screen of 24"', "No lid"],
+        ['"Soon" is no date', 'A 3" nail', "No lid"],
+        ["No hinge", '"Never closed', "No lid"],
+        ["No hinge"] * 300 + ['"', "word", '"'],
+    ],
+)
+def test_stray_quotes_in_tsv_are_text(tmp_path, texts):
+    path = save(tmp_path, "t.tsv", "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts))
+    rows = [(row.values["text"], row.where) for row in read_rows(path)]
+    assert rows == [(text, f"t.tsv, line {line}") for line, text in enumerate(texts, 2)]
+    assert "kept as text" in notes_on(path)[0]
+
+
+@pytest.mark.parametrize("cell", ["two\nlines", "a\ttab", "def f():\n\treturn 1", 'a "word"'])
+def test_a_quoted_cell_of_tsv_stays_one(tmp_path, cell):
+    quoted = cell.replace('"', '""')
+    assert values(tmp_path, "t.tsv", f'prompt\tanswer\nx\t"{quoted}"\n') == [{"prompt": "x", "answer": cell}]
+
+
 def test_a_big_cell_is_read(tmp_path):
     assert len(values(tmp_path, "t.csv", f"a,b\n{'x' * 1_000_000},1\n")[0]["a"]) == 1_000_000
 
@@ -111,11 +167,13 @@ REFUSED = {
     "short-header.csv": ("a,b\n1,2,3\n4,5,6\n", "line 2: the row has 3 cell"),
     "bare-comma.csv": ("prompt\nHello, you.\nGoodbye.\n", "line 2: the row has 2 cell"),
     "open-quote.csv": ('a,b\n1,2\n"x,3\n4,5\n', "line 3: a quote"),
-    "stray-quote.tsv": ('a\tb\n"Hi" she said\t1\n', "line 2: a quote"),
-    "latin.csv": (b"a,b\n" + b"1,2\n" * 5000 + b"caf\xe9,3\n", "line 5002: this is not UTF-8"),
-    "latin.json": (b'[\n{"a": "caf\xe9"}]', "line 2: this is not UTF-8"),
-    "utf16.csv": (CSV.encode("utf-16"), "line 1: this is not UTF-8"),
-    "utf16-bare.csv": ("a,b\n1,2".encode("utf-16-le"), "line 1: this is not UTF-8"),
+    "stray-quote.csv": ('a,b\n"Hi" she said,1\n', "line 2: a quote"),
+    "open-quote.tsv": ('a\tb\n1\t2\n"x\n', "line 3: a quote"),
+    "mixed.csv": ("a,b\nGröße,1\n".encode() + b"1,2\n" * 5000 + b"caf\xe9,3\n", "line 5003: this is not UTF-8"),
+    "mixed.json": ('[{"a": "Größe"},\n'.encode() + b'{"a": "caf\xe9"}]', "line 2: this is not UTF-8"),
+    "unlikely.csv": ("a,b\n電源を入れても動きません,b\n".encode("cp932"), "line 2: this is not UTF-8"),
+    "binary.csv": (PARQUET, "this is not UTF-8"),
+    "nul.csv": ("a,b\nGröße,1\nx\0y,2\n", "line 3: this is not UTF-8"),
     "empty.csv": ("", "has no rows"),
     "header.csv": ("a,b\n", "has no rows"),
     "empty.json": (" ", "has no rows"),
@@ -132,7 +190,10 @@ REFUSED = {
     "plain.csv.gz": (CSV, "not a whole gzip file"),
     "cut.parquet": (PARQUET[:-20], "cannot be read as Parquet"),
     "twice.parquet": (parquet(pyarrow.table([[1], [2]], names=["a", "a"])), "used twice"),
-    "book.xlsx": ("", "unknown kind of file"),
+    "cut.arrow": (b"\xff\xff\xff\xff\x10", "cannot be read as Arrow"),
+    "empty.xlsx": ("", "cannot be read as a workbook"),
+    "cut.xlsx": (XLSX[:-300], "cannot be read as a workbook"),
+    "book.numbers": ("", "unknown kind of file"),
 }
 
 
@@ -183,6 +244,11 @@ def test_a_column_is_found_in_any_case():
 CELL = st.text(st.sampled_from(list("ab 0é,;|\t\"'\n\u2028\\{#")), max_size=8)
 
 
+def is_told_from_rows(cells, separator):
+    """In TSV, a quoted cell with tabs and line breaks can spell whole rows with two stray quotes."""
+    return not (separator == "\t" and {"\t", "\n"} <= set("".join(cells)))
+
+
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(
     rows=st.lists(st.fixed_dictionaries({"prompt": CELL.filter(str.strip), "reference": CELL}), min_size=1, max_size=5),
@@ -190,6 +256,7 @@ CELL = st.text(st.sampled_from(list("ab 0é,;|\t\"'\n\u2028\\{#")), max_size=8)
     ending=st.sampled_from(["\n", "\r\n"]),
 )
 def test_what_is_written_is_read_back(tmp_path_factory, rows, separator, ending):
+    assume(all(is_told_from_rows(row.values(), separator) for row in rows))
     folder = tmp_path_factory.getbasetemp()
     text = io.StringIO()
     writer = csv.DictWriter(text, rows[0], delimiter=separator, lineterminator=ending)
@@ -209,6 +276,7 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows, separator, ending)
     hint=st.booleans(),
 )
 def test_a_table_is_found_under_titles(tmp_path_factory, names, cells, above, separator, quoting, hint):
+    assume(all(is_told_from_rows(row, separator) for row in cells))
     rows, text = [dict(zip(names, row, strict=False)) for row in cells], io.StringIO()
     text.write(f"sep={separator}\r\n" * hint)
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([*above, names, *map(dict.values, rows)])

@@ -1,4 +1,4 @@
-"""Where the header of a CSV file is, and what separates its cells.
+"""What separates the cells of a CSV file, and where its table starts.
 
 `csv.Sniffer` does not do here: it takes letters for separators in prose, and knows nothing of titles.
 """
@@ -6,12 +6,13 @@
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+
+from etude.files.csv_records import Splitter
+from etude.files.header import Record, count_titles, fits
 
 SEPARATORS = ",;\t|"
-SAMPLE_LINES = 200
-MAX_TITLES = 10
 
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\1*\s*', re.IGNORECASE)
 _LONGEST_NAME = 60
@@ -21,20 +22,10 @@ _LONGEST_NAME = 60
 class Layout:
     separator: str
     skip: int
-    """Lines above the header."""
+    """Lines above the table."""
     spaced: bool = False
     """Whether a space follows each separator, as in files that are typed."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Record:
-    start: int
-    end: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+    titles: Sequence[Record] = ()
 
 
 def find_layout(lines: Sequence[str], usual: str) -> Layout:
@@ -50,57 +41,23 @@ def find_layout(lines: Sequence[str], usual: str) -> Layout:
 
 def _rate(lines: Sequence[str], first: int, separator: str) -> tuple[tuple[float, int, int], Layout] | None:
     """The table that this separator gives, if any, and how good it is: regular, then early, then wide."""
-    records = _records(lines, first, separator)
-    titles = _count_titles(records)
-    if not records or _is_lone_cell(records[titles]):
+    records: list[Record] = []
+    with suppress(csv.Error):  # faults are left for the real reading, which names them
+        records.extend(Splitter(lines[first:], first, separator, strict=False))
+    titles = count_titles(records)
+    if not records or records[titles].is_lone_cell:
         return None
     header, *body = records[titles:]
-    regular = sum(fits(record.cells, header.cells) for record in body) / len(body) if body else 1.0
+    regular = sum(len(one.cells) == len(header.cells) or fits(one.cells, header.cells) for one in body)
+    share = regular / len(body) if body else 1.0
     # Prose in a single column can look like a table under a title, so that reading needs evidence.
     padded = len(records[0].cells) == len(header.cells)  # as a spreadsheet saves a title
-    if titles and not (body and regular > 0.5 and (padded or not _is_prose(header))):
+    if titles and not (body and share > 0.5 and (padded or not _is_prose(header))):
         return None
     spaced = all(cell.startswith(" ") for cell in header.cells[1:] if cell)
-    return (regular, -titles, header.filled), Layout(separator, header.start, spaced)
+    return (share, -titles, header.filled), Layout(separator, header.start, spaced, records[:titles])
 
 
-def fits(cells: Sequence[str], header: Sequence[str]) -> bool:
-    """Whether there is a cell under each name, and no value past the last name."""
-    width = len(header)
-    while width and not header[width - 1].strip():
-        width -= 1
-    return len(cells) >= width and not any(cell.strip() for cell in cells[width:])
-
-
-def _records(lines: Sequence[str], first: int, separator: str) -> list[_Record]:
-    """The records that are not empty. Faults are left for the real reading, which names them."""
-    reader = csv.reader(lines[first:], delimiter=separator)
-    records, start = [], first
-    try:
-        for cells in reader:
-            records.append(_Record(start, first + reader.line_num, cells))
-            start = records[-1].end
-    except csv.Error:
-        pass
-    return [record for record in records if record.filled]
-
-
-def _count_titles(records: Sequence[_Record]) -> int:
-    """A title is a lone cell, or a line that an empty one sets apart from a wider table."""
-    titles = 0
-    for record, below in pairwise(records[: MAX_TITLES + 1]):
-        apart = below.start > record.end and record.filled < below.filled and not fits(below.cells, record.cells)
-        if not (_is_lone_cell(record) or apart):
-            break
-        titles += 1
-    return titles
-
-
-def _is_prose(record: _Record) -> bool:
+def _is_prose(record: Record) -> bool:
     cells = [cell.strip() for cell in record.cells if cell.strip()]
     return cells[-1].endswith((".", "!", "?")) or any(len(cell) > _LONGEST_NAME or "\n" in cell for cell in cells)
-
-
-def _is_lone_cell(record: _Record) -> bool:
-    indexed_column = len(record.cells) == 2 and not record.cells[0]  # pandas leaves its index unnamed: ",prompt"
-    return record.filled == 1 and not indexed_column

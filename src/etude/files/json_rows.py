@@ -7,20 +7,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from etude.core.errors import InputError
-from etude.files.rows import Row, named_twice, parsed_row, too_deep
+from etude.files.encoding import find_encoding
+from etude.files.rows import Note, Row, named_twice, parsed_row, too_deep
 from etude.files.text import read_lines, read_text
 
 MAX_DOCUMENT = 500_000_000
 """Bytes. A document is parsed whole, in several times its size of memory."""
 
 
-def read_jsonl(stream: BinaryIO, name: str) -> Iterator[Row]:
-    return _one_row_a_line(read_lines(stream, name), name)
+def read_jsonl(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
+    return _one_row_a_line(read_lines(stream, name, find_encoding(stream, name, note)), name)
 
 
-def read_json(stream: BinaryIO, name: str) -> Iterator[Row]:
+def read_json(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
     """An array of objects, an object that wraps one such array, or JSON Lines, which often get this suffix."""
-    text = read_text(stream, name, MAX_DOCUMENT, "Save it as JSON Lines or Parquet")
+    text = read_text(stream, name, MAX_DOCUMENT, "Save it as JSON Lines or Parquet", find_encoding(stream, name, note))
     if not text.strip():
         return
     try:

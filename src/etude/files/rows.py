@@ -4,7 +4,7 @@ import base64
 import datetime
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,9 @@ from etude.core.errors import InputError
 MAX_ROW = 16_000_000
 """Characters: several times the longest context window."""
 MAX_DEPTH = 100
+
+Note = Callable[[str], None]
+"""Takes a sentence for the user, on something that a reader took or left out unasked."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
