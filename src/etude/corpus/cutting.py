@@ -11,7 +11,7 @@ from etude.core.hashing import digest
 from etude.corpus.chunks import Chunk, check_metadata
 from etude.corpus.readers.outline import Outline
 
-VERSION = 2
+VERSION = 3
 """Raise it when a file would be read or cut differently, so that ingesting again does so."""
 
 _PLACE = ("source", "position", "headings")

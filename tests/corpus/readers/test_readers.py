@@ -133,6 +133,30 @@ def test_docx_with_tables_and_tracked_changes(read):
     ]
 
 
+def test_docx_with_content_controls_and_merged_cells(read):
+    def control(element, properties=""):
+        wrapper = parse_xml(f"<w:sdt {nsdecls('w')}><w:sdtPr>{properties}</w:sdtPr><w:sdtContent/></w:sdt>")
+        element.addprevious(wrapper)
+        wrapper[1].append(element)
+
+    document = docx.Document()
+    table = document.add_table(4, 3)
+    for row, texts in enumerate([("Zone", "Day", "Night"), ("North", "4", "6"), ("", "5", "7"), ("South", "9", "")]):
+        for column, text in enumerate(texts):
+            table.cell(row, column).text = text
+    table.cell(1, 0).merge(table.cell(2, 0)).text = "North"
+    table.cell(3, 1).merge(table.cell(3, 2)).text = "9"
+    control(table.cell(1, 1)._tc)
+    control(table.rows[2]._tr)
+    paragraph = document.add_paragraph("Signed by ")
+    control(paragraph.add_run("the clerk")._r)
+    control(paragraph.add_run("Click to enter a date.")._r, "<w:showingPlcHdr/>")
+    document.save(saved := io.BytesIO())
+    assert sections(read("a.docx", saved.getvalue())) == [
+        ("", "Zone | Day | Night\nNorth | 4 | 6\nNorth | 5 | 7\nSouth | 9 | 9\n\nSigned by the clerk")
+    ]
+
+
 def pdf(*pages):
     """Two pages of lines, and a bookmark named Results on the second. PDFium rebuilds the missing index."""
     streams = ["BT /F 12 Tf 20 TL 72 700 Td " + " ".join(f"({line}) '" for line in lines) + " ET" for lines in pages]

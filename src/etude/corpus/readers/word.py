@@ -15,6 +15,10 @@ from etude.corpus.readers.outline import MAX_FILE, Heading, Outline, Passage
 
 _HEADING_STYLE = re.compile(r"heading (\d)|title", re.IGNORECASE)
 _BODY_LEVEL = 9
+_MOST_COLUMNS = 63
+"""Word's own limit."""
+_RUNS = ".//w:r[not(ancestor::w:del or ancestor::w:moveFrom or ancestor::w:sdt[w:sdtPr/w:showingPlcHdr])]"
+"""An empty content control shows a hint, such as "Click here to enter text"."""
 
 
 def read_docx(data: bytes, name: str) -> Outline:
@@ -28,7 +32,7 @@ def read_docx(data: bytes, name: str) -> Outline:
 def _blocks(parent: Any, document: Any) -> Iterator[Heading | Passage]:
     for element in parent:
         if element.tag == qn("w:tbl"):
-            yield Passage("\n".join(" | ".join(map(_cell, row.xpath("./w:tc"))) for row in element.xpath("./w:tr")))
+            yield Passage("\n".join(_rows(element)))
         elif element.tag != qn("w:p"):
             yield from _blocks(element, document)  # content controls wrap paragraphs
         elif (level := _level(Paragraph(element, document))) is None:
@@ -48,10 +52,37 @@ def _level(paragraph: Any) -> int | None:
     return levels[0] + 1 if levels and levels[0] < _BODY_LEVEL else None
 
 
+def _rows(table: Any) -> Iterator[str]:
+    """A merged cell's text is in each row and column that it covers, so that a row can be read alone."""
+    above: list[str] = []
+    for row in _children(table, "w:tr"):
+        cells, texts = list(_children(row, "w:tc")), [""] * _columns(row.xpath("./w:trPr/w:gridBefore/@w:val"), 0)
+        for cell in cells:
+            text = _cell(cell)
+            if not text and cell.xpath("./w:tcPr/w:vMerge[not(@w:val='restart')]") and len(texts) < len(above):
+                text = above[len(texts)]
+            texts += [text] * _columns(cell.xpath("./w:tcPr/w:gridSpan/@w:val"), 1)
+        yield " | ".join(texts if cells[1:] else texts[-1:])
+        above = texts
+
+
+def _children(parent: Any, tag: str) -> Iterator[Any]:
+    """Also those that content controls wrap."""
+    for element in parent:
+        if element.tag == qn(tag):
+            yield element
+        else:
+            yield from _children(element, tag)
+
+
+def _columns(values: list[str], least: int) -> int:
+    return min(max(int(values[0]), least), _MOST_COLUMNS) if values else least
+
+
 def _cell(cell: Any) -> str:
     return " ".join(word for paragraph in cell.iter(qn("w:p")) for word in _text(paragraph).split())
 
 
 def _text(paragraph: Any) -> str:
     """`Paragraph.text` would miss insertions and content controls."""
-    return "".join(run.text for run in paragraph.xpath(".//w:r[not(ancestor::w:del or ancestor::w:moveFrom)]"))
+    return "".join(run.text for run in paragraph.xpath(_RUNS))
