@@ -41,6 +41,12 @@ def blocks(ask, arguments, result, reply):
     ]
 
 
+def amp(ask, arguments, result, reply):
+    messages = blocks(ask, arguments, result, reply)
+    messages[2]["content"] = [{"type": "tool_result", "toolUseID": "c", "run": {"status": "done", "result": result}}]
+    return [{"v": 1, "id": "T-1", "messages": messages}]
+
+
 def sharegpt(ask, arguments, result, reply):
     call = json.dumps({"name": "f", "arguments": arguments})
     turns = {"human": ask, "function_call": call, "observation": result, "gpt": reply}
@@ -105,6 +111,7 @@ WRITERS = {
     "atif": atif,
     "telegram": telegram,
     "swe_agent": lambda *exchange: [{"history": chats(*exchange), "info": {}}],
+    "amp": amp,
     "anthropic": lambda *exchange: [{"messages": blocks(*exchange), "tools": TOOLS, "reward": 1}],
     "openai": lambda *exchange: [{"messages": chats(*exchange), "tools": TOOLS, "reward": 1, "task_id": 1}],
     "claude_code": claude_code,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from etude.logs.content import MALFORMED, Record
 from etude.logs.formats import (
+    amp,
     anthropic,
     atif,
     bare,
@@ -40,6 +41,7 @@ FORMATS = (
     Format("atif", atif.claims, each_record(atif.read)),
     Format("telegram", telegram.claims, each_record(telegram.read)),
     Format("swe_agent", swe_agent.claims, each_record(swe_agent.read)),
+    Format("amp", amp.claims, each_record(amp.read)),
     Format("anthropic", anthropic.claims, each_record(anthropic.read)),
     Format("openai", openai.claims, each_record(openai.read)),
     Format("claude_code", claude_code.claims, claude_code.Session, spans_records=True),
