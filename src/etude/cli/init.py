@@ -18,7 +18,7 @@ def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument()] = Path(),
     template: Annotated[str | None, typer.Option(help="answer (the default), sql, code, repo or search.")] = None,
-    source: Annotated[Path | None, typer.Option("--from", help="A table of tasks, a repository or documents.")] = None,
+    source: Annotated[str | None, typer.Option("--from", help="Tasks, a Hub id, a repository or documents.")] = None,
     prompt: Annotated[list[str] | None, typer.Option(help="A column that the model sees. Can be repeated.")] = None,
     reference: Annotated[str | None, typer.Option(help="The column with the right answers.")] = None,
     model: Annotated[str | None, typer.Option(help="A hub id, a folder, or a model on the server.")] = None,

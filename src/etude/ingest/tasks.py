@@ -8,6 +8,7 @@ from typing import Any
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.tasks import Split, Task, wording
+from etude.files.hub import locate
 from etude.files.rows import Row
 from etude.ingest.cells import as_json, as_label, distinct_labels, is_empty
 from etude.ingest.formats import read_source
@@ -31,10 +32,17 @@ SPLIT_NAMES: dict[str, Split] = {
 
 def load_tasks(settings: TaskSettings, project_folder: Path) -> list[Task]:
     """The file's tasks, in its order. Only a row's own split is set, and near copies are not grouped yet."""
-    source = read_source(project_folder / Path(settings.path).expanduser(), settings.env)
+    source = read_source(locate(settings.path, project_folder), settings.env)
     if isinstance(source, Table):
-        return make_tasks(settings, source)
+        return _without_blind_test(make_tasks(settings, source), settings)
     return make_tasks(source.complete(settings), source.table)
+
+
+def _without_blind_test(tasks: list[Task], settings: TaskSettings) -> list[Task]:
+    """A benchmark often keeps the answers of its test split to itself."""
+    if settings.env != "answer" or any(task.reference is not None for task in tasks if task.split == "test"):
+        return tasks
+    return [task for task in tasks if task.split != "test"] or tasks
 
 
 def make_tasks(settings: TaskSettings, table: Table) -> list[Task]:
@@ -45,7 +53,7 @@ def make_tasks(settings: TaskSettings, table: Table) -> list[Task]:
     shared_choices = settings.choices or []
     if prompter.uses_choices and not shared_choices and not all(own_choices):
         shared_choices = _choices_from_references(table, fields)
-    root = table.path.absolute().parent
+    root = table.path.absolute() if table.path.is_dir() else table.path.absolute().parent
 
     tasks = []
     for row, task_id, own in zip(table.rows, _ids(table, fields), own_choices, strict=True):

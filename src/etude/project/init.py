@@ -16,6 +16,7 @@ from etude.core.settings import checked
 from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec
 from etude.files.atomic import write_text
+from etude.files.hub import HubDataset, locate
 from etude.ingest.tasks import load_tasks
 from etude.models.settings import ModelSettings
 from etude.project.config import FILE, read_config
@@ -36,7 +37,8 @@ _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 @dataclass(frozen=True, slots=True)
 class Wishes:
     template: str | None = None
-    source: Path | None = None
+    source: Path | str | None = None
+    """Text may also be the id of a data set on the Hub."""
     prompt: Sequence[str] = ()
     reference: str | None = None
     model: str | None = None
@@ -81,9 +83,12 @@ def write_agent_skill(folder: Path) -> list[str]:
 
 
 def _start(folder: Path, wishes: Wishes, progress: Progress) -> Start:
-    template, source = wishes.template, wishes.source.expanduser().resolve() if wishes.source else None
+    template, source = wishes.template, Path(wishes.source).expanduser().resolve() if wishes.source else None
     if wishes == Wishes(agent_skill=True) and (folder / FILE).exists():
-        return Start({}, has_tasks=(folder / read_config(folder).tasks.path).exists())
+        return Start({}, has_tasks=locate(read_config(folder).tasks.path, folder).exists())
+    if not template and isinstance(wishes.source, str) and (dataset := HubDataset.typed(wishes.source)):
+        dataset = dataset.pinned()
+        return from_table(folder, dataset.folder(), wishes.prompt, wishes.reference, str(dataset))
     if source and not source.exists():
         raise InputError(f"{source} does not exist. Check the path")
     if source and not template and not holds_documents(source):

@@ -67,7 +67,7 @@ class Project:
         quiet: bool = False,
     ) -> Self:
         """Start a project from a template, or from the table in `source`. No file is ever overwritten."""
-        path = None if source is None else Path(source)
+        path = source if isinstance(source, str | None) else Path(source)
         init(Path(folder), Wishes(template, path, _listed(prompt), reference, model, base_url), Progress())
         return cls(folder, quiet=quiet)
 

@@ -24,7 +24,7 @@ class Source:
         return Table.read(self.path)
 
     def has(self, *columns: str) -> bool:
-        return not self.path.is_dir() and self.table.columns.keys() >= set(columns)
+        return self.table.columns.keys() >= set(columns)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A `search` project from the user's documents. A BEIR folder or a SQuAD file brings its questions with it."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import tomlkit
 
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.corpus.listing import list_files
+from etude.corpus.listing import beir_corpus, list_files
 from etude.corpus.readers import READERS, suffix_of
+from etude.files import tables
+from etude.files.folders import is_saved_dataset, split_files
 from etude.ingest.formats import read_source
 from etude.ingest.formats.published import Published
 from etude.project.config import FILE
@@ -17,10 +20,23 @@ from etude.project.templates import template_files
 
 CORPUS = "docs"
 
+_ABOUT_DATA = re.compile(r"readme|licen[cs]e|citation|changelog|dataset_infos?\.json", re.IGNORECASE)
+
 
 def holds_documents(source: Path) -> bool:
     """Else it is taken for a table of tasks."""
-    return source.is_dir() or suffix_of(source) in READERS
+    return not _is_data_set(source) if source.is_dir() else suffix_of(source) in READERS
+
+
+def _is_data_set(folder: Path) -> bool:
+    """Its files of train and test rows are at least as many as its documents, or it has tables and no documents."""
+    if is_saved_dataset(folder) or beir_corpus(folder):
+        return is_saved_dataset(folder)
+    listing, parts = list_files([folder]), split_files(folder, tables.READERS)
+    documents = [path for path in listing.files if path not in parts and not _ABOUT_DATA.match(path.name)]
+    if parts:
+        return len(parts) >= len(documents)
+    return not documents and any(suffix_of(Path(name)) in tables.READERS for name in listing.skipped)
 
 
 def from_documents(folder: Path, source: Path | None, progress: Progress) -> Start:

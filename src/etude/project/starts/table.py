@@ -10,6 +10,7 @@ import tomlkit
 from etude.core.errors import InputError
 from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec, validate_tasks
+from etude.files.tables import notes_on
 from etude.ingest.draft import draft
 from etude.ingest.settings import TaskSettings
 from etude.ingest.tasks import load_tasks
@@ -20,10 +21,11 @@ from etude.rollout.checking import check_task, lenders, too_faulty
 _SAMPLE = 500
 
 
-def from_table(folder: Path, source: Path, prompt: Sequence[str], reference: str | None) -> Start:
+def from_table(folder: Path, source: Path, prompt: Sequence[str], reference: str | None, path: str = "") -> Start:
+    """`path` is how the settings name the source, if not by its place."""
     guessed = draft(source, prompt=prompt, reference=reference)
     settings = TaskSettings(path=source.name, **guessed.tasks)
-    notes, options = list(guessed.notes), guessed.env
+    notes, options = [*notes_on(source), *guessed.notes], guessed.env
     try:
         tasks = load_tasks(settings, source.parent)
         validate_tasks(EnvironmentSpec(settings.env, options, folder).build(), tasks)
@@ -35,7 +37,8 @@ def from_table(folder: Path, source: Path, prompt: Sequence[str], reference: str
 
     tables = {
         "model": {"name": DEFAULT_MODEL},
-        "tasks": {"path": path_from(folder, source)} | {key: _laid_out(value) for key, value in guessed.tasks.items()},
+        "tasks": {"path": path or path_from(folder, source)}
+        | {key: _laid_out(value) for key, value in guessed.tasks.items()},
         "env": options,
         "collect": {"k": 8, "max_tokens": guessed.max_tokens},
     }
