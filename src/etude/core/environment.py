@@ -9,6 +9,7 @@ from typing import Protocol
 from etude.core.attempts import Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
+from etude.core.tools import ToolSpec
 
 
 class Workspace(Protocol):
@@ -27,8 +28,11 @@ class Workspace(Protocol):
 @dataclass(frozen=True, slots=True)
 class Opening:
     messages: Sequence[Message]
-    tools: Sequence[Callable[..., object]] = ()
-    """Plain functions, fresh for this attempt. The model sees their names, docstrings and annotated arguments."""
+    tools: Sequence[Callable[..., object] | ToolSpec] = ()
+    """Plain functions, fresh for this attempt. The model sees their names, docstrings and annotated arguments.
+
+    A tool that is only described is never run: the attempt ends at the turn that calls it.
+    """
     workspace: Workspace | None = None
 
 

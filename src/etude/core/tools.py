@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,21 @@ class Tool:
         return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
 
 
-def answer_call(call: ToolCall, tools: Mapping[str, Tool]) -> Message:
-    unknown = f"Error: there is no tool named {call.name!r}. The tools are: {', '.join(tools) or 'none'}."
-    return Message("tool", tools[call.name].run(call) if call.name in tools else unknown, call_id=call.id)
+class Toolbox:
+    """The tools of one attempt. Those that are only described have nothing to run."""
+
+    def __init__(self, offered: Iterable[Callable[..., object] | ToolSpec]) -> None:
+        tools = [one if isinstance(one, ToolSpec) else Tool(one) for one in offered]
+        self.specs = tuple(one if isinstance(one, ToolSpec) else one.spec for one in tools)
+        self.runnable = {one.spec.name: one for one in tools if isinstance(one, Tool)}
+
+    def ends_attempt(self, calls: Sequence[ToolCall]) -> bool:
+        """Whether a turn with these calls is the model's answer, so that none of them is run."""
+        described = {spec.name for spec in self.specs} - self.runnable.keys()
+        return not calls or any(call.name in described for call in calls) or bool(described and not self.runnable)
+
+    def answer(self, call: ToolCall) -> Message:
+        if call.name in self.runnable:
+            return Message("tool", self.runnable[call.name].run(call), call_id=call.id)
+        names = ", ".join(spec.name for spec in self.specs) or "none"
+        return Message("tool", f"Error: there is no tool named {call.name!r}. The tools are: {names}.", call_id=call.id)

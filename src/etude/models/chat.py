@@ -22,6 +22,7 @@ _PLAIN_TEMPLATE = (
 _QUOTE = "\ufdd0"  # a noncharacter: Unicode keeps it for a program's internal use
 _MARK = "\ufdd1"
 _UNSENT = ("name", "reasoning_content")
+_PROBE = ToolSpec("probe", "A probe.", {"type": "object", "properties": {}})
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,13 @@ class ChatFormat:
         """The one that prompts without tools are made with."""
         return self._template or str(self._tokenizer.get_chat_template())
 
+    @property
+    def template_with_tools(self) -> str:
+        """One with which any engine makes the prompts that `prompt` makes, tools included."""
+        if self._native_tools:
+            return str(self._tokenizer.get_chat_template(tools=[_PROBE.to_chat()]))
+        return tool_tags.flattening(self.template)
+
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> tuple[int, ...]:
         """The tokens after which the model writes its next turn."""
         return self._encode(self._render(messages, tools))
@@ -79,8 +87,9 @@ class ChatFormat:
         for index, turn in enumerate(transcript.turns):
             if turn.role != "assistant":
                 continue
-            prompt, reply = self._turn([*transcript.prompt, *transcript.turns[:index]], transcript.tools, turn)
-            if transcript.finish != "length" or turn is not transcript.turns[-1]:
+            history, last = [*transcript.prompt, *transcript.turns[:index]], turn is transcript.turns[-1]
+            prompt, reply = self._turn(history, transcript.tools, turn, last)
+            if transcript.finish != "length" or not last:
                 reply += (self.end_of_turn,)
             continues = sequences and prompt[: len(sequences[-1].ids)] == sequences[-1].ids
             loss = sequences.pop().loss if continues else ()
@@ -88,10 +97,10 @@ class ChatFormat:
         return sequences
 
     def _turn(
-        self, history: Sequence[Message], tools: Sequence[ToolSpec], turn: Message
+        self, history: Sequence[Message], tools: Sequence[ToolSpec], turn: Message, last: bool
     ) -> tuple[tuple[int, ...], tuple[int, ...]]:
         before = self._render(history, tools)
-        text = tool_tags.write_calls(turn)
+        text = tool_tags.write_calls(turn, mend=not last)  # a broken call that is the answer is what DPO must reject
         if turn.reasoning:
             opening = "" if before.rstrip().endswith("<think>") else "<think>\n"
             text = f"{opening}{turn.reasoning.strip()}\n</think>\n\n{text.lstrip()}"
@@ -133,12 +142,11 @@ class ChatFormat:
 
     def _writes_tool_tags(self) -> bool:
         called = Message("assistant", tool_calls=(ToolCall("call_0", "probe", '{"x": 1}'),))
-        tool = ToolSpec("probe", "A probe.", {"type": "object", "properties": {}})
         try:
-            text = self._apply([Message("user", "?"), called, Message("tool", "1", call_id="call_0")], [tool])
+            text = self._apply([Message("user", "?"), called, Message("tool", "1", call_id="call_0")], [_PROBE])
         except (TemplateError, TypeError):
             return False
-        return tool_tags.write_calls(called) in text and tool.description in text
+        return tool_tags.write_calls(called) in text and _PROBE.description in text
 
     def _find_end_of_turn(self) -> int:
         try:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from etude.core.messages import Message
 from etude.core.skill import Skill
+from etude.models.tool_tags import spell_unanswered
 
 
 def show_skill(skill: Skill, messages: Sequence[Message]) -> tuple[Message, ...]:
@@ -17,5 +18,5 @@ def show_skill(skill: Skill, messages: Sequence[Message]) -> tuple[Message, ...]
     system, rest = list(messages[:start]), messages[start:]
     if (text := skill.instructions) and not (system and system[-1].text.endswith(text)):
         system[-1:] = [Message("system", f"{system[-1].text}\n\n{text}" if system else text)]
-    examples = [] if rest and rest[0].speaker == "system" else skill.examples_for(rest)
+    examples = () if rest and rest[0].speaker == "system" else map(spell_unanswered, skill.examples_for(rest))
     return (*system, *(replace(turn, speaker="system") for example in examples for turn in example), *rest)

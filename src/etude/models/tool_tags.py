@@ -22,6 +22,41 @@ To use one, reply with:
 <tool_call>
 {{"name": "the tool's name", "arguments": {{"an argument": "its value"}}}}
 </tool_call>"""
+_FLATTEN = r"""
+{%- set flat = namespace(messages=[], text="", role="") -%}
+{%- for message in messages -%}
+  {%- set flat.text = message.content or "" -%}
+  {%- for call in message.tool_calls or [] -%}
+    {%- set body = {"name": call.function.name, "arguments": call.function.arguments} | tojson -%}
+    {%- set body = body | replace("</tool_call>", "<\\/tool_call>") | replace("</think>", "<\\/think>") -%}
+    {%- set flat.text = flat.text ~ ("\n" if flat.text else "") ~ "<tool_call>\n" ~ body ~ "\n</tool_call>" -%}
+  {%- endfor -%}
+  {%- if message.role == "tool" -%}
+    {%- set flat.text = "<tool_response>\n" ~ flat.text ~ "\n</tool_response>" -%}
+    {%- if flat.role == "tool" -%}
+      {%- set flat.text = flat.messages[-1].content ~ "\n" ~ flat.text -%}
+      {%- set flat.messages = flat.messages[:-1] -%}
+    {%- endif -%}
+  {%- endif -%}
+  {%- set flat.role = message.role -%}
+  {%- set flat.messages = flat.messages + [{"role": flat.role | replace("tool", "user"), "content": flat.text}] -%}
+{%- endfor -%}
+{%- if tools -%}
+  {%- set flat.text = BEFORE -%}
+  {%- for tool in tools -%}
+    {%- set one = tool.function -%}
+    {%- set line = {"name": one.name, "description": one.description or "", "parameters": one.parameters} | tojson -%}
+    {%- set flat.text = flat.text ~ line ~ (AFTER if loop.last else "\n") -%}
+  {%- endfor -%}
+  {%- if flat.messages[0].role == "system" -%}
+    {%- set flat.text = flat.messages[0].content ~ "\n\n" ~ flat.text -%}
+    {%- set flat.messages = flat.messages[1:] -%}
+  {%- endif -%}
+  {%- set flat.messages = [{"role": "system", "content": flat.text}] + flat.messages -%}
+{%- endif -%}
+{%- set messages = flat.messages -%}
+{%- set tools = none -%}
+""".strip()
 
 
 def read_calls(text: str, turn: int) -> Message:
@@ -33,9 +68,19 @@ def read_calls(text: str, turn: int) -> Message:
     return Message("assistant", thinking + close + _CALL.sub("", answer).rstrip(), tool_calls=calls)
 
 
-def write_calls(message: Message) -> str:
-    """A message's text with its calls: the inverse of `read_calls`."""
-    return "\n".join(filter(None, [message.text, *map(_tag, message.tool_calls)]))
+def write_calls(message: Message, *, mend: bool = True) -> str:
+    """A message's text with its calls: the inverse of `read_calls`. With `mend`, broken arguments become `{}`."""
+    return "\n".join(filter(None, [message.text, *(_tag(call, mend) for call in message.tool_calls)]))
+
+
+def spell_unanswered(messages: Sequence[Message]) -> list[Message]:
+    """With the calls that no result follows written as text. Servers refuse a history that has such calls."""
+    return [
+        message
+        if not message.tool_calls or (after and after.role == "tool")
+        else replace(message, text=write_calls(message, mend=False), tool_calls=())
+        for message, after in zip(messages, [*messages[1:], None], strict=False)
+    ]
 
 
 def flatten(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Message]:
@@ -56,6 +101,12 @@ def flatten(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Mess
     return [Message("system", instructions), *flat]
 
 
+def flattening(template: str) -> str:
+    """A chat template that does what `flatten` does, and then what `template` does: for engines other than Etude."""
+    before, after = _INSTRUCTIONS.format(tools="\0").split("\0")
+    return _FLATTEN.replace("BEFORE", json.dumps(before)).replace("AFTER", json.dumps(after)) + template
+
+
 def _call(body: str, call_id: str) -> ToolCall:
     whole = ToolCall(call_id, "", body).parsed_arguments()
     if whole is None:
@@ -64,7 +115,10 @@ def _call(body: str, call_id: str) -> ToolCall:
     return ToolCall(call_id, str(whole.get("name", "")), json.dumps(whole.get("arguments", {}), ensure_ascii=False))
 
 
-def _tag(call: ToolCall) -> str:
+def _tag(call: ToolCall, mend: bool) -> str:
     body = json.dumps({"name": call.name, "arguments": call.parsed_arguments() or {}}, ensure_ascii=False)
+    if not mend and call.parsed_arguments() is None:
+        whole = not call.name or _NAME.search(call.arguments)  # as `_call` keeps a tag that it cannot read
+        body = call.arguments if whole else f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}'
     body = _CLOSING.sub(r"<\\/", body)  # the same text to JSON, and no longer a tag
     return f"<tool_call>\n{body}\n</tool_call>"

@@ -14,7 +14,9 @@ from etude.core.errors import CrashError, InputError
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.skill import Skill
+from etude.core.tools import Toolbox
 from etude.files.skills import write_skill
+from etude.models import tool_tags
 from etude.models.command import Command, as_text
 from etude.models.engines import Engines
 from etude.rollout.chat import ChatAgent
@@ -43,7 +45,8 @@ class CommandAgent:
     meter: Meter
 
     async def act(self, opening: Opening, folder: Path, seed: int) -> Transcript:
-        if opening.tools:
+        tools = Toolbox(opening.tools)
+        if tools.runnable:
             raise InputError("this environment has tools, which an agent command cannot call. Use a model instead")
         self.meter.spend()
         workspace, prompt = opening.workspace, command_prompt(opening)
@@ -52,8 +55,9 @@ class CommandAgent:
         skills = folder / self.command.settings.skills_folder
         placed = await asyncio.to_thread(_place, self.skill, prompt, folder, skills) if self.skill else None
 
+        sent = tool_tags.flatten(prompt, tools.specs) if tools.specs else prompt
         try:
-            made = await self.command.run(as_text(prompt), folder, placed)
+            made = await self.command.run(as_text(sent), folder, placed)
         except CrashError:
             require_room(folder if folder.is_dir() else folder.parent)
             raise
@@ -67,7 +71,9 @@ class CommandAgent:
             await asyncio.to_thread(shutil.rmtree, placed, ignore_errors=True)
         finish: Finish = "length" if made.cut_off and not changes else "stop"
         reply = Message("assistant", changes) if changes else made.message
-        return Transcript(prompt, (reply,), finish=finish, folder=folder)
+        if tools.specs:
+            reply = tool_tags.read_calls(reply.text, len(prompt))
+        return Transcript(prompt, (reply,), tools.specs, finish, folder=folder)
 
 
 def command_prompt(opening: Opening) -> tuple[Message, ...]:

@@ -13,6 +13,7 @@ from etude.core.errors import AttemptError, CrashError, EtudeError
 from etude.core.hashing import derive_seed
 from etude.core.messages import Message
 from etude.core.tasks import Task
+from etude.models import tool_tags
 from etude.rollout.chat import ToolError
 from etude.rollout.grading import error_verdict, feedback_message, grade_attempt
 from etude.rollout.scratch import Scratch
@@ -109,7 +110,7 @@ def start(environment: Environment, task: Task, last: Attempt | None, folder: Pa
     if last is None or last.verdict is None:
         return opening
     *turns, final = last.transcript.turns
-    if final.tool_calls:  # cut off inside a call, which was never answered; servers refuse such a history
+    if last.transcript.cut_off:  # half a call is none
         final = replace(final, tool_calls=())
     feedback = feedback_message(task, last.transcript, last.verdict)
-    return replace(opening, messages=(*last.transcript.prompt, *turns, final, feedback))
+    return replace(opening, messages=(*last.transcript.prompt, *tool_tags.spell_unanswered([*turns, final]), feedback))

@@ -1,7 +1,7 @@
 """The turn loop: ask the model, run the tools that it calls, and ask again until it answers."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import derive_seed
 from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Decoding, Model
-from etude.core.tools import Tool, answer_call
+from etude.core.tools import Toolbox
 from etude.models.faults import WindowError
 from etude.rollout.grading import error_verdict
 
@@ -27,9 +27,8 @@ class ChatAgent:
     max_turns: int
 
     async def act(self, opening: Opening, folder: Path, seed: int) -> Transcript:
-        tools = {tool.spec.name: tool for tool in map(Tool, opening.tools)}
-        specs = tuple(tool.spec for tool in tools.values())
-        prompt = tuple(opening.messages)
+        tools = Toolbox(opening.tools)
+        prompt, specs = tuple(opening.messages), tools.specs
         turns: list[Message] = []
         completions = []
         finish: Finish = "turns"
@@ -45,7 +44,7 @@ class ChatAgent:
                 break
             completions.append(completion)
             turns.append(completion.message)
-            if completion.cut_off or not completion.message.tool_calls:
+            if completion.cut_off or tools.ends_attempt(completion.message.tool_calls):
                 finish = "length" if completion.cut_off else "stop"
                 break
             for call in completion.message.tool_calls:
@@ -57,10 +56,10 @@ class ChatAgent:
         return Transcript(sent, tuple(turns), specs, finish, prompt_tokens, completion_tokens, folder)
 
 
-def call_tool(call: ToolCall, tools: Mapping[str, Tool]) -> Message:
+def call_tool(call: ToolCall, tools: Toolbox) -> Message:
     """Raises ToolError, unless it is surely the machinery that failed."""
     try:
-        return answer_call(call, tools)
+        return tools.answer(call)
     except (EtudeError, ConnectionError):
         raise
     except Exception as error:

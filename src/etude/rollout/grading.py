@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from etude.core.attempts import Transcript, Verdict
@@ -11,7 +11,7 @@ from etude.core.environment import Environment
 from etude.core.errors import AttemptError
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.core.tools import Tool, answer_call
+from etude.core.tools import Toolbox
 from etude.envs.builtin import BuiltIn
 from etude.sandbox.scratch import scratch
 
@@ -67,20 +67,19 @@ def play(environment: Environment, task: Task, turns: Sequence[Message]) -> tupl
     try:
         with scratch() as folder:
             opening = environment.start(task, folder)
-            tools = {tool.spec.name: tool for tool in map(Tool, opening.tools)}
-            made = tuple(_with_results(turns, tools) if tools else turns)
-            specs = tuple(tool.spec for tool in tools.values())
-            transcript = Transcript(tuple(opening.messages), made, specs, folder=folder)
+            tools = Toolbox(opening.tools)
+            made = tuple(_with_results(turns, tools) if tools.runnable else turns)
+            transcript = Transcript(tuple(opening.messages), made, tools.specs, folder=folder)
             return transcript, grade(environment, task, transcript)
     except Exception as error:
         return Transcript(task.messages, (), finish="error"), error_verdict(error)
 
 
-def _with_results(turns: Sequence[Message], tools: Mapping[str, Tool]) -> Iterator[Message]:
+def _with_results(turns: Sequence[Message], tools: Toolbox) -> Iterator[Message]:
     for turn in turns:
         if turn.role != "tool":
             yield turn
-            yield from (answer_call(call, tools) for call in turn.tool_calls)
+            yield from () if tools.ends_attempt(turn.tool_calls) else map(tools.answer, turn.tool_calls)
 
 
 def error_verdict(error: BaseException) -> Verdict:

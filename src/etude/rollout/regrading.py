@@ -11,7 +11,7 @@ from etude.core.errors import AttemptError, EtudeError
 from etude.core.messages import Message
 from etude.core.skill import Skill
 from etude.core.tasks import Task
-from etude.core.tools import Tool, ToolSpec
+from etude.core.tools import Toolbox, ToolSpec
 from etude.envs.builtin import BuiltIn
 from etude.models.skilled import show_skill
 from etude.rollout.agents import command_prompt
@@ -85,10 +85,10 @@ class Regrader:
         return None if verdict.outcome == attempt.outcome == "error" else verdict
 
     def _replay(self, task: Task, opening: Opening, transcript: Transcript, folder: Path) -> Verdict:
-        tools = {tool.spec.name: tool for tool in map(Tool, opening.tools)}
+        tools = Toolbox(opening.tools)
         calls = (call for turn in transcript.turns for call in turn.tool_calls)
         results = (turn for turn in transcript.turns if turn.role == "tool")
-        for call, result in zip(calls, results, strict=False):  # a call that was cut off has no result
+        for call, result in zip(calls, results, strict=False):  # the calls of the last turn have no results
             try:
                 if call_tool(call, tools) != result:
                     raise ToolsChanged
@@ -97,7 +97,7 @@ class Regrader:
         return grade_attempt(self.environment, task, replace(transcript, prompt=tuple(opening.messages), folder=folder))
 
     def _request(self, opening: Opening) -> Request:
-        tools = tuple(Tool(function).spec for function in opening.tools)
+        tools = Toolbox(opening.tools).specs
         if self.command:
             return command_prompt(opening), tools
         return show_skill(self.skill, opening.messages) if self.skill else tuple(opening.messages), tools
