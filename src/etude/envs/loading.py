@@ -29,6 +29,7 @@ BUILT_IN = {
     "repo": "etude.envs.repo.environment:RepoEnvironment",
     "search": "etude.envs.search:SearchEnvironment",
     "rubric": "etude.envs.rubric:RubricEnvironment",
+    "call": "etude.envs.call:CallEnvironment",
 }
 
 
