@@ -6,11 +6,10 @@ import shutil
 from pathlib import Path
 
 from etude.core.errors import InputError
-from etude.export.usage import NAME, OLLAMA, Usage, llama_server
+from etude.export.usage import CHAT_TEMPLATE, NAME, OLLAMA, Usage, llama_server
 from etude.models.loading import Checkpoint, load_tokenizer
 from etude.models.saving import saving
 
-_TEMPLATE = "chat_template.jinja"
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # --max-lora-rank takes no others
 
 
@@ -22,7 +21,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
     with saving(folder.parent):
         for name in ("adapter_config.json", "adapter_model.safetensors"):
             shutil.copyfile(checkpoint.adapter / name, folder / name)
-        (folder / _TEMPLATE).write_text(ChatFormat(load_tokenizer(checkpoint)).template, encoding="utf-8")
+        (folder / CHAT_TEMPLATE).write_text(ChatFormat(load_tokenizer(checkpoint)).template, encoding="utf-8")
 
     rank = json.loads((folder / "adapter_config.json").read_bytes())["r"]
     limit = next((allowed for allowed in _VLLM_RANKS if allowed >= rank), rank)
@@ -39,9 +38,9 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
         library="peft",
         vllm=[
             f"vllm serve {pinned} --enable-lora --max-lora-rank {limit} --lora-modules {NAME}=. "
-            f"--chat-template {_TEMPLATE}"
+            f"--chat-template {CHAT_TEMPLATE}"
         ],
         ollama=[*convert, *OLLAMA],
-        llama_cpp=[*convert, f"{llama_server('base.gguf')} --lora adapter.gguf --chat-template-file {_TEMPLATE}"],
+        llama_cpp=[*convert, f"{llama_server('base.gguf')} --lora adapter.gguf --chat-template-file {CHAT_TEMPLATE}"],
         sources=["FROM ./base.gguf", "ADAPTER ./adapter.gguf"],
     )

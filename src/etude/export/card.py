@@ -9,7 +9,7 @@ import yaml
 from etude.core.policy import Policy, Training
 from etude.core.sampling import Decoding
 from etude.core.words import decided
-from etude.export.usage import NAME, Usage
+from etude.export.usage import CHAT_TEMPLATE, NAME, Usage
 from etude.files.markdown import fenced, literal
 
 CARD = "README.md"
@@ -38,6 +38,8 @@ class Prompt:
     decoding: Decoding
     skill: str | None
     """Its folder in the export."""
+    calls: bool = False
+    """Whether it answers with calls to the tools that come with a question."""
 
 
 def model_card(policy: Policy, hub_id: str | None, evidence: Evidence, prompt: Prompt, usage: Usage) -> str:
@@ -118,6 +120,11 @@ def _prompt(prompt: Prompt) -> Iterator[str]:
     for title, text in (("The system message:", prompt.system), ("The user's message:", prompt.template)):
         if text:
             yield from (title, fenced(text))
+    if prompt.calls:
+        yield (
+            f"Send the tools with each request. `{CHAT_TEMPLATE}` shows them to the model as in training, and the "
+            "model writes its calls in `<tool_call>` tags. The Modelfile's template has no tools."
+        )
     if prompt.skill:
         yield (
             f"The skill in {literal(prompt.skill)} is part of the policy, and is not in the weights. The Modelfile has "

@@ -1,7 +1,7 @@
 """One question to a policy, through the project's prompt and tools. Nothing is graded or stored."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etude.core.attempts import Finish, Transcript
@@ -10,6 +10,7 @@ from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.tasks import Task
+from etude.envs.call import CallEnvironment
 from etude.ingest.template import Template
 from etude.project.parts import Parts
 from etude.rollout.agents import open_agent
@@ -20,7 +21,7 @@ from etude.rollout.waiting import complete
 class Asked:
     policy: str
     answer: str | None
-    """None where a reply in the `search` environment has no answer block."""
+    """The reply, and any calls that it ended at. None where a reply in the `search` environment has no answer block."""
     sources: list[str]
     """Those that were cited, and had been retrieved."""
     invented: list[str]
@@ -31,7 +32,7 @@ class Asked:
 
 
 def ask(parts: Parts, question: str, policy: str = "current") -> Asked:
-    """Decodes as the gate does. It needs no task file."""
+    """Decodes as the gate does. It needs no task file, unless the tools are there."""
     from etude.envs.search import SearchEnvironment
 
     if not question.strip():
@@ -41,7 +42,7 @@ def ask(parts: Parts, question: str, policy: str = "current") -> Asked:
         transcript = complete(_attempt(parts, chosen, task, Path(folder)))
     whole = (transcript.reply, transcript.finish, transcript.turns)
     if not isinstance(parts.environment, SearchEnvironment):
-        return Asked(chosen.id, transcript.reply, [], [], *whole)
+        return Asked(chosen.id, transcript.shown, [], [], *whole)
     reply, retrieved = parts.environment.read(task, transcript)
     sources = [source for source in reply.cited if source in retrieved]
     return Asked(chosen.id, reply.answer, sources, [source for source in reply.cited if source not in sources], *whole)
@@ -55,6 +56,14 @@ async def _attempt(parts: Parts, policy: Policy, task: Task, folder: Path) -> Tr
 
 
 def opening_of(parts: Parts, task: Task, folder: Path) -> Opening:
+    """A question without tools of its own is offered those that all tasks of a `call` project share."""
+    if isinstance(parts.environment, CallEnvironment) and task.fields.get("tools") is None:
+        if parts.shared_tools is None:
+            raise InputError(
+                "this project's tasks have different tools, so a question needs its own. Give it to `etude predict` "
+                "in a file with a tools column, or send it with `tools` to the model etude of `etude serve`"
+            )
+        task = replace(task, fields={**task.fields, "tools": parts.shared_tools})
     try:
         return parts.environment.start(task, folder)
     except (ValueError, LookupError) as error:

@@ -57,7 +57,7 @@ class ChatResponse:
 
     def _calls(self, choice: Transcript) -> list[Json]:
         """Those that are the client's to run, with their arguments as the model wrote them."""
-        calls = () if self._chat.agent else _last_reply(choice).tool_calls
+        calls = () if self._chat.agent and choice.cut_off else choice.turns[-1].tool_calls
         return [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             for call in calls
