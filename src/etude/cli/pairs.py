@@ -66,7 +66,7 @@ def list_pairs(
             str(pair.chosen.task_id),
             pair.kind,
             pair.status,
-            *(one_line(side.transcript.reply) for side in (pair.chosen, pair.rejected)),
+            *(one_line(side.transcript.shown) for side in (pair.chosen, pair.rejected)),
         )
         for pair in shown
     ]

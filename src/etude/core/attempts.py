@@ -41,6 +41,12 @@ class Transcript:
         return next((turn.answer for turn in reversed(self.turns) if turn.role == "assistant"), "")
 
     @property
+    def shown(self) -> str:
+        """For a reader: the reply, and the calls at which the attempt ended."""
+        calls = (f"{call.name}({call.arguments})" for turn in self.turns[-1:] for call in turn.tool_calls)
+        return "\n".join(filter(None, [self.reply, *calls]))
+
+    @property
     def written(self) -> Hashable:
         """What the model wrote, without the ids that a server makes up for tool calls."""
         return tuple(

@@ -27,6 +27,8 @@ class BuiltIn(Environment):
     """Raise it with any change that can alter a prompt or a verdict, so that stored attempts are not reused."""
     reads_reply_alone: ClassVar[bool] = False
     """Whether a verdict needs no folder and no tool, and takes less time than handing it to a thread would."""
+    declining: ClassVar[str | None] = None
+    """A reply that does nothing, where that is right on some tasks. The gate promotes nothing that does no better."""
 
     def __init__(self, root: Path = Path(), /) -> None:
         self.root = root.absolute()
@@ -34,6 +36,10 @@ class BuiltIn(Environment):
     @property
     def answers(self) -> "BuiltIn | None":
         """The environment to which it leaves a part of the verdict, and which is checked with it."""
+        return None
+
+    def label(self, task: Task) -> str | None:
+        """The kind of answer that the task has, where its reference is too particular to serve as a label."""
         return None
 
     def borrowed(self, task: Task, other: Task) -> str | None:

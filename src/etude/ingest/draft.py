@@ -46,6 +46,7 @@ def _published_draft(source: Published, prompt: Sequence[str], reference: str | 
     inputs = [table.key(name, "--prompt") for name in prompt]
     answer = table.key(reference, "--reference") if reference else None
     settings = {"env": source.env, "template": _template(table, inputs) if inputs else source.template}
+    settings = {key: value for key, value in settings.items() if value}
     fields = {"fields": {"reference": table.columns[answer]}} if answer else {}
     make_tasks(source.complete(TaskSettings.model_validate({"path": table.path.name} | settings | fields)), table)
     return Draft(settings | fields, dict(source.options), source.max_tokens, source.notes)

@@ -15,9 +15,11 @@ from etude.core.errors import EtudeError
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.tasks import Task
+from etude.core.tools import ToolSpec
 from etude.judge.judge import Judge
 from etude.models.estimate import Call, Step, tokens_in
 from etude.models.skilled import show_skill
+from etude.models.tool_tags import flatten
 from etude.rollout.crew import Order
 from etude.rollout.settings import Plan
 from etude.sandbox.scratch import scratch
@@ -57,7 +59,9 @@ def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[T
     prompt = opening.messages
     with suppress(EtudeError):  # the command may yet make a damaged skill again
         prompt = show_skill(engines.skills.get(policy.skill), prompt)
-    turns = plan.max_turns if opening.tools else 1
+    described = [tool for tool in opening.tools if isinstance(tool, ToolSpec)]
+    prompt = flatten(prompt, described) if described else prompt
+    turns = plan.max_turns if len(opening.tools) > len(described) else 1
     call, pace = Call(engines.table(policy), tokens_in(prompt), plan.decoding.max_tokens, turns), None
     if run := _earlier_run(collector, policy):
         totals = collector.store.tallies.totals(run.id)

@@ -11,7 +11,7 @@ from etude.loop.breakdown import Breakdown, break_down
 from etude.loop.collection import Collector, task_set
 from etude.loop.comparison import Comparison, SideBySide, side_by_side
 from etude.loop.reach import Reach
-from etude.loop.refusals import Refusal, beats_commonest, holds_guard, keeps_recall
+from etude.loop.refusals import Refusal, beats_commonest, beats_declining, holds_guard, keeps_recall
 from etude.loop.room import sample_with_room, with_limit
 from etude.loop.served import OCCASION
 from etude.loop.settings import Metric
@@ -91,7 +91,9 @@ class Gate:
         dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, {OCCASION: occasion})
         result, metric, plan = self._decide(baseline, candidate, dev, room), self.metric, with_limit(self.plan, room)
         if result.decision == "better":
-            checks = [beats_commonest(self.collector.environment, self.train, dev, metric), keeps_recall(dev, metric)]
+            environment = self.collector.environment
+            floor = beats_declining(environment, dev, metric) or beats_commonest(environment, self.train, dev, metric)
+            checks = [floor, keeps_recall(environment, dev, metric)]
             guards = {}
             for name, tasks in self.guards.items():
                 tags = {OCCASION: occasion, "file": name}

@@ -7,9 +7,11 @@ from typing import Literal
 
 from etude.core.environment import Environment
 from etude.core.halting import in_threads
+from etude.core.messages import Message
 from etude.core.paired import gain_p
 from etude.core.tasks import Task
 from etude.core.words import one_line, percent, some
+from etude.envs.builtin import BuiltIn
 from etude.ingest.cells import as_label, is_empty
 from etude.loop.comparison import SideBySide, value
 from etude.loop.settings import Metric
@@ -52,12 +54,28 @@ def beats_commonest(environment: Environment, train: Sequence[Task], dev: SideBy
     )
 
 
-def keeps_recall(dev: SideBySide, metric: Metric) -> Refusal | None:
-    """Each distinct reference is a label, and the labels weigh alike. The fall is tested by the gate's own test."""
+def beats_declining(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
+    """Also where declining is right on every task: all that such tasks teach is never to act."""
+    if not isinstance(environment, BuiltIn) or environment.declining is None:
+        return None
+    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
+    turns = [Message("assistant", environment.declining)]
+    floor = sum(grade_turns(environment, task, turns).outcome == "pass" for task, _ in rows) / len(rows)
+    if (own := sum(score for _, score in rows) / len(rows)) > floor + 1e-9:
+        return None
+    return Refusal(
+        "commonest",
+        f"It scores {percent(own)} on dev, and always declining scores {percent(floor)}. "
+        "Add tasks that must not be declined, or start from a stronger model.",
+    )
+
+
+def keeps_recall(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
+    """Each distinct reference is a label, unless the environment has its own. The labels weigh alike."""
     rows = [
         (label, pair)
         for (task, _, _), pair in zip(dev.rows, dev.paired(metric), strict=True)
-        if (label := _answers(task)) and (pair.before, pair.after) != (None, None)
+        if (label := _label(environment, task)) and (pair.before, pair.after) != (None, None)
     ]
     sizes = Counter(label for label, _ in rows)
     falls = [(pair.group, -pair.least_gain / sizes[label]) for label, pair in rows]
@@ -83,6 +101,10 @@ def holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None:
         f"In the guard {name} it broke {len(broken)} tasks ({some(broken)}) and fixed {fixed}. "
         f"{advice or 'Add train tasks like those'}.",
     )
+
+
+def _label(environment: Environment, task: Task) -> str | frozenset[str]:
+    return (isinstance(environment, BuiltIn) and environment.label(task)) or _answers(task)
 
 
 def _answers(task: Task) -> frozenset[str]:

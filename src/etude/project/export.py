@@ -11,11 +11,12 @@ from etude.core.policy import Policy
 from etude.export.card import CARD, OPENING, Evidence, Prompt, model_card
 from etude.export.formats import FORMATS
 from etude.export.ollama import go_template, modelfile
-from etude.export.usage import MODELFILE
+from etude.export.usage import CHAT_TEMPLATE, MODELFILE
 from etude.files.atomic import write_text, writing_folder
 from etude.files.skills import write_skill
 from etude.files.state import STATE
 from etude.ingest.template import Template
+from etude.models.loading import load_tokenizer
 from etude.models.skilled import show_skill
 from etude.project.parts import Parts
 from etude.project.policies import describe
@@ -34,6 +35,8 @@ class ExportedPolicy:
 
 def export_policy(parts: Parts, folder: Path, format: str, name: str) -> ExportedPolicy:
     """The folder appears whole or not at all."""
+    from etude.models.chat import ChatFormat
+
     format, folder = format.strip().lower(), folder.expanduser().resolve()
     if format not in FORMATS:
         raise InputError(f"a format is one of {', '.join(FORMATS)}, not {format!r}")
@@ -50,6 +53,9 @@ def export_policy(parts: Parts, folder: Path, format: str, name: str) -> Exporte
     with writing_folder(folder) as draft:
         usage = FORMATS[format](checkpoint, draft)
         prompt, opening = _write_prompt(parts, policy, draft)
+        if prompt.calls:
+            write_text(draft / CHAT_TEMPLATE, ChatFormat(load_tokenizer(checkpoint)).template_with_tools)
+            usage = usage.with_tools()
         hub_id = checkpoint.revision and checkpoint.location
         write_text(draft / CARD, model_card(policy, hub_id, evidence, prompt, usage))
         if (template := go_template(checkpoint)) is None:
@@ -72,7 +78,7 @@ def _write_prompt(parts: Parts, policy: Policy, folder: Path) -> tuple[Prompt, S
         )
     if opening:
         write_text(folder / OPENING, json.dumps([*map(to_chat, opening)], indent=2, ensure_ascii=False) + "\n")
-    return Prompt(tasks.env, tasks.system, tasks.template, decoding, place), opening
+    return Prompt(tasks.env, tasks.system, tasks.template, decoding, place, calls=tasks.env == "call"), opening
 
 
 def _evidence(parts: Parts, policy: Policy) -> Evidence:

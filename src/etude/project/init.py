@@ -1,7 +1,6 @@
 """Starting a project: from a template, or from the user's table, repository or documents."""
 
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -25,6 +24,7 @@ from etude.project.starts.start import DEFAULT_MODEL, Start, path_from
 from etude.project.starts.table import from_table
 from etude.project.templates import template_files
 from etude.project.templates.repo_tasks import repo_files
+from etude.rollout.checking import prompt_of
 
 _ANY_QUESTION = Task("example", (Message("user", "(a question)"),))
 _DEFAULT_MODEL_LINE = re.compile(rf'^name = "{re.escape(DEFAULT_MODEL)}".*\n', re.MULTILINE)
@@ -72,9 +72,8 @@ def init(folder: Path, wishes: Wishes, progress: Progress) -> Started:
     config = read_config(folder)
     tasks = load_tasks(config.tasks, folder) if start.has_tasks else []
     environment = EnvironmentSpec(config.tasks.env, config.env, folder, config.judge).build()
-    with tempfile.TemporaryDirectory(prefix="etude-") as scratch:
-        opening = environment.start(tasks[0] if tasks else _ANY_QUESTION, Path(scratch))
-    return Started(str(folder), sorted(files), len(tasks), notes, opening.messages, start.next)
+    preview = prompt_of(environment, tasks[0] if tasks else _ANY_QUESTION)
+    return Started(str(folder), sorted(files), len(tasks), notes, preview, start.next)
 
 
 def write_agent_skill(folder: Path) -> list[str]:

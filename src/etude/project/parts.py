@@ -80,6 +80,12 @@ class Parts:
         return tasks
 
     @cached_property
+    def shared_tools(self) -> object | None:
+        """The `tools` of the tasks, if all have the same."""
+        first, *others = (task.fields.get("tools") for task in self.read_tasks)
+        return first if all(tools == first for tools in others) else None
+
+    @cached_property
     def deal(self) -> Deal:
         return current_deal(self.folder, self.read_tasks, self.shares.shares(), self.store.groups, self.progress)
 

@@ -85,7 +85,7 @@ def _shown(task: Sequence[Scored], episodes: dict[str, Episode], characters: int
         if episode.sign == "corrected":
             lines.append(f"The user then said: {cut(episode.reaction, part)}")
         elif one is not task[-1] and (passed := episodes[task[-1].attempt].attempt).verdict:
-            lines.append(f"A reply that passed: {cut(passed.transcript.reply, part)}")
+            lines.append(f"A reply that passed: {cut(passed.transcript.shown, part)}")
         text = "\n".join(lines)
         shown.append(Selected(one.attempt, one.task, one.success, text, tokens_in([Message("user", text)])))
     return shown

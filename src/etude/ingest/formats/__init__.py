@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from etude.ingest.formats.bfcl import read_bfcl
+from etude.ingest.formats.calls import read_call_rows
 from etude.ingest.formats.humaneval import read_humaneval
 from etude.ingest.formats.mbpp import read_mbpp
 from etude.ingest.formats.published import Published, Source
@@ -16,6 +18,8 @@ FORMATS: tuple[Callable[[Source], Published | None], ...] = (
     read_squad,
     read_humaneval,
     read_mbpp,
+    read_bfcl,
+    read_call_rows,
 )
 """Each returns None for a file or folder that is not in its layout."""
 

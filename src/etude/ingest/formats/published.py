@@ -32,7 +32,7 @@ class Published:
     table: Table
     """One task a row."""
     fields: Mapping[str, str]
-    template: str
+    template: str | None
     notes: tuple[str, ...]
     """What `etude init --from` tells the user. It also writes the settings below."""
     max_tokens: int
