@@ -1,13 +1,17 @@
 """The parts of a project, wired together. Each is built when it is first needed."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from etude.core.environment import Environment
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.core.tasks import SPLITS, Task
+from etude.envs.function import FUNCTION, FunctionEnvironment, Reward
+from etude.envs.function_digest import function_digest
 from etude.envs.loading import EnvironmentSpec, validate_tasks
 from etude.files.fingerprint import source_digest
 from etude.files.state import STATE
@@ -31,6 +35,8 @@ class Parts:
     def __init__(self, folder: Path, progress: Progress, config: Config | None = None) -> None:
         self.folder = folder.expanduser().resolve()
         self.progress = RecordedProgress(progress, lambda: self.store)
+        self.reward: Reward | None = None
+        """The function that grades, where the project was created with one in this process."""
         self.configured = bool(config) or (self.folder / FILE).exists() or not (self.folder / STATE).is_dir()
         """False for a folder that holds imported attempts and no `etude.toml`. What needs no tasks works there."""
         if self.configured:
@@ -68,7 +74,21 @@ class Parts:
 
     @cached_property
     def environment(self) -> Environment:
-        return self.spec.build(self.judge)
+        environment = self.spec.build(self.judge)
+        if isinstance(environment, FunctionEnvironment):
+            environment.reward = self.reward
+        return environment
+
+    def for_grading(self) -> Self:
+        """Call it before work that grades. A notebook may have changed what the function uses, and so the grader."""
+        if not self.configured or self.config.tasks.env != FUNCTION:
+            return self
+        assert isinstance(self.environment, FunctionEnvironment)
+        if (now := function_digest(self.environment.required_reward())) != self.spec.options["digest"]:
+            self.spec = replace(self.spec, options={**self.spec.options, "digest": now})
+            for stale in ("_graders", "collector"):
+                vars(self).pop(stale, None)
+        return self
 
     @cached_property
     def read_tasks(self) -> list[Task]:
@@ -113,11 +133,21 @@ class Parts:
         return Engines(self.config.model, self.config.teacher, self.folder, self.progress, budget=self.judge.budget)
 
     @cached_property
-    def collector(self) -> Collector:
+    def _graders(self) -> list[str]:
+        """Today's digest, and those under earlier versions of a built-in."""
         files = {path for task in (*self.read_tasks, *self.guards) for path in self.environment.files(task)}
         opinion = [self.judge.version] if self.environment.judged else []
         read = [source_digest(Path(path)) for path in sorted(files)]
-        grader, *former = (digest(code, read, *opinion) for code in (self.spec.digest(), *self.spec.former_digests()))
+        return [digest(code, read, *opinion) for code in (self.spec.digest(), *self.spec.former_digests())]
+
+    @property
+    def grader(self) -> str:
+        """Known even where this process cannot grade."""
+        return self._graders[0]
+
+    @cached_property
+    def collector(self) -> Collector:
+        grader, *former = self.for_grading()._graders
         return Collector(self.store, self.environment, grader, self.engines, self.progress, former=set(former))
 
     @property

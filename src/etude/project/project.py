@@ -1,6 +1,6 @@
 """The Python interface: the main operations of a project. Reviewing and repairing are commands and pages."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ from etude.core.pairs import Pair
 from etude.core.progress import Progress
 from etude.core.settings import override
 from etude.core.tasks import Task
+from etude.envs.function import Reward
 from etude.loop.band import collect_band
 from etude.loop.evaluation import Evaluation
 from etude.loop.gate import GateResult
@@ -19,6 +20,7 @@ from etude.project.ask import Asked, ask
 from etude.project.check import Checked, check
 from etude.project.cluster import on_ray
 from etude.project.compare import compare
+from etude.project.create import Creation, create
 from etude.project.dataset import Exported, export_pairs
 from etude.project.evaluate import check_floor, evaluate_file, evaluate_split, held_to
 from etude.project.export import ExportedPolicy, export_policy
@@ -32,6 +34,7 @@ from etude.project.metrics import RunMetrics, metrics
 from etude.project.pairs import Extracted, PairFilter, extract
 from etude.project.parts import Parts
 from etude.project.policies import PolicyInfo, describe, list_policies
+from etude.project.predict import Predicted, predict_file, predict_rows
 from etude.project.skill import SkillImprovement, improve_in_words, improve_skill
 from etude.project.skill_versions import apply_skill
 from etude.project.spending import Collected, counted
@@ -41,6 +44,8 @@ from etude.skills.applying import Applied
 from etude.store.runs import Run
 
 StrPath = str | PathLike[str]
+Rows = Iterable[Any]
+"""Dicts, a DataFrame or a `datasets.Dataset`."""
 
 
 class Project:
@@ -71,6 +76,31 @@ class Project:
         init(Path(folder), Wishes(template, path, _listed(prompt), reference, model, base_url), Progress())
         return cls(folder, quiet=quiet)
 
+    @classmethod
+    def create(
+        cls,
+        folder: StrPath,
+        *,
+        tasks: Rows,
+        reward: Reward | None = None,
+        model: str | None = None,
+        base_url: str | None = None,
+        prompt: Sequence[str] = (),
+        reference: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        quiet: bool = False,
+    ) -> Self:
+        """Start a project from rows, or bring one that was started so up to date, and open it.
+
+        `reward(task, reply)` returns a bool, a number from 0 to 1, or a Verdict. Without it the rows' references grade.
+        `prompt` and `reference` name columns. `settings` has tables of `etude.toml`, or keys such as `collect.k`.
+        """
+        wanted = Creation(tasks, reward, model, base_url, _listed(prompt), reference, settings or {})
+        create(Path(folder), wanted, Progress() if quiet else TerminalProgress())
+        project = cls(folder, quiet=quiet)
+        project._parts.reward = reward
+        return project
+
     def __enter__(self) -> Self:
         return self
 
@@ -79,7 +109,7 @@ class Project:
 
     def check(self, *, repeats: int = 2) -> Checked:
         """Grade each reference `repeats` times and each cheat once, and look for duplicates. No model is asked."""
-        return check(self._parts, repeats)
+        return check(self._parts.for_grading(), repeats)
 
     def improve(
         self,
@@ -93,7 +123,7 @@ class Project:
         seed: int = 0,
     ) -> Improvement:
         """Collect and learn on train, gate the best candidate once on dev, and promote it if it wins."""
-        parts = self._parts
+        parts = self._parts.for_grading()
         if method == "skill":
             with on_ray(parts, ray):
                 return improve_in_words(parts, rounds, repair, unverified, check, seed)
@@ -132,7 +162,7 @@ class Project:
     ) -> SkillImprovement:
         """Edit a copy of the skill's folder, and promote it if it wins. It makes at most `budget` model calls."""
         settings = override(self._parts.config.skill, rounds=rounds, teacher=teacher)
-        return improve_skill(self._parts, settings, repair, budget, check, seed)
+        return improve_skill(self._parts.for_grading(), settings, repair, budget, check, seed)
 
     def apply_skill(self, policy: str = "current") -> Applied:
         """Write a policy's skill to the folder that `[model] skill` names. Nothing else ever changes that folder."""
@@ -153,7 +183,7 @@ class Project:
 
         With `band`, they are further chains, on the tasks that the policy has both passed and failed.
         """
-        parts = self._parts
+        parts = self._parts.for_grading()
         tasks, plan = parts.split(split), override(parts.config.collect, k=k, retries=retries).plan(seed)
         chosen = parts.lineage.find(policy)
         with on_ray(parts, ray):
@@ -166,9 +196,19 @@ class Project:
         """One reply through the environment's prompt and tools, with the sources that it cites."""
         return ask(self._parts, question, policy)
 
+    def predict(self, rows: Rows, *, policy: str = "current", seed: int = 0) -> list[dict[str, Any]]:
+        """Each row as a dict, with its `prediction` added. That is None where there is no answer."""
+        return predict_rows(self._parts, rows, policy, seed)
+
+    def predict_file(
+        self, file: StrPath, out: StrPath, *, policy: str = "current", overwrite: bool = False, seed: int = 0
+    ) -> Predicted:
+        """Write a table's rows to `out`, each with its `prediction`. Called again, it does only what is still owed."""
+        return predict_file(self._parts, Path(file), Path(out), policy, overwrite, seed)
+
     def grade(self, replies: StrPath) -> list[Graded]:
         """Grade a table of `task_id` and `reply`, in its order."""
-        return grade_file(self._parts, Path(replies))
+        return grade_file(self._parts.for_grading(), Path(replies))
 
     def judge(self, run: str | None = None) -> Judged:
         """Score a run's attempts, and rank those that passed. By default, those of every run but evaluations."""
@@ -179,7 +219,7 @@ class Project:
     ) -> Trained:
         """Train a candidate on the train attempts of `runs`: by default, all that the current policy has collected."""
         settings = override(self._parts.config.train, method=method, unverified=unverified)
-        return train(self._parts, settings, _listed(runs), seed)
+        return train(self._parts.for_grading(), settings, _listed(runs), seed)
 
     def eval(
         self,
@@ -198,17 +238,17 @@ class Project:
         """
         check_floor(fail_under)
         if tasks is None:
-            return held_to(evaluate_split(self._parts, policy, split, k, ray, seed), fail_under)
+            return held_to(evaluate_split(self._parts.for_grading(), policy, split, k, ray, seed), fail_under)
         if split not in ("dev", "all"):
             raise InputError("every row of a task file is evaluated, so give either the file or a split")
-        return held_to(evaluate_file(self._parts, policy, Path(tasks), k, ray, seed), fail_under)
+        return held_to(evaluate_file(self._parts.for_grading(), policy, Path(tasks), k, ray, seed), fail_under)
 
     def compare(self, baseline: str, candidate: str, *, require: str | None = None, seed: int = 0) -> GateResult:
         """The gate's test on dev. It is recorded, and counts as one of the baseline's tests.
 
         `met` says whether `require` holds. That is `better`, or `not-worse`, which only looks for a loss.
         """
-        return compare(self._parts, baseline, candidate, seed, require)
+        return compare(self._parts.for_grading(), baseline, candidate, seed, require)
 
     def promote(self, policy: str) -> PolicyInfo:
         """Make a candidate current. It is marked as unproven unless it won its last test against the current policy."""
@@ -272,7 +312,7 @@ class Project:
         self, *, runs: Sequence[str] = (), per_task: int = 4, retries: bool = False, across_policies: bool = False
     ) -> Extracted:
         """Pair the attempts on train tasks. Called again, it adds only what is new."""
-        return extract(self._parts, _listed(runs), per_task, retries, across_policies)
+        return extract(self._parts.for_grading(), _listed(runs), per_task, retries, across_policies)
 
     def pairs(
         self, *, status: Sequence[str] = (), kind: Sequence[str] = (), runs: Sequence[str] = ()

@@ -13,6 +13,7 @@ from etude.store.groups import Groups
 from etude.store.metrics import Metrics
 from etude.store.pairs import Pairs
 from etude.store.policies import Policies
+from etude.store.predictions import Predictions
 from etude.store.repairs import Repairs
 from etude.store.reuses import Reuses
 from etude.store.runs import Runs
@@ -37,6 +38,7 @@ class Store:
         self.metrics = Metrics(database)
         self.pairs = Pairs(database, self.attempts)
         self.policies = Policies(database)
+        self.predictions = Predictions(database)
         self.repairs = Repairs(database)
         self.reuses = Reuses(database, self.attempts)
         self.runs = Runs(database)

@@ -1,0 +1,42 @@
+"""`etude predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from etude.cli.options import Json, Overwrite, Seed
+from etude.cli.output import emit, opened
+
+if TYPE_CHECKING:
+    from etude.project.predict import Predicted
+
+
+def predict(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A table with the columns that the project's prompt uses.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write. Its ending names the format.")],
+    policy: Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")] = "current",
+    overwrite: Overwrite = False,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Write a table's rows with a policy's answers. Run it again to resume."""
+    with opened(context, json) as project:
+        predicted = project.predict_file(file, out, policy=policy, overwrite=overwrite, seed=seed)
+    emit(json, predicted, _lines(predicted))
+    if predicted.errors == predicted.rows:
+        raise typer.Exit(1)
+
+
+def _lines(predicted: Predicted) -> Iterator[str]:
+    reused = f" {predicted.reused:,} had been answered before." if predicted.reused else ""
+    yield f"Wrote {predicted.rows:,} rows to {predicted.out}, answered by policy {predicted.policy}.{reused}"
+    if predicted.no_label:
+        yield f"{predicted.no_label:,} replies name none of the labels, or several, and are given as they were written."
+    if predicted.errors:
+        yield f"{predicted.errors:,} rows have no prediction. The same command asks about them again."
+        yield from (f"  {fault}" for fault in predicted.faults)

@@ -1,0 +1,172 @@
+"""Wiring `predict`: a policy's answers to unlabelled rows, from a file or from Python. Nothing is graded."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from etude.core.errors import EtudeError, InputError
+from etude.core.tasks import Task
+from etude.envs.answer.choice import label_in
+from etude.envs.answer.environment import AnswerEnvironment
+from etude.envs.search.markup import Reply
+from etude.files.atomic import refuse_existing
+from etude.files.fingerprint import file_digest
+from etude.files.records import features_of, records_of, rows_of
+from etude.files.rows import Row, column_key
+from etude.files.tables import read_rows
+from etude.files.writers import write_table, writer_for
+from etude.files.writers.extended import Extended, Shape
+from etude.loop.collection import Collector
+from etude.loop.prediction import PREDICT, Predictor, shapes_prompt
+from etude.loop.served import is_served
+from etude.project.parts import Parts
+from etude.project.predict_tasks import RowTasks
+from etude.rollout.crew import Order
+from etude.store.predictions import Prediction
+
+COLUMN = "prediction"
+
+_FAULTS_SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Predicted:
+    run: str
+    policy: str
+    out: str
+    rows: int
+    errors: int
+    """Rows without a prediction."""
+    faults: list[str]
+    """The first few of those, each with its place and the reason."""
+    no_label: int
+    """Rows with choices whose reply names none of them, or several. Their prediction is the reply's text."""
+    reused: int
+    """Rows that had been answered before this invocation."""
+    model_calls: int
+
+
+def predict_file(parts: Parts, file: Path, out: Path, policy: str, overwrite: bool, seed: int) -> Predicted:
+    file, out = file.expanduser().absolute(), out.expanduser().absolute()
+    if folder := next(filter(Path.is_dir, (file, out)), None):
+        raise InputError(f"{folder} is a folder. Name a file")
+    if out.exists() and file.exists() and out.samefile(file):
+        raise InputError(f"{out} is the input, which Etude never overwrites. Name another file to write")
+    shape = Shape.of(read_rows(file))
+    writer, read = writer_for(out, file, shape.rows), file_digest(file)
+    job = _Job(parts, file, lambda: read_rows(file), shape, policy, seed)
+
+    def digests() -> list[str]:
+        return [read, file_digest(out)] if out.is_file() else []
+
+    # What this very command wrote may be replaced, so that it can be run again to ask about its errors.
+    before = digests()
+    repeated = not overwrite and parts.store.predictions.files(job.run) == before
+    if not (overwrite or repeated):
+        refuse_existing(out)
+    with job.working(repeated):
+        if file_digest(file) != read:
+            raise EtudeError(f"{file} changed meanwhile. The same command goes on from here")
+        if not overwrite and digests() != before:
+            refuse_existing(out)
+        write_table(out, writer, Extended(file, shape, COLUMN, job.answers()))
+        parts.store.predictions.note_files(job.run, digests())
+    return job.summary(str(out))
+
+
+def predict_rows(parts: Parts, rows: Any, policy: str, seed: int) -> list[dict[str, Any]]:
+    if not (records := records_of(rows)):
+        return []
+    read = list(rows_of(records, features_of(rows)))
+    job = _Job(parts, parts.folder / "the table", lambda: read, Shape.of(read), policy, seed)
+    with job.working(repeated=False):
+        answers = [answer for _, answer in job.answers()]
+    if job.tally.errors:
+        parts.progress.warn(f"{job.tally.errors:,} of {len(read):,} rows have no prediction. {job.tally.faults[0]}")
+    return [{**record, COLUMN: answer} for record, answer in zip(records, answers, strict=True)]
+
+
+@dataclass(slots=True)
+class _Tally:
+    errors: int = 0
+    faults: list[str] = field(default_factory=list)
+    no_label: int = 0
+    reused: int = 0
+
+
+class _Job:
+    """One policy over one table. Its run outlasts changes to the rows, to the grader and to the limits on a reply."""
+
+    def __init__(
+        self, parts: Parts, source: Path, rows: Callable[[], Iterable[Row]], shape: Shape, policy: str, seed: int
+    ) -> None:
+        if COLUMN in map(column_key, shape.columns):
+            raise InputError(f'there is a column "{COLUMN}" in {source.name} already. Rename or remove it')
+        self._parts, self._rows, self._shape, self.tally = parts, rows, shape, _Tally()
+        self._tasks = RowTasks(parts, source, shape.columns)
+        chosen, plan = parts.lineage.find(policy), parts.config.gate.plan(parts.config.collect, seed)
+        self._settings = {
+            "file": source.name,
+            "policy": chosen.id,
+            "options": parts.engines.request_options(chosen),
+            "environment": parts.spec.digest() if shapes_prompt(parts.environment) else None,
+            "decoding": [plan.decoding.temperature, plan.decoding.top_k, plan.decoding.top_p],
+            "seed": seed,
+        }
+        self.run = parts.store.runs.id_of(PREDICT, self._settings)
+        self._order = Order(self.run, chosen, plan)
+        collector = Collector(parts.store, parts.environment, "", parts.engines, parts.progress)
+        self._predictor = Predictor(collector, self._order)
+
+    @contextmanager
+    def working(self, repeated: bool) -> Iterator[None]:
+        """Asks what is owed. The block reads the `answers`.
+
+        A name on a server is no identity, so such a policy is asked anew once every row has had its answer, unless
+        the command is only `repeated`.
+        """
+        parts, order = self._parts, self._order
+        is_over = (last := parts.store.runs.get(self.run)) and last.status == "done" and not last.result["errors"]
+        if is_over and not repeated and is_served(parts.engines, order.policy):
+            parts.store.predictions.forget(order.run)
+        with parts.store.runs.working_on(PREDICT, self._settings, parts.progress.note):
+            parts.store.policies.add(order.policy)
+            with parts.engines.budget.capped(None):
+                self.tally.reused = self._predictor.ask(self._askable)
+            yield
+            parts.store.runs.finish(order.run, {"rows": self._shape.rows, "errors": self.tally.errors})
+
+    def answers(self) -> Iterator[tuple[Row, str | None]]:
+        for row, task in self._tasks.of(self._rows()):
+            found = Prediction(error=task) if isinstance(task, str) else self._predictor.find(task)
+            if isinstance(task, Task) and found and not found.error:
+                yield row, found.calls or self._answer(task, found.reply)
+                continue
+            self.tally.errors += 1
+            if len(self.tally.faults) < _FAULTS_SHOWN:
+                self.tally.faults.append(f"{row.where}: {found.error if found else 'it changed meanwhile'}")
+            yield row, None
+
+    def summary(self, out: str) -> Predicted:
+        order, tally = self._order, self.tally
+        counts = (tally.errors, tally.faults, tally.no_label, tally.reused, self._parts.engines.budget.calls)
+        return Predicted(order.run, order.policy.id, out, self._shape.rows, *counts)
+
+    def _askable(self) -> Iterator[Task]:
+        return (task for _, task in self._tasks.of(self._rows()) if isinstance(task, Task))
+
+    def _answer(self, task: Task, reply: str) -> str:
+        """Without its wrapping, as the grader would read it."""
+        environment = self._parts.environment
+        if isinstance(environment, AnswerEnvironment):
+            with suppress(TimeoutError):
+                reply = environment.extracted(reply) or reply
+        elif self._parts.config.tasks.env == "search":
+            reply = Reply.read(reply).answer or reply
+        if not task.fields.get("choices"):
+            return reply
+        label = label_in(reply, task)
+        self.tally.no_label += label is None
+        return label or reply
