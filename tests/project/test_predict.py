@@ -162,6 +162,18 @@ def test_bad_input_is_refused_before_any_call(project, server, text, out, option
     assert ({path: path.read_bytes() for path in project.glob("[!.]*")}, server.requests) == (before, [])
 
 
+def test_a_column_that_the_template_needs_is_named(tmp_path, server):
+    write_project(
+        tmp_path,
+        TICKETS,
+        model=served(server),
+        tasks=LABELLED | {"template": "{text} from {sender}", "choices": ["a", "b"]},
+    )
+    (tmp_path / "tasks.jsonl").unlink()
+    assert "{sender}, which is no column of in.jsonl" in predict(tmp_path, [{"text": "a"}], status=2)["error"]
+    assert predict(tmp_path, [{"text": "", "sender": ""}, {"text": "a", "sender": "me"}])["errors"] == 1
+
+
 def test_an_output_that_was_edited_is_not_replaced(project):
     predict(project, prompts("a"))
     (project / "out.jsonl").write_text("mine")

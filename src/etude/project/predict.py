@@ -105,7 +105,7 @@ class _Job:
         if COLUMN in map(column_key, shape.columns):
             raise InputError(f'there is a column "{COLUMN}" in {source.name} already. Rename or remove it')
         self._parts, self._rows, self._shape, self.tally = parts, rows, shape, _Tally()
-        self._tasks = RowTasks(parts, source, shape.columns)
+        self._tasks = RowTasks(parts, source, shape.columns, next(iter(rows())))
         chosen, plan = parts.lineage.find(policy), parts.config.gate.plan(parts.config.collect, seed)
         self._settings = {
             "file": source.name,

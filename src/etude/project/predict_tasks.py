@@ -26,7 +26,7 @@ _SETTING = ("system", "tools", "schema")
 class RowTasks:
     """Raises InputError at once where the prompt needs a column that the table lacks."""
 
-    def __init__(self, parts: Parts, path: Path, columns: Iterable[str]) -> None:
+    def __init__(self, parts: Parts, path: Path, columns: Iterable[str], first: Row) -> None:
         settings, own = _own_tasks(parts)
         columns = {column_key(name): name for name in columns}
 
@@ -43,7 +43,11 @@ class RowTasks:
                 f'{path.name} has no column "{settings.fields.get("prompt", "prompt")}", from which the project takes '
                 f"its prompt. Its columns are: {', '.join(columns.values())}. Rename the one that holds the prompt"
             )
-        self._tasks([])
+        try:
+            self._tasks([first])
+        except InputError as error:
+            if not str(error).startswith(f"{first.where}:"):  # the table's fault, and not this row's
+                raise
 
     def of(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Task | str]]:
         """Each row with its task, or with the reason why it has none."""
