@@ -57,6 +57,14 @@ def test_a_spreadsheet(tmp_path, tiny_folder):
     assert (tmp_path / "tickets/model/model.safetensors").exists()
 
 
+def test_a_notebook(tmp_path, tiny_folder):
+    said = follow("notebook.md", tmp_path, {SMOL: tiny_folder})
+    assert "[{'question': 'What is 50 plus 7?', 'prediction': " in said
+    assert ("improve", "done") in [
+        (run["kind"], run["status"]) for run in etude(tmp_path / "sums", "runs", "list")["runs"]
+    ]
+
+
 def test_a_repository(tmp_path):
     def respond(body):
         path, name = re.search(r"in (\w+\.py)", body["messages"][0]["content"])[1], "price"

@@ -2,7 +2,7 @@ import pytest
 
 from etude import Message, Transcript
 from etude.loop.comparison import SideBySide
-from etude.loop.room import _stuck, _wins_anyway
+from etude.loop.room import _wins_anyway, is_stuck
 from etude.store.attempts import Mark
 from tests.gating import solves, thinks
 from tests.loopback import ChatServer, Response, completion
@@ -112,4 +112,4 @@ def test_a_long_search_is_spared_only_where_the_cut_off_replies_cannot_matter(cu
     ],
 )
 def test_a_reply_is_stuck_when_it_repeats_itself_or_is_no_text(text, stuck):
-    assert _stuck(Transcript((), (Message("assistant", text),))) == stuck
+    assert is_stuck(Transcript((), (Message("assistant", text),))) == stuck

@@ -25,6 +25,7 @@ from etude.judge.settings import JudgeSettings
 BUILT_IN = {
     "answer": "etude.envs.answer:AnswerEnvironment",
     "sql": "etude.envs.sql:SqlEnvironment",
+    "function": "etude.envs.function:FunctionEnvironment",
     "code": "etude.envs.code.environment:CodeEnvironment",
     "repo": "etude.envs.repo.environment:RepoEnvironment",
     "search": "etude.envs.search:SearchEnvironment",

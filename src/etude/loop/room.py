@@ -14,6 +14,7 @@ from etude.core.hashing import digest
 from etude.core.paired import gain_p
 from etude.core.policy import Policy
 from etude.core.progress import Progress
+from etude.core.sampling import Decoding
 from etude.core.tasks import Task
 from etude.loop.collection import Collector
 from etude.loop.comparison import SideBySide, side_by_side
@@ -70,8 +71,8 @@ class _Search:
         if probes and not is_served(self.collector.engines, self.baseline) and _wins_anyway(sides):
             return _FAIR_TOKENS if limit < _FAIR_TOKENS else None  # long replies are slow in process
 
-        needed, refused, most = None, None, max(_MOST_TOKENS, 4 * self.plan.decoding.max_tokens)
-        while probes and (higher := _next_limit(limit, refused, most)):
+        needed, refused, most = None, None, most_tokens(self.plan.decoding)
+        while probes and (higher := next_limit(limit, refused, most)):
             made = self._probe(probes, higher)
             if all(map(_refused, made)):
                 refused = higher
@@ -80,7 +81,7 @@ class _Search:
             if any(one.transcript.finish in ("stop", "turns") for one in made):
                 needed = limit
             going = [one for one in made if self._may_end(one, limit)]
-            stuck = [one for one in going if _stuck(one.transcript)][_STUCK_ON_A_SERVER:]
+            stuck = [one for one in going if is_stuck(one.transcript)][_STUCK_ON_A_SERVER:]
             probes = [task for task in probes if any(one.task_id == task.id and one not in stuck for one in going)]
         return needed
 
@@ -110,7 +111,7 @@ class _Search:
             return False
         if is_served(self.collector.engines, self.baseline):
             return True
-        return (said.completion_tokens or limit) >= limit and not _stuck(said)
+        return (said.completion_tokens or limit) >= limit and not is_stuck(said)
 
 
 def _wins_anyway(sides: SideBySide) -> bool:
@@ -124,7 +125,11 @@ def _wins_anyway(sides: SideBySide) -> bool:
     return max(p_value("pass"), p_value("score")) <= _BEYOND_DOUBT
 
 
-def _next_limit(taken: int, refused: int | None, most: int) -> int | None:
+def most_tokens(decoding: Decoding) -> int:
+    return max(_MOST_TOKENS, 4 * decoding.max_tokens)
+
+
+def next_limit(taken: int, refused: int | None, most: int) -> int | None:
     """Twice the last. Once a server has refused one, as too much for its window, it closes in on that window."""
     if refused:
         return (taken + refused) // 2 if refused - taken > max(1, refused // 16) else None
@@ -136,7 +141,7 @@ def _refused(attempt: Attempt) -> bool:
     return verdict is not None and verdict.outcome == "error" and "refused the request" in verdict.feedback
 
 
-def _stuck(transcript: Transcript) -> bool:
+def is_stuck(transcript: Transcript) -> bool:
     """Whether it ends by repeating itself, or in bytes that are no text. A last character may just be cut in two."""
     if not transcript.turns:
         return False

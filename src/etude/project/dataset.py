@@ -114,7 +114,7 @@ def _in_no_pair(
         yield from stored_solutions(parts, [task for task in parts.split("train", required=False) if task.id in queued])
     runs = runs or [run.id for run in store.runs.all()]
     for task_id in store.attempts.task_ids(runs) if unpaired else ():
-        if not store.pairs.of_task(task_id, parts.collector.grader if parts.has_tasks else None):
+        if not store.pairs.of_task(task_id, parts.grader if parts.has_tasks else None):
             own = (one for one in store.attempts.of_task(task_id, runs) if one.origin != "repair")
             yield from verified_targets((one for one in own if not trainable.why_not(one)), per_task=1)
 

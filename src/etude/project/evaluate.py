@@ -30,6 +30,7 @@ def evaluate_file(project: Parts, policy: str, file: Path, k: int, ray: str | No
         own = project.read_tasks
     tasks = settings_for(str(file.expanduser().absolute()), project.config.tasks, own)
     with closing(Parts(project.folder, project.progress, project.config.model_copy(update={"tasks": tasks}))) as parts:
+        parts.reward = project.reward
         parts.deal, parts.guards = Deal([replace(task, split=None) for task in grouped(parts.read_tasks)], ()), []
         return evaluate_split(parts, policy, "all", k, ray, seed, file=file.name)
 

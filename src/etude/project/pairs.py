@@ -55,7 +55,7 @@ def extract(parts: Parts, run_ids: Sequence[str], per_task: int, retries: bool, 
     regraded = renew(parts, trainable)
     runs = [run.id for run in store.runs.all() if run.id not in regraded]
     wanted = {regraded.get(run, run) for run in named} or set(runs)
-    grader = parts.collector.grader if parts.has_tasks else None
+    grader = parts.grader if parts.has_tasks else None
     outdated = set(_outdated(parts))
     task_ids = store.attempts.task_ids(wanted)
     with parts.progress.bar("pairs", len(task_ids)) as advance:
@@ -126,9 +126,7 @@ def review(store: Store, prefixes: Sequence[str], status: str) -> list[Pair]:
 def _outdated(parts: Parts) -> list[str]:
     if not parts.has_tasks:
         return []
-    return parts.store.pairs.outdated(
-        parts.collector.grader, [task.digest for task in parts.split("train", required=False)]
-    )
+    return parts.store.pairs.outdated(parts.grader, [task.digest for task in parts.split("train", required=False)])
 
 
 def _keep(

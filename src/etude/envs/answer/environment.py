@@ -112,14 +112,14 @@ class AnswerEnvironment(BuiltIn):
         if not reply:
             return Verdict.failed("The reply is empty.", cause="format")
         try:
-            answer = self._extract(reply)
+            answer = self.extracted(reply)
         except TimeoutError:
             return _too_slow()
         if not answer:
             return Verdict.failed("The reply does not give its answer in the form asked for.", cause="format")
         return self._compare(answer, expected)
 
-    def _extract(self, reply: str) -> str:
+    def extracted(self, reply: str) -> str:
         if not self.settings.extract:
             return reply
         hits = regex.finditer(self.settings.extract, reply, timeout=self.settings.timeout, concurrent=True)
