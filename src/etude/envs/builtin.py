@@ -38,16 +38,12 @@ class BuiltIn(Environment):
         """The environment to which it leaves a part of the verdict, and which is checked with it."""
         return None
 
-    def label(self, task: Task) -> str | None:
-        """The kind of answer that the task has, where its reference is too particular to serve as a label."""
-        return None
-
     def borrowed(self, task: Task, other: Task) -> str | None:
         """The other task's answer as a reply to this one, where that is surely wrong."""
         return None
 
     def labels(self, task: Task) -> Sequence[str]:
-        """The task's own, where replies are labels. A verdict has the reply's in `details["labels"]`."""
+        """The task's own, where answers are labels, or of a few kinds. A verdict's `details` have the reply's `labels`."""
         return ()
 
     def fields(self, task: Task) -> Sequence[str]:

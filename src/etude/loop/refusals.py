@@ -103,8 +103,8 @@ def holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None:
     )
 
 
-def _label(environment: Environment, task: Task) -> str | frozenset[str]:
-    return (isinstance(environment, BuiltIn) and environment.label(task)) or _answers(task)
+def _label(environment: Environment, task: Task) -> frozenset[str]:
+    return frozenset(environment.labels(task) if isinstance(environment, BuiltIn) else ()) or _answers(task)
 
 
 def _answers(task: Task) -> frozenset[str]:

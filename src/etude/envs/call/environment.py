@@ -1,7 +1,7 @@
 """The `call` environment. No tool is run: an attempt ends at the model's calls, and those are graded."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,9 +48,10 @@ class CallEnvironment(BuiltIn):
         if unreadable := _unreadable(reply, calls, tools):
             return Verdict.failed(unreadable, cause="format", score=0)
         made = [(call.name, call.parsed_arguments() or {}) for call in calls]
+        details = {"labels": _labels(call.name for call in calls)}
         if (earned := score(made, read_reference(task.reference, tools))) == 1:
-            return Verdict.passed(score=1)
-        return Verdict.failed(next(_against_schemas(calls, tools), _WRONG), score=earned)
+            return Verdict.passed(details=details, score=1)
+        return Verdict.failed(next(_against_schemas(calls, tools), _WRONG), details=details, score=earned)
 
     def solve(self, task: Task) -> Sequence[Message]:
         """Where no call is right, the task's own `reply` if it has one."""
@@ -68,8 +69,12 @@ class CallEnvironment(BuiltIn):
     def cheats(self, task: Task) -> Mapping[str, str]:
         return probes.cheats(_right(task), list(_tools(task).values()))
 
-    def label(self, task: Task) -> str:
-        return ", ".join(sorted({one.tool.name for one in _right(task)})) or "no call"
+    def labels(self, task: Task) -> Sequence[str]:
+        return _labels(one.tool.name for one in _right(task))
+
+
+def _labels(names: Iterable[str]) -> list[str]:
+    return sorted(set(names)) or ["no call"]
 
 
 def _tools(task: Task) -> dict[str, ToolSpec]:
