@@ -12,8 +12,6 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from tests.loopback import ChatServer
 from tests.projects import questions, served, write_project
 
