@@ -117,3 +117,11 @@ def test_a_form_that_must_pass_and_does_not_is_a_fault(tmp_path):
     )
     [fault] = etude(tmp_path, "check", status=1)["faults"]
     assert (fault["kind"], fault["reason"]) == ("form", "the reference fails with a full stop")
+
+
+@pytest.mark.parametrize(("copies", "status"), [(2, 0), (3, 1)])
+def test_a_few_leaks_are_shown_and_many_fail_the_check(tmp_path, copies, status):
+    rows = questions(4, dev=20, test=20)
+    rows += [row | {"id": f"copy-{number}", "split": "train"} for number, row in enumerate(rows[-copies:])]
+    result = etude(write_project(tmp_path, rows), "check", status=status)
+    assert (len(result["leaks"]), result["left_out"]) == (copies, [f"copy-{number}" for number in range(copies)])

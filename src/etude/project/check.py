@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from etude.core.errors import InputError
 from etude.core.halting import in_threads
@@ -24,6 +25,8 @@ from etude.rollout.checking import (
 )
 
 _REPEATS = 2
+_MOST_LEAKED = 0.05
+"""Of dev and test. Public data sets have a few equal prompts in their own train and test."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,10 @@ class Checked:
     """Tasks that ask the same."""
     leaks: list[list[str]]
     """Those of the duplicates that lie in more than one split."""
+    left_out: list[str]
+    """The train tasks among the leaks. `improve` does not train on them."""
+    too_leaky: bool
+    """Whether the leaks take in so much of dev and test that the splits themselves are at fault."""
     near_copies: list[list[str]]
     """Tasks that ask nearly the same, and lie in more than one split."""
     remedy: str
@@ -51,7 +58,7 @@ class Checked:
 
     @property
     def sound(self) -> bool:
-        return not self.faults and not self.leaks
+        return not self.faults and not self.too_leaky
 
 
 def check(parts: Parts, repeats: int) -> Checked:
@@ -59,6 +66,8 @@ def check(parts: Parts, repeats: int) -> Checked:
         raise InputError("repeats must be at least 1")
     results, duplicates = _check(parts, parts.tasks, repeats), _duplicates(parts)
     faults = [fault for result in results for fault in result.faults]
+    leaks = _leaks(duplicates)
+    leaked, held_out = (sum(task.split != "train" for task in tasks) for tasks in (chain(*leaks), parts.tasks))
     return Checked(
         tasks=len(results),
         references=sum(result.reference is not None for result in results),
@@ -70,7 +79,9 @@ def check(parts: Parts, repeats: int) -> Checked:
         flaky=[fault.task_id for fault in faults if fault.kind == "flaky"],
         faults=faults,
         duplicates=[[task.id for task in alike] for alike in duplicates],
-        leaks=[[task.id for task in alike] for alike in duplicates if len({task.split for task in alike}) > 1],
+        leaks=[[task.id for task in alike] for alike in leaks],
+        left_out=_in_train(leaks),
+        too_leaky=leaked > _MOST_LEAKED * held_out,
         near_copies=[straddle.tasks for straddle in parts.deal.straddling],
         remedy=remedy(parts.environment) if too_faulty(results, parts.tasks) else "",
     )
@@ -92,9 +103,7 @@ def unfit_for_training(parts: Parts) -> set[str]:
         if too_faulty(results, parts.tasks):
             raise InputError(f"{found}. `etude check` lists them. {remedy(parts.environment)}, or add --no-check")
         parts.progress.warn(f"{found}. None of them is trained on; `etude check` lists them.")
-    leaking = (alike for alike in _duplicates(parts) if any(task.split != "train" for task in alike))
-    leaked = {task.id for alike in leaking for task in alike if task.split == "train"}
-    if leaked:
+    if leaked := set(_in_train(_leaks(_duplicates(parts)))):
         parts.progress.warn(f"{len(leaked)} train tasks ask what a dev or test task asks, and are left out.")
     return leaked | {fault.task_id for fault in faults}
 
@@ -121,6 +130,14 @@ def _duplicates(parts: Parts) -> list[list[Task]]:
     """One question about two databases is two tasks, so where the texts agree, the whole prompts must too."""
     worded_alike = _alike(parts.tasks, lambda task: task.messages)
     return [same for tasks in worded_alike for same in _alike(tasks, partial(prompt_of, parts.environment))]
+
+
+def _leaks(duplicates: Sequence[list[Task]]) -> list[list[Task]]:
+    return [alike for alike in duplicates if len({task.split for task in alike}) > 1]
+
+
+def _in_train(leaks: Sequence[list[Task]]) -> list[str]:
+    return [task.id for alike in leaks for task in alike if task.split == "train"]
 
 
 def _alike(tasks: Sequence[Task], messages: Callable[[Task], Sequence[Message]]) -> list[list[Task]]:
