@@ -75,7 +75,7 @@ def test_a_fine_tuning_file_keeps_its_own_system_text(drafted):
         {"system": "Sort.", "user": text, "assistant": label} for text, label in zip(QUESTIONS, LABELS, strict=True)
     ]
     result, task = drafted({"messages": [[{"role": r, "content": c} for r, c in turn.items()] for turn in turns]})
-    assert (result.tasks, task.reference) == ({"choices": ["card", "refund"]}, "refund")
+    assert (result.tasks, task.reference) == ({"layout": "chat", "choices": ["card", "refund"]}, "refund")
 
 
 @pytest.mark.parametrize(("name", "env"), [("schema", {"show_schema": True}), ("context", {})])

@@ -21,6 +21,9 @@ def init(
     source: Annotated[str | None, typer.Option("--from", help="Tasks, a Hub id, a repository or documents.")] = None,
     prompt: Annotated[list[str] | None, typer.Option(help="A column that the model sees. Can be repeated.")] = None,
     reference: Annotated[str | None, typer.Option(help="The column with the right answers.")] = None,
+    match: Annotated[str | None, typer.Option(help="How replies are graded, such as set for several labels.")] = None,
+    layout: Annotated[str | None, typer.Option(help="How the rows are read, such as table or options-from-1.")] = None,
+    decimal: Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark of the answers.")] = None,
     model: Annotated[str | None, typer.Option(help="A hub id, a folder, or a model on the server.")] = None,
     base_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible server that runs --model.")] = None,
     agent_skill: Annotated[bool | None, typer.Option(help=f"Write {_OFFER} (default: ask).")] = None,
@@ -31,7 +34,9 @@ def init(
     with working(json):
         from etude.project.init import Wishes, init, write_agent_skill
 
-        wishes = Wishes(template, source, prompt or (), reference, model, base_url, bool(agent_skill))
+        wishes = Wishes(
+            template, source, prompt or (), reference, model, base_url, bool(agent_skill), match, layout, decimal
+        )
         started = init(folder, wishes, TerminalProgress())
     offer, present = agent_skill is None and not json, sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
     emit(json, started, show.started(started, folder, _OFFER if offer and not present else None))

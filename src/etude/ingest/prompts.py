@@ -14,6 +14,7 @@ from etude.ingest.cells import as_json, as_label, as_text, is_empty
 from etude.ingest.settings import TaskSettings
 from etude.ingest.table import Table
 from etude.ingest.template import Template
+from etude.ingest.turns import as_turns
 
 _CHAT = re.compile(r"""\s*\[\s*\{\s*["']""")
 
@@ -33,6 +34,7 @@ class Prompter:
     def __init__(self, settings: TaskSettings, table: Table, fields: Mapping[str, str]) -> None:
         """`fields` leads from a task's fields to the keys of their columns."""
         self._fields = fields
+        self._history = fields.get("history") if settings.layout else None
         self._keys = {column_key(field): key for field, key in fields.items()} | {key: key for key in table.columns}
         self._system = self._parse("system", settings.system or "", table)
         self._template = self._parse("template", settings.template or "", table)
@@ -49,11 +51,18 @@ class Prompter:
     def uses_choices(self) -> bool:
         return "choices" in self._names
 
+    @property
+    def shown(self) -> Sequence[str]:
+        """The keys of the template's columns."""
+        return self._subject
+
     def prompt(self, row: Row, choices: Sequence[str]) -> Prompt:
         values = {name: row.values.get(self._keys[name]) for name in self._names - {"choices"}}
         if self.uses_choices:
             values["choices"] = _listed(tuple(choices))
         own = self._from_template(row, values) if self._template.text else self._from_column(row)
+        if self._history:
+            own = _after_history(own, row, self._history)
         system = self._system.fill(values)
         if is_empty(system) or any(message.role == "system" for message in own.messages):
             return own
@@ -115,17 +124,35 @@ class Prompter:
         return f"fields = {{ {', '.join(pairs)} }}"
 
 
-def _from_chat(chat: object, place: str) -> Prompt:
+def _after_history(own: Prompt, row: Row, key: str) -> Prompt:
+    cell = row.values.get(key)
+    if is_empty(cell) or as_json(cell) == []:
+        return own
+    if not (turns := as_turns(cell, bare=True)):
+        raise InputError(f"{row.where}: {key} must be a list of turns, or of pairs of a question and its reply.")
+    earlier = _messages(turns, f"{row.where}: {key}")
+    return Prompt((*earlier, *own.messages), (*_subject(earlier), *own.subject), own.answer)
+
+
+def _messages(chat: object, place: str) -> list[Message]:
     try:
-        messages = [from_chat(message) for message in (chat if isinstance(chat, list) else [chat])]
+        return [from_chat(message) for message in (chat if isinstance(chat, list) else [chat])]
     except (TypeError, ValueError) as error:
-        raise InputError(f"{place} is neither text nor a chat: {error}. For other values, set a template.") from None
-    answer = None
+        advice = 'Set [tasks] layout = "chat"' if as_turns(chat) else "For other values, set a template"
+        raise InputError(f"{place} is neither text nor a chat: {error}. {advice}.") from None
+
+
+def _subject(messages: Sequence[Message]) -> tuple[str, ...]:
+    return tuple(message.text for message in messages if message.role != "system")
+
+
+def _from_chat(chat: object, place: str) -> Prompt:
+    messages, answer = _messages(chat, place), None
     if messages and messages[-1].role == "assistant" and not messages[-1].tool_calls:
         answer = messages.pop().answer
     if not messages or messages[-1].role not in ("user", "tool"):
         raise InputError(f"{place} leaves the model nothing to answer. End it with a user's message.")
-    return Prompt(tuple(messages), tuple(message.text for message in messages if message.role != "system"), answer)
+    return Prompt(tuple(messages), _subject(messages), answer)
 
 
 @lru_cache(maxsize=16)

@@ -1,6 +1,6 @@
 """The `[tasks]` table."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -33,11 +33,17 @@ class TaskSettings(Settings):
 
     path: str = Field(min_length=1)
     env: str = "answer"
+    layout: str | None = None
+    """One of `formats.LAYOUTS`. With one, rows that have no usable reference are left out."""
     fields: dict[str, str] = Field(default_factory=dict)
     """From a task's field (id, prompt, reference, group, split, choices or an environment's own) to its column."""
     system: str | None = None
     template: str | None = Field(default=None, min_length=1)
     choices: list[str] | None = Field(default=None, min_length=2)
+    decimal: Literal[".", ","] = "."
+    """The decimal mark of the references."""
+    lists: bool = False
+    """Whether a reference's text spells a list."""
     splits: SplitSettings = SplitSettings()
 
     @field_validator("env")

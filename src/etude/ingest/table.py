@@ -1,7 +1,7 @@
 """A whole task file, with its columns under one spelling."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from etude.files.tables import read_rows
 
 MAX_COLUMNS = 2000
 """Over all rows, since each column is looked up in every row."""
+_SAMPLE = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,21 @@ class Table:
 
     def values(self, key: str) -> list[Any]:
         return [row.values.get(key) for row in self.rows]
+
+    def sample(self) -> Self:
+        """Evenly spread rows: enough to tell what a column holds."""
+        return replace(self, rows=self.rows[:: len(self.rows) // _SAMPLE + 1])
+
+    def without(self, keys: Collection[str | None]) -> Self:
+        return replace(self, columns={key: name for key, name in self.columns.items() if key not in keys})
+
+    def quoted(self, keys: Iterable[str]) -> str:
+        return ", ".join(f'"{self.columns[key]}"' for key in keys)
+
+    @property
+    def folder(self) -> Path:
+        """Paths in its cells are relative to it."""
+        return self.path.absolute() if self.path.is_dir() else self.path.absolute().parent
 
     @property
     def listing(self) -> str:

@@ -1,7 +1,8 @@
 """Tasks from the rows of a file."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,11 @@ from etude.core.hashing import digest
 from etude.core.tasks import Split, Task, wording
 from etude.files.hub import locate
 from etude.files.rows import Row
-from etude.ingest.cells import as_json, as_label, distinct_labels, is_empty
+from etude.ingest.cells import as_json, as_label, as_list, as_text, as_whole, distinct_labels, is_empty
+from etude.ingest.decimals import with_point
 from etude.ingest.formats import read_source
+from etude.ingest.giveaways import refuse_transcripts
+from etude.ingest.laying_out import Laid, lay_out, with_needed_layout
 from etude.ingest.prompts import Prompt, Prompter
 from etude.ingest.settings import TaskSettings
 from etude.ingest.table import Table
@@ -32,9 +36,10 @@ SPLIT_NAMES: dict[str, Split] = {
 
 def load_tasks(settings: TaskSettings, project_folder: Path) -> list[Task]:
     """The file's tasks, in its order. Only a row's own split is set, and near copies are not grouped yet."""
-    source = read_source(locate(settings.path, project_folder), settings.env)
+    path = locate(settings.path, project_folder)
+    source = Table.read(path) if settings.layout else read_source(path, settings.env)
     if isinstance(source, Table):
-        return _without_blind_test(make_tasks(settings, source), settings)
+        return _without_blind_test(make_tasks(with_needed_layout(settings, source), source, project_folder), settings)
     return make_tasks(source.complete(settings), source.table)
 
 
@@ -45,18 +50,35 @@ def _without_blind_test(tasks: list[Task], settings: TaskSettings) -> list[Task]
     return [task for task in tasks if task.split != "test"] or tasks
 
 
-def make_tasks(settings: TaskSettings, table: Table) -> list[Task]:
+def make_tasks(settings: TaskSettings, table: Table, project_folder: Path | None = None) -> list[Task]:
+    return _tasks(lay_out(settings, table, project_folder))
+
+
+def unanswered_tasks(settings: TaskSettings, table: Table, folder: Path) -> list[Task]:
+    """One task for each row, with the prompt that `load_tasks` would give it, and no reference.
+
+    No row bears on another, so `table` may be any part of a file. Shared choices must be in the settings.
+    What a row names, such as a database, may lie in `folder`.
+    """
+    laid = lay_out(settings, table, folder, answered=False)
+    return [task if task.reference is None else replace(task, reference=None) for task in _tasks(laid)]
+
+
+def _tasks(laid: Laid) -> list[Task]:
+    settings, table = laid.settings, laid.table
     fields = _find_fields(settings, table)
     extras = _extra_fields(fields, table)
     prompter = Prompter(settings, table, fields)
+    if "reference" in fields:
+        refuse_transcripts(table, prompter.shown, prompter.shown, fields["reference"], "[tasks] template")
     own_choices = [_own_choices(row, fields) for row in table.rows]
     shared_choices = settings.choices or []
     if prompter.uses_choices and not shared_choices and not all(own_choices):
         shared_choices = _choices_from_references(table, fields)
-    root = table.path.absolute() if table.path.is_dir() else table.path.absolute().parent
+    root = table.folder
 
     tasks = []
-    for row, task_id, own in zip(table.rows, _ids(table, fields), own_choices, strict=True):
+    for row, task_id, own in zip(table.rows, _ids(laid.originals, fields), own_choices, strict=True):
         choices = own or shared_choices
         prompt = prompter.prompt(row, choices)
         others = {field: row.values[key] for field, key in extras.items() if key in row.values}
@@ -64,7 +86,7 @@ def make_tasks(settings: TaskSettings, table: Table) -> list[Task]:
             Task(
                 id=task_id,
                 messages=prompt.messages,
-                reference=_reference(row, fields, prompt),
+                reference=_meant(_reference(row, fields, prompt), settings, choices),
                 fields=others | {"choices": choices} if choices else others,
                 group=_label(row, fields, "group") or wording(prompt.subject),
                 split=_split(row, fields),
@@ -102,10 +124,10 @@ def _label(row: Row, fields: Mapping[str, str], field: str) -> str:
     return as_label(value)
 
 
-def _ids(table: Table, fields: Mapping[str, str]) -> Iterator[str]:
+def _ids(rows: Iterable[Row], fields: Mapping[str, str]) -> Iterator[str]:
     places: dict[str, str] = {}
     copies: Counter[str] = Counter()
-    for row in table.rows:
+    for row in rows:
         task_id = _label(row, fields, "id")
         if not task_id:
             content = digest({key: as_label(value) for key, value in row.values.items() if not is_empty(value)})[:12]
@@ -123,6 +145,18 @@ def _ids(table: Table, fields: Mapping[str, str]) -> Iterator[str]:
 def _reference(row: Row, fields: Mapping[str, str], prompt: Prompt) -> Any:
     reference = _cell(row, fields, "reference")
     return (prompt.answer or None) if reference is None else reference
+
+
+def _meant(reference: Any, settings: TaskSettings, choices: Sequence[str]) -> Any:
+    if reference is None:
+        return None
+    if settings.lists:
+        return reference if (items := as_list(reference)) == [reference] else items
+    if settings.decimal == "," and isinstance(reference, str):
+        reference = with_point(reference)
+    if isinstance(reference, str | float) and (label := as_whole(reference)) in choices:
+        return reference if as_text(reference).strip() in choices else label
+    return reference
 
 
 def _split(row: Row, fields: Mapping[str, str]) -> Split | None:

@@ -16,6 +16,7 @@ from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec
 from etude.files.atomic import write_text
 from etude.files.hub import HubDataset, locate
+from etude.ingest.formats.layout import Flags
 from etude.ingest.tasks import load_tasks
 from etude.models.settings import ModelSettings
 from etude.project.config import FILE, read_config
@@ -30,6 +31,8 @@ _ANY_QUESTION = Task("example", (Message("user", "(a question)"),))
 _DEFAULT_MODEL_LINE = re.compile(rf'^name = "{re.escape(DEFAULT_MODEL)}".*\n', re.MULTILINE)
 _ROOM_TO_THINK = 1024
 """Tokens. A served model may reason before it answers, and one that does not is none the slower for the room."""
+_GROUPS_FOR_DEV = 10
+"""Of fewer, dev may get none, and too few to measure."""
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 """Claude Code looks only in its own."""
 
@@ -45,6 +48,9 @@ class Wishes:
     base_url: str | None = None
     agent_skill: bool = False
     """Alone, it adds the skill to a project that is there already."""
+    match: str | None = None
+    layout: str | None = None
+    decimal: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +79,16 @@ def init(folder: Path, wishes: Wishes, progress: Progress) -> Started:
     tasks = load_tasks(config.tasks, folder) if start.has_tasks else []
     environment = EnvironmentSpec(config.tasks.env, config.env, folder, config.judge).build()
     preview = prompt_of(environment, tasks[0] if tasks else _ANY_QUESTION)
-    return Started(str(folder), sorted(files), len(tasks), notes, preview, start.next)
+    return Started(str(folder), sorted(files), len(tasks), notes, preview, _next(start, config.model, tasks))
+
+
+def _next(start: Start, model: ModelSettings, tasks: Sequence[Task]) -> str:
+    """`improve` trains weights, which a server alone does not give."""
+    if start.next != "improve" or not model.base_url or model.weights:
+        return start.next
+    splits, groups = {task.split for task in tasks}, {task.group for task in tasks if task.split != "test"}
+    has_dev = "dev" in splits or (splits != {"train"} and len(groups) >= _GROUPS_FOR_DEV)
+    return "eval" if has_dev else "eval --split all"
 
 
 def write_agent_skill(folder: Path) -> list[str]:
@@ -85,15 +100,19 @@ def _start(folder: Path, wishes: Wishes, progress: Progress) -> Start:
     template, source = wishes.template, Path(wishes.source).expanduser().resolve() if wishes.source else None
     if wishes == Wishes(agent_skill=True) and (folder / FILE).exists():
         return Start({}, has_tasks=locate(read_config(folder).tasks.path, folder).exists())
+    flags = Flags(tuple(wishes.prompt), wishes.reference, wishes.layout, wishes.match, wishes.decimal)
     if not template and isinstance(wishes.source, str) and (dataset := HubDataset.typed(wishes.source)):
         dataset = dataset.pinned()
-        return from_table(folder, dataset.folder(), wishes.prompt, wishes.reference, str(dataset))
+        return from_table(folder, dataset.folder(), flags, str(dataset))
     if source and not source.exists():
         raise InputError(f"{source} does not exist. Check the path")
     if source and not template and not holds_documents(source):
-        return from_table(folder, source, wishes.prompt, wishes.reference)
-    if wishes.prompt or wishes.reference:
-        raise InputError("--prompt and --reference name columns of a table given with --from, without --template")
+        return from_table(folder, source, flags)
+    if flags != Flags():
+        raise InputError(
+            "--prompt, --reference, --match, --layout and --decimal are for a table given with --from, "
+            "without --template"
+        )
     if template == "repo":
         return Start(*repo_files(folder, source, DEFAULT_MODEL, progress))
     if template == "search" or (source and not template):

@@ -11,6 +11,7 @@ from etude.core.progress import Progress
 from etude.corpus.listing import beir_corpus, list_files
 from etude.corpus.readers import READERS, suffix_of
 from etude.files import tables
+from etude.files.conll import is_conll
 from etude.files.folders import is_saved_dataset, split_files
 from etude.ingest.formats import read_source
 from etude.ingest.formats.published import Published
@@ -25,7 +26,7 @@ _ABOUT_DATA = re.compile(r"readme|licen[cs]e|citation|changelog|dataset_infos?\.
 
 def holds_documents(source: Path) -> bool:
     """Else it is taken for a table of tasks."""
-    return not _is_data_set(source) if source.is_dir() else suffix_of(source) in READERS
+    return not _is_data_set(source) if source.is_dir() else suffix_of(source) in READERS and not is_conll(source)
 
 
 def _is_data_set(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec, validate_tasks
 from etude.files.tables import notes_on
 from etude.ingest.draft import draft
+from etude.ingest.formats.layout import Flags
 from etude.ingest.settings import TaskSettings
 from etude.ingest.tasks import load_tasks
 from etude.project.config import FILE
@@ -19,21 +21,22 @@ from etude.project.starts.start import DEFAULT_MODEL, Start, path_from
 from etude.rollout.checking import check_task, lenders, too_faulty
 
 _SAMPLE = 500
+_MEND = "Mend"
 
 
-def from_table(folder: Path, source: Path, prompt: Sequence[str], reference: str | None, path: str = "") -> Start:
+def from_table(folder: Path, source: Path, flags: Flags, path: str = "") -> Start:
     """`path` is how the settings name the source, if not by its place."""
-    guessed = draft(source, prompt=prompt, reference=reference)
+    guessed = draft(source, **asdict(flags))
     settings = TaskSettings(path=source.name, **guessed.tasks)
     notes, options = [*notes_on(source), *guessed.notes], guessed.env
     try:
         tasks = load_tasks(settings, source.parent)
         validate_tasks(EnvironmentSpec(settings.env, options, folder).build(), tasks)
         if settings.env == "answer":
-            options, found = _checked(folder, options, tasks)
+            options, found = _checked(folder, options, tasks, settled=bool(flags.match))
             notes += found
     except InputError as error:
-        notes.append(f"Mend this before you go on: {error}")
+        notes.append(f"{_MEND} this before you go on: {error}")
 
     tables = {
         "model": {"name": DEFAULT_MODEL},
@@ -42,14 +45,19 @@ def from_table(folder: Path, source: Path, prompt: Sequence[str], reference: str
         "env": options,
         "collect": {"k": 8, "max_tokens": guessed.max_tokens},
     }
-    return Start({FILE: tomlkit.dumps({name: table for name, table in tables.items() if table})}, notes)
+    files = {FILE: tomlkit.dumps({name: table for name, table in tables.items() if table})}
+    return Start(files, notes, next="check" if notes[-1].startswith(_MEND) else "improve")
 
 
-def _checked(folder: Path, guess: dict[str, Any], tasks: Sequence[Task]) -> tuple[dict[str, Any], list[str]]:
+def _checked(
+    folder: Path, guess: dict[str, Any], tasks: Sequence[Task], *, settled: bool
+) -> tuple[dict[str, Any], list[str]]:
     """The guess or, if it fails the check on a sample, the first plainer match that passes. No model is loaded."""
     sample, notes = tasks[:: math.ceil(len(tasks) / _SAMPLE)], []
     others = lenders(sample)
-    for match in dict.fromkeys([guess["match"], "text", "exact"]):
+    # Under another match, a set or a pattern would mean something else.
+    plainer = [] if settled or guess["match"] in ("set", "regex") else ["text", "exact"]
+    for match in dict.fromkeys([guess["match"], *plainer]):
         environment = EnvironmentSpec("answer", guess | {"match": match, "entailment": "none"}, folder).build()
         results = [check_task(environment, task, 1, others.get(task.id)) for task in sample]
         faults = [result.faults[0] for result in results if result.faults]
@@ -63,7 +71,7 @@ def _checked(folder: Path, guess: dict[str, Any], tasks: Sequence[Task]) -> tupl
             )
             return guess | {"match": match}, notes
         notes.append(f'match = "{match}" will not do: on task {faults[0].task_id}, {faults[0].reason}.')
-    return guess, [*notes, "Mend the references before you go on: `etude check` lists the faults."]
+    return guess, [*notes, f"{_MEND} the references before you go on: `etude check` lists the faults."]
 
 
 def _laid_out(value: object) -> object:
