@@ -51,6 +51,8 @@ def column(row: Row, name: str) -> Any:
 
 def parsed_row(record: object, where: str) -> Row:
     """A row from what a JSON or Parquet parser returned, within the limits and in JSON values."""
+    if isinstance(record, list) and record and all(isinstance(turn, dict) for turn in record):
+        record = {"messages": record}  # a bare list of turns
     if not isinstance(record, dict):
         raise InputError(f'{where}: a row must be an object, such as {{"prompt": "...", "reference": "..."}}.')
     values = _json_value(record, where, MAX_DEPTH)

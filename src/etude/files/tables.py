@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from etude.core.errors import InputError
 from etude.files.arrow import read_arrow, read_parquet
+from etude.files.conll import is_conll, read_conll
 from etude.files.csv_rows import read_csv
 from etude.files.folders import find_table
 from etude.files.gzipped import GzipError, open_plain, suffix_of
@@ -30,6 +31,7 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
     ".parquet": read_parquet,
     ".arrow": read_arrow,
+    **dict.fromkeys((".conll", ".conllu", ".iob", ".iob2", ".bio"), read_conll),
 }
 
 
@@ -63,7 +65,7 @@ def _read_file(path: Path, name: str, note: Note) -> Iterator[Row]:
     name = _printable(name)
     try:
         with open_plain(path) as stream:
-            if (suffix := suffix_of(path)) not in READERS:
+            if (suffix := ".conll" if is_conll(path) else suffix_of(path)) not in READERS:
                 raise InputError(
                     f"{name}: unknown kind of file. Save it as one of {', '.join(READERS)}, or a .gz of one."
                 )

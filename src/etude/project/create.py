@@ -30,7 +30,7 @@ from etude.rollout.settings import CollectSettings
 
 TASKS = "tasks.jsonl"
 
-_OF_COLUMNS = ("path", "fields", "template", "choices")
+_OF_COLUMNS = ("path", "layout", "fields", "template", "choices", "decimal", "lists")
 _MARK = "# Written by Project.create, which overwrites nothing that you edit: {} {}\n"
 """With the digests of the rest of `etude.toml`, and of the tasks."""
 _MARKED = re.compile(_MARK.format(r"(\w+)", r"(\w+)"))

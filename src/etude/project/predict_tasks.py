@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,10 @@ from etude.core.errors import InputError
 from etude.core.tasks import Task
 from etude.files.rows import Row, column_key
 from etude.ingest.formats import read_source
+from etude.ingest.formats.published import Published
 from etude.ingest.settings import TaskSettings
 from etude.ingest.table import Table
-from etude.ingest.tasks import load_tasks, make_tasks
+from etude.ingest.tasks import load_tasks, unanswered_tasks
 from etude.project.guards import settings_for
 from etude.project.parts import Parts
 
@@ -35,6 +35,7 @@ class RowTasks:
 
         self._shared = {key(field): one for field, one in _shared(own).items() if not {field, key(field)} & {*columns}}
         self._path, self._columns = path, columns | {name: name for name in self._shared}
+        self._folder = own[0].root if own else parts.folder
         self._hidden = set(map(key, _NEVER_READ))
         present = {field: name for field, name in settings.fields.items() if key(field) in self._columns}
         self._settings = settings_for(path.name, settings, own).model_copy(update={"fields": present})
@@ -67,8 +68,7 @@ class RowTasks:
 
     def _tasks(self, rows: Sequence[Row]) -> list[Task]:
         read = (Row(self._shared | self._without_answer(row), row.where) for row in rows)
-        tasks = make_tasks(self._settings, Table(self._path, self._columns, tuple(read)))
-        return [task if task.reference is None else replace(task, reference=None) for task in tasks]  # a chat's end
+        return unanswered_tasks(self._settings, Table(self._path, self._columns, tuple(read)), self._folder)
 
     def _without_answer(self, row: Row) -> dict[str, Any]:
         return {key: cell for key, cell in row.cells().items() if key not in self._hidden}
@@ -79,8 +79,8 @@ def _own_tasks(parts: Parts) -> tuple[TaskSettings, list[Task]]:
     settings = parts.config.tasks
     if not (path := parts.folder / Path(settings.path).expanduser()).exists():
         return settings, []
-    source = read_source(path, settings.env)
-    return settings if isinstance(source, Table) else source.complete(settings), load_tasks(settings, parts.folder)
+    source = None if settings.layout else read_source(path, settings.env)
+    return source.complete(settings) if isinstance(source, Published) else settings, load_tasks(settings, parts.folder)
 
 
 def _shared(tasks: Sequence[Task]) -> dict[str, Any]:

@@ -67,13 +67,17 @@ class Project:
         source: StrPath | None = None,
         prompt: Sequence[str] = (),
         reference: str | None = None,
+        match: str | None = None,
+        layout: str | None = None,
+        decimal: str | None = None,
         model: str | None = None,
         base_url: str | None = None,
         quiet: bool = False,
     ) -> Self:
         """Start a project from a template, or from the table in `source`. No file is ever overwritten."""
         path = source if isinstance(source, str | None) else Path(source)
-        init(Path(folder), Wishes(template, path, _listed(prompt), reference, model, base_url), Progress())
+        wishes = Wishes(template, path, _listed(prompt), reference, model, base_url, False, match, layout, decimal)
+        init(Path(folder), wishes, Progress())
         return cls(folder, quiet=quiet)
 
     @classmethod
