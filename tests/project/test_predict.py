@@ -1,4 +1,5 @@
 import asyncio
+import datetime
 import json
 import signal
 import sqlite3
@@ -7,6 +8,7 @@ from contextlib import closing
 
 import pandas
 import pytest
+from python_calamine import CalamineWorkbook
 
 from etude import InputError, Message, Project, Transcript, Verdict
 from etude.core.attempts import Attempt
@@ -96,6 +98,49 @@ def test_the_calls_at_which_an_attempt_ends_are_json(arguments, made):
     transcript = Transcript((), (Message("assistant", tool_calls=(call,)),))
     prediction = _prediction(Attempt("run", "task", None, None, 0, 0, transcript, Verdict.passed()))
     assert (prediction.calls, prediction.error is None) == (made, made is not None)
+
+
+def test_several_labels_are_given_as_the_project_spells_them(tmp_path, server):
+    server.respond = lambda body: "These apply: fees and card lost."
+    write_project(tmp_path, TICKETS, model=served(server), tasks=LABELLED, env={"match": "set"})
+    predict(tmp_path, [{"text": "a"}])
+    assert predictions(tmp_path) == ["Card_Lost, Fees"]
+
+
+def test_options_are_laid_out_as_for_the_projects_tasks(tmp_path, server):
+    rows = [{"question": f"Is {n} odd?", "options": ["no", "yes", "maybe"], "answer": "AB"[n % 2]} for n in range(6)]
+    server.respond = lambda body: "The answer is yes."
+    with Project.create(tmp_path, tasks=rows, model="scripted", base_url=server.url, quiet=True) as project:
+        [row] = project.predict([{"question": "Is 1 odd?", "options": rows[1]["options"]}])
+        assert (row["prediction"], asked(server.requests[0])) == ("B", project.tasks()[1].prompt)
+
+
+def test_rows_without_tools_are_offered_those_that_the_tasks_share(tmp_path, server):
+    tools = [{"name": "weather", "description": "Looks.", "parameters": {"type": "object", "properties": {}}}]
+    calls = [{"name": "weather", "arguments": {}}]
+    server.respond = lambda body: completion("", tool_calls=[(body["tools"][0]["function"]["name"], {})])
+    rows = [{"query": "Rain?", "tools": tools, "answers": calls}]
+    write_project(tmp_path, rows, model=served(server), tasks={"env": "call"})
+    predict(tmp_path, [{"query": "Snow?"}])
+    assert predictions(tmp_path) == [json.dumps(calls)]
+
+
+def test_a_workbook_comes_back_with_its_numbers_and_dates(project):
+    frame = pandas.DataFrame(
+        {"prompt": ["a"], "code": ["007"], "sum": [12.5], "day": pandas.to_datetime(["2024-01-02"])}
+    )
+    frame.to_excel(project / "in.xlsx", index=False, engine="xlsxwriter")
+    etude(project, "predict", project / "in.xlsx", "--out", project / "out.xlsx")
+    sheet = CalamineWorkbook.from_path(project / "out.xlsx").get_sheet_by_index(0, load_merged_cells=False)
+    assert sheet.to_python()[1] == ["a", "007", 12.5, datetime.date(2024, 1, 2), "A"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_comes_back_as_excel_reads_it(project, encoding):
+    (project / "in.csv").write_bytes("id;prompt\r\n1;schöne Gebühr für Äpfel\r\n".encode(encoding))
+    etude(project, "predict", project / "in.csv", "--out", project / "out.csv")
+    written = "id;prompt;prediction\r\n1;schöne Gebühr für Äpfel;SCHÖNE GEBÜHR FÜR ÄPFEL\r\n"
+    assert (project / "out.csv").read_bytes() == written.encode("utf-8-sig")
 
 
 def test_faulty_rows_keep_their_place_and_only_they_are_asked_again(project, server):

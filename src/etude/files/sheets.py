@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from etude.core.errors import InputError
 from etude.files.gzipped import FREE_BYTES, MAX_RATIO
 from etude.files.header import Record
+from etude.files.typed_text import TypedText
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -85,7 +86,7 @@ def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[i
     grid: Sequence[Sequence[object]] = sheet.to_python(preserve_errors=True)
     for row, values in enumerate(grid, top):
         errors += [(row, value.value) for value in values if isinstance(value, CellError)]
-        record = Record(row, row + 1, ["" if isinstance(value, CellError) else _text(value) for value in values])
+        record = Record(row, row + 1, ["" if isinstance(value, CellError) else _cell(value) for value in values])
         if record.filled:
             records[row] = record
     for (first, column), (last, _) in merged:
@@ -93,6 +94,10 @@ def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[i
             for record in filter(None, map(records.get, range(first, min(last + 1, top + sheet.height)))):
                 record.cells[at] = records[first].cells[at]
     return Sheet(sheet.name, list(records.values()), errors)
+
+
+def _cell(value: object) -> str:
+    return _text(value) if isinstance(value, str) else TypedText.of(_text(value), value)
 
 
 def _text(value: object) -> str:

@@ -95,13 +95,16 @@ def _guessed(scratch: Path, rows: Sequence[Row], wanted: Creation) -> tuple[dict
     except InputError as error:
         raise InputError(_for_python(str(error))) from None
     tables = tomlkit.parse((scratch / FILE).read_text(encoding="utf-8")).unwrap()
-    return (_with_reward(tables, wanted.reward), ()) if wanted.reward else (tables, notes)
+    return (_with_reward(tables, wanted.reward, bool(answered)), ()) if wanted.reward else (tables, notes)
 
 
-def _with_reward(tables: dict[str, Any], reward: Reward) -> dict[str, Any]:
+def _with_reward(tables: dict[str, Any], reward: Reward, answered: bool) -> dict[str, Any]:
     """The prompt is the rows' own, with no guessed instruction, and `task.fields` has columns under their own names."""
     tasks = {key: one for key, one in tables["tasks"].items() if key in _OF_COLUMNS or one == "{system}"}
     tasks["env"] = FUNCTION
+    layout = tables["tasks"].get("layout", "table")  # any leaves out the rows that have no reference
+    if (layout != "table" and answered) or "history" in tasks.get("fields", {}):
+        tasks["layout"] = layout
     if fields := tasks.get("fields"):
         taken = [fields[field] for field in ("prompt", "reference") if field in fields]
         fields |= {key: name for name in taken if (key := column_key(name)) not in TASK_FIELDS}

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from etude.core.attempts import Transcript
 from etude.core.errors import EtudeError, InputError
+from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.envs.answer.choice import label_in
 from etude.envs.answer.environment import AnswerEnvironment
+from etude.envs.answer.label_set import as_reply
 from etude.envs.search.markup import Reply
 from etude.files.atomic import refuse_existing
 from etude.files.fingerprint import file_digest
@@ -29,6 +31,8 @@ from etude.store.predictions import Prediction
 COLUMN = "prediction"
 
 _FAULTS_SHOWN = 10
+_LABEL_READERS = (AnswerEnvironment(match="choice"), AnswerEnvironment(match="set"))
+"""For one label, and for several. Whatever the reference, a verdict tells which labels the reply names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +58,7 @@ def predict_file(parts: Parts, file: Path, out: Path, policy: str, overwrite: bo
         raise InputError(f"{folder} is a folder. Name a file")
     if out.exists() and file.exists() and out.samefile(file):
         raise InputError(f"{out} is the input, which Etude never overwrites. Name another file to write")
-    shape = Shape.of(read_rows(file))
+    shape = Shape.of(read_rows(file, parts.progress.note))
     writer, read = writer_for(out, file, shape.rows), file_digest(file)
     job = _Job(parts, file, lambda: read_rows(file), shape, policy, seed)
 
@@ -167,6 +171,10 @@ class _Job:
             reply = Reply.read(reply).answer or reply
         if not task.fields.get("choices"):
             return reply
-        label = label_in(reply, task)
-        self.tally.no_label += label is None
-        return label or reply
+        reader = _LABEL_READERS[self._parts.config.env.get("match") == "set"]
+        said = Transcript(task.messages, (Message("assistant", reply),))
+        labels = reader.grade(replace(task, reference=task.fields["choices"][:1]), said).details.get("labels")
+        if labels is None or not set(labels) <= {choice.strip() for choice in task.fields["choices"]}:
+            self.tally.no_label += 1
+            return reply
+        return as_reply(labels)

@@ -8,6 +8,7 @@ from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.tasks import Task
+from etude.files.hub import locate
 from etude.files.rows import Row, column_key
 from etude.ingest.formats import read_source
 from etude.ingest.formats.published import Published
@@ -77,7 +78,7 @@ class RowTasks:
 def _own_tasks(parts: Parts) -> tuple[TaskSettings, list[Task]]:
     """With what the layout of their file adds to the settings. That file may be absent."""
     settings = parts.config.tasks
-    if not (path := parts.folder / Path(settings.path).expanduser()).exists():
+    if not (path := locate(settings.path, parts.folder)).exists():
         return settings, []
     source = None if settings.layout else read_source(path, settings.env)
     return source.complete(settings) if isinstance(source, Published) else settings, load_tasks(settings, parts.folder)
