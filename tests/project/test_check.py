@@ -125,3 +125,9 @@ def test_a_few_leaks_are_shown_and_many_fail_the_check(tmp_path, copies, status)
     rows += [row | {"id": f"copy-{number}", "split": "train"} for number, row in enumerate(rows[-copies:])]
     result = etude(write_project(tmp_path, rows), "check", status=status)
     assert (len(result["leaks"]), result["left_out"]) == (copies, [f"copy-{number}" for number in range(copies)])
+
+
+def test_one_leak_across_the_tasks_own_groups_fails_the_check(tmp_path):
+    rows = questions(4, dev=20, test=20)
+    rows.append(rows[-1] | {"id": "copy", "group": "own", "split": "train"})
+    assert etude(write_project(tmp_path, rows), "check", status=1)["left_out"] == ["copy"]

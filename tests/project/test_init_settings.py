@@ -7,7 +7,7 @@ import pytest
 
 from tests.ingest.starting import save
 from tests.loopback import ChatServer
-from tests.projects import etude
+from tests.projects import etude, invoke
 
 URL = "http://127.0.0.1:1/v1"
 
@@ -86,3 +86,10 @@ def test_public_data_passes_the_check_as_published(tmp_path, name, match, count)
     etude(tmp_path, "init", "--from", Path(os.environ["ETUDE_DATA"], name))
     assert settings(tmp_path)["env"] == {"match": match}
     assert etude(tmp_path, "check", "--repeats", 1)["references_passed"] == count
+
+
+def test_a_row_that_is_added_later_and_left_out_is_named(tmp_path):
+    path = table(tmp_path / "items.csv", ["nail", "screw", "bolt", "", "rivet", "hook"])
+    etude(tmp_path, "init", "--from", path)
+    path.write_text(path.read_text() + "What is item 9?,\n")
+    assert "Left out 2 of 7 rows" in invoke(tmp_path, "check").stderr

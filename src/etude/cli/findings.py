@@ -58,7 +58,7 @@ def _checked(result: Checked) -> Iterator[str]:
     yield from _listed("Duplicates", [some(alike) for alike in result.duplicates])
     yield from _listed("Leaks between splits", [some(alike) for alike in result.leaks])
     if result.too_leaky:
-        yield "Too much of dev and test has a copy in another split. Remove the copies, or give them one split."
+        yield "Tasks of dev or test have a copy in another split. Remove the copies, or give them one split."
     elif result.left_out:
         yield f"`etude improve` leaves out the {len(result.left_out)} of them that are in train."
     yield from _listed("Near copies in more than one split", [some(alike) for alike in result.near_copies])

@@ -43,7 +43,7 @@ class BuiltIn(Environment):
         return None
 
     def labels(self, task: Task) -> Sequence[str]:
-        """The task's own, where answers are labels, or of a few kinds. A verdict's `details` have the reply's `labels`."""
+        """The task's own, where answers are of a few kinds. A verdict's `details` have the reply's `labels`."""
         return ()
 
     def fields(self, task: Task) -> Sequence[str]:

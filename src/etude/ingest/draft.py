@@ -37,7 +37,7 @@ from etude.ingest.guess_grading import (
     is_sql,
 )
 from etude.ingest.guess_lists import is_vocabulary, items_of, needs_all, spells_lists
-from etude.ingest.laying_out import Laid, lay_out, layout_named
+from etude.ingest.laying_out import lay_out, layout_named
 from etude.ingest.settings import TaskSettings
 from etude.ingest.table import Table
 from etude.ingest.tasks import TASK_FIELDS, make_tasks
@@ -113,8 +113,9 @@ def _table_draft(table: Table, flags: Flags) -> Draft:
     settings = _merge(graded.tasks, columns, laid, tasks)
     if found.layout == "table" and not final.left_out and "history" not in found.fields:
         del settings["layout"]
-    notes = (*_column_notes(table, laid, found, inputs, settings), *_row_notes(final), *graded.notes)
-    return replace(graded, tasks=settings, notes=notes)
+    notes = (*_column_notes(table, laid, found, inputs, settings), *final.notes(), *graded.notes)
+    comma = {"decimal": ","} if settings.get("decimal") == "," and graded.env.get("match") in ("number", "text") else {}
+    return replace(graded, tasks=settings, env=graded.env | comma, notes=notes)
 
 
 def _settings(table: Table, **keys: Any) -> TaskSettings:
@@ -274,9 +275,3 @@ def _column_notes(
             yield f"The model does not see {table.quoted([key])}, which gives the answer away: {reasons[key]}."
     if unused := [key for key, reason in reasons.items() if not reason and key not in inputs]:
         yield f"The model does not see {table.quoted(unused)}. To show it a column, name it with --prompt."
-
-
-def _row_notes(laid: Laid) -> Iterator[str]:
-    total = len(laid.originals) + sum(map(len, laid.left_out.values()))
-    for reason, places in laid.left_out.items():
-        yield f"Left out {len(places):,} of {total:,} rows, in which {reason}. The first: {places[0]}."

@@ -1,7 +1,7 @@
 """A table's rows, rewritten by its layout into plain prompts and references."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -26,6 +26,11 @@ class Laid:
     """The same rows as the file has them. Ids are made from these, so that no layout changes an id."""
     left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """From a reason to the places of its rows."""
+
+    def notes(self) -> Iterator[str]:
+        total = len(self.originals) + sum(map(len, self.left_out.values()))
+        for reason, places in self.left_out.items():
+            yield f"Left out {len(places):,} of {total:,} rows, in which {reason}. The first: {places[0]}."
 
 
 def layout_named(name: str, named_by: str) -> type[Layout]:

@@ -1,7 +1,7 @@
 """Tasks from the rows of a file."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,18 @@ SPLIT_NAMES: dict[str, Split] = {
 }
 
 
-def load_tasks(settings: TaskSettings, project_folder: Path) -> list[Task]:
-    """The file's tasks, in its order. Only a row's own split is set, and near copies are not grouped yet."""
+def load_tasks(settings: TaskSettings, project_folder: Path, tell: Callable[[str], object] = str) -> list[Task]:
+    """The file's tasks, in its order. Only a row's own split is set, and near copies are not grouped yet.
+
+    `tell` hears of the rows that are left out.
+    """
     path = locate(settings.path, project_folder)
     source = Table.read(path) if settings.layout else read_source(path, settings.env)
     if isinstance(source, Table):
-        return _without_blind_test(make_tasks(with_needed_layout(settings, source), source, project_folder), settings)
+        laid = lay_out(with_needed_layout(settings, source), source, project_folder)
+        for note in laid.notes():
+            tell(note)
+        return _without_blind_test(_tasks(laid), settings)
     return make_tasks(source.complete(settings), source.table)
 
 

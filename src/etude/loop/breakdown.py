@@ -82,7 +82,7 @@ def _by_label(
 ) -> tuple[list[LabelResult], list[Confusion]]:
     """Where a task accepts any of several labels, a pass has the one that it gave."""
     wanted, given, right = Counter[str](), Counter[str](), Counter[str]()
-    confused, having = Counter[tuple[str, str | None]](), set()
+    confused, having = Counter[tuple[str, str | None]](), set[tuple[str, str]]()
     for task, verdict in graded:
         said = set(verdict.details.get("labels", ()))
         own = said if verdict.outcome == "pass" and said else set(environment.labels(task))
@@ -100,7 +100,7 @@ def _by_label(
 
 
 def _by_field(environment: BuiltIn, graded: Sequence[tuple[Task, Verdict]]) -> list[FieldResult]:
-    wanted, right, having = Counter[str](), Counter[str](), set()
+    wanted, right, having = Counter[str](), Counter[str](), set[tuple[str, str]]()
     for task, verdict in graded:
         own = environment.fields(task)
         wanted.update(own)

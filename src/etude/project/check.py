@@ -50,7 +50,7 @@ class Checked:
     left_out: list[str]
     """The train tasks among the leaks. `improve` does not train on them."""
     too_leaky: bool
-    """Whether the leaks take in so much of dev and test that the splits themselves are at fault."""
+    """Whether a leak crosses the tasks' own groups, or the leaks take in much of dev and test."""
     near_copies: list[list[str]]
     """Tasks that ask nearly the same, and lie in more than one split."""
     remedy: str
@@ -81,7 +81,7 @@ def check(parts: Parts, repeats: int) -> Checked:
         duplicates=[[task.id for task in alike] for alike in duplicates],
         leaks=[[task.id for task in alike] for alike in leaks],
         left_out=_in_train(leaks),
-        too_leaky=leaked > _MOST_LEAKED * held_out,
+        too_leaky=leaked > _MOST_LEAKED * held_out or any(len({task.group for task in one}) > 1 for one in leaks),
         near_copies=[straddle.tasks for straddle in parts.deal.straddling],
         remedy=remedy(parts.environment) if too_faulty(results, parts.tasks) else "",
     )

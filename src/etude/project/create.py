@@ -40,10 +40,7 @@ _MARKED = re.compile(_MARK.format(r"(\w+)", r"(\w+)"))
 class Creation:
     tasks: Any
     reward: Reward | None
-    model: str | None
-    base_url: str | None
-    prompt: Sequence[str]
-    reference: str | None
+    wishes: Wishes
     settings: Mapping[str, Any]
 
 
@@ -58,8 +55,8 @@ def create(folder: Path, wanted: Creation, progress: Progress) -> None:
         raise InputError("tasks has no rows. Give at least one")
     with tempfile.TemporaryDirectory(prefix="etude-") as scratch:
         tables, notes = _guessed(Path(scratch, "guess"), rows, wanted)
-        if wanted.model and not wanted.base_url and Path(wanted.model).is_dir():
-            tables["model"]["name"] = path_from(folder, Path(wanted.model).resolve())
+        if (model := wanted.wishes.model) and not wanted.wishes.base_url and Path(model).is_dir():
+            tables["model"]["name"] = path_from(folder, Path(model).resolve())
         files = {FILE: _toml(tables, wanted.settings), TASKS: _lines(rows)}
         _try_out(folder, Path(scratch), files, wanted.reward)
     if _write(folder, files, progress):
@@ -78,20 +75,13 @@ def _check_reward(reward: Reward) -> None:
 
 def _guessed(scratch: Path, rows: Sequence[Row], wanted: Creation) -> tuple[dict[str, Any], Sequence[str]]:
     """With a function, only the columns are guessed, and one is the reference only if its name says so."""
-    known = {name for names in REFERENCE_NAMES for name in names} - set(map(column_key, wanted.prompt))
-    answered = wanted.reference or any(column_key(name) in known for row in rows for name in row.values)
+    known = {name for names in REFERENCE_NAMES for name in names} - set(map(column_key, wanted.wishes.prompt))
+    answered = wanted.wishes.reference or any(column_key(name) in known for row in rows for name in row.values)
     if wanted.reward and not answered:  # `init` takes no table without answers
         rows = [replace(row, values={**row.values, "reference": f"-{at}-"}) for at, row in enumerate(rows)]
     write_text(scratch / TASKS, _lines(rows))
-    wishes = Wishes(
-        source=scratch / TASKS,
-        prompt=wanted.prompt,
-        reference=wanted.reference,
-        model=wanted.model,
-        base_url=wanted.base_url,
-    )
     try:
-        notes = init(scratch, wishes, Progress()).notes
+        notes = init(scratch, replace(wanted.wishes, source=scratch / TASKS), Progress()).notes
     except InputError as error:
         raise InputError(_for_python(str(error))) from None
     tables = tomlkit.parse((scratch / FILE).read_text(encoding="utf-8")).unwrap()
@@ -155,7 +145,10 @@ def _for_python(text: str) -> str:
     """The caller has rows and arguments, not a file and flags."""
     text = text.replace(f"{TASKS}, line", "row").replace(TASKS, "the table")
     text = re.sub(r"--(prompt|reference) COLUMN( \(once for each\))?", r'\1="COLUMN"', text)
-    return re.sub(r"--(prompt|reference|model|base-url)\b", lambda flag: flag[1].replace("-", "_"), text)
+    text = re.sub(r"--(match|layout|decimal) (\w+|[.,])", r'\1="\2"', text)
+    return re.sub(
+        r"--(prompt|reference|model|base-url|match|layout|decimal)\b", lambda flag: flag[1].replace("-", "_"), text
+    )
 
 
 def _write(folder: Path, files: Mapping[str, str], progress: Progress) -> bool:

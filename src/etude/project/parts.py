@@ -95,7 +95,7 @@ class Parts:
         """As the file has them, checked by the environment. Only some may have a split."""
         if "tasks" not in self.config.model_fields_set:
             raise InputError(f'{self.folder / FILE} has no [tasks] table. Add one, with path = "tasks.jsonl"')
-        tasks = load_tasks(self.config.tasks, self.folder)
+        tasks = load_tasks(self.config.tasks, self.folder, self.progress.note)
         validate_tasks(self.environment, tasks)
         return tasks
 

@@ -91,15 +91,21 @@ class Project:
         base_url: str | None = None,
         prompt: Sequence[str] = (),
         reference: str | None = None,
+        match: str | None = None,
+        layout: str | None = None,
+        decimal: str | None = None,
         settings: Mapping[str, Any] | None = None,
         quiet: bool = False,
     ) -> Self:
         """Start a project from rows, or bring one that was started so up to date, and open it.
 
         `reward(task, reply)` returns a bool, a number from 0 to 1, or a Verdict. Without it the rows' references grade.
-        `prompt` and `reference` name columns. `settings` has tables of `etude.toml`, or keys such as `collect.k`.
+        The arguments from `model` to `decimal` are those of `init`. `settings` has tables of `etude.toml`, or keys such
+        as `collect.k`.
         """
-        wanted = Creation(tasks, reward, model, base_url, _listed(prompt), reference, settings or {})
+        reading = {"match": match, "layout": layout, "decimal": decimal}
+        wishes = Wishes(None, None, _listed(prompt), reference, model, base_url, False, **reading)
+        wanted = Creation(tasks, reward, wishes, settings or {})
         create(Path(folder), wanted, Progress() if quiet else TerminalProgress())
         project = cls(folder, quiet=quiet)
         project._parts.reward = reward

@@ -124,6 +124,15 @@ def test_the_question_bears_on_the_number(result, question, reference, reply, ex
     assert result(reference, reply, question=question, match="number") == expected
 
 
+@pytest.mark.parametrize(
+    ("reference", "reply"), [(1.125, "1,125"), (1125, "Es sind 1.125 Euro."), (1125.5, "1.125,500")]
+)
+def test_a_decimal_comma_is_a_setting_where_a_reply_is_ambiguous(result, reference, reply):
+    assert result(reference, reply, match="number", decimal=",") == "pass"
+    assert result(reference, reply, match="number") != "pass"
+    assert result(reference * 10, reply, match="number", decimal=",") == "wrong"
+
+
 def test_tolerance_is_absolute_and_inclusive(result):
     assert result(0.3, "0.6", match="number", tolerance=0.3) == "pass"
     assert result(100, "100.4", match="number", tolerance=0.3) == "wrong"

@@ -19,12 +19,21 @@ _OPERATOR = re.compile(r"\)? ?(?:[+*/x\u00d7\u00f7\u00b7^]|\\times|\\cdot|\\div)
 _ASKED_UNIT = re.compile(r"\bhow many (\w+)\b(?! per\b| an? \w+\?)|\bin (\w+)\)?(?=[?,.]|$)", re.IGNORECASE)
 _NO_QUANTITY = re.compile(r"1\d{3}|20\d\d|0\d+|\d+/\d{2,}")
 _LONGEST = 100
+_DOUBTFUL = re.compile(r"(?<![\d.,])\d{1,3}(?:\.\d{3})*+(?:,\d++)?(?![.,]?\d)")
 _ONE_FIGURE = regex.compile(r"\D*+(?P<digits>\d(?:[\d.,'\u2019\uff0c\uff0e\p{Zs}]*\d)?+)\D*+")
 _PLAIN = regex.compile(r"(?:\d{1,3}(?:,\d\d)*(?:[,\p{Zs}]\d{3})+|\d+)(?:\.\d+)?")
 _ACCOUNTANTS_MINUS = regex.compile(r"\p{Sc}?\(\p{Sc}?\d[\d.,]*+\)|\p{Sc}?\d[\d.,]*+-")
 
 
 def same_number(reply: str, expected: Expected) -> Verdict:
+    verdict = _compare(reply, expected)
+    if verdict.outcome != "pass" and expected.settings.decimal == ",":
+        with_point = _DOUBTFUL.sub(lambda hit: hit[0].replace(".", "").replace(",", "."), reply)
+        return _compare(with_point, expected)
+    return verdict
+
+
+def _compare(reply: str, expected: Expected) -> Verdict:
     wanted, prompt = [_reference(reference) for reference in expected.references], expected.task.prompt
     given, tolerance = final_numbers(reply, prompt), Fraction(str(expected.settings.tolerance))
     right = [any(_distance(one, other, prompt) <= tolerance for other in wanted) for one in given]

@@ -1,5 +1,7 @@
 """The `[env]` table of the `answer` environment."""
 
+from typing import Literal
+
 import regex
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
@@ -17,6 +19,8 @@ class AnswerSettings(Settings):
     """The least token F1 that passes."""
     tolerance: NonNegativeFloat = 1e-9
     """How far a number may be from the reference, absolutely."""
+    decimal: Literal[".", ","] = "."
+    """With a comma, `1,125` and `1.125` in a reply may also be read as they are where that is the decimal mark."""
     timeout: PositiveFloat = 5
     """Seconds for one regular expression or one comparison of formulas."""
 
