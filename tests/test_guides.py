@@ -51,7 +51,8 @@ def test_a_spreadsheet(tmp_path, tiny_folder):
     rows = [f"{number};Well, is {number} late?;{'cards' if number % 8 else 'fees'}" for number in range(60)]
     write(tmp_path, {"tickets.csv": "\r\n".join(["\ufeffExport;;", ";;", "No.;Message;Queue", *rows, ";;"])})
     write(tmp_path, {"new.csv": "No.;Message\n70;Is 70 late?\n71;And 71?\n"})
-    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder})
+    quick = "cd tickets; printf '[train]\\nlearning_rate = 0.02\\nepochs = 10\\n' >> etude.toml"
+    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder, "cd tickets": quick})
     assert ("SFT on 36 verified rows" in said, "Gate: " in said) == (True, True)
     assert said.count("Most replies were cut off") == 1
     assert "36 from repairs" in (tmp_path / "tickets/result.html").read_text()

@@ -2,6 +2,7 @@ import pytest
 
 from etude import Project
 from tests.gating import solves, write_rows
+from tests.help_desk import requests
 from tests.loopback import ChatServer, Response
 from tests.projects import etude, invoke, questions, quick_learner, write_project
 from tests.skilled import Script, skill_project
@@ -121,3 +122,11 @@ def test_a_launch_takes_its_guards_along_and_trains_on_none_of_their_tasks(tmp_p
         assert [task.id for task in project.tasks("train")] == [f"train-{n}" for n in range(8) if n != 3]
         result = project.wait(project.launch(confirm=confirm).run).result
     assert (result["rounds"][0]["collection"]["tasks"], result["gate"]["guards"]["guard.jsonl"]["n"]) == (7, 1)
+
+
+def test_a_near_copy_of_a_guard_is_not_trained_on(tmp_path):
+    rows = [row | {"id": str(number), "split": "train"} for number, row in enumerate(requests(8))]
+    write_project(tmp_path, rows, gate={"guards": ["guard.jsonl"]})
+    write_rows(tmp_path / "guard.jsonl", [{"prompt": f"Hi, {rows[3]['prompt']}", "reference": rows[3]["reference"]}])
+    with Project(tmp_path, quiet=True) as project:
+        assert [task.id for task in project.tasks("train")] == list("0124567")

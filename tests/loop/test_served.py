@@ -101,3 +101,31 @@ def test_an_eval_that_was_stopped_resumes_unless_it_is_old(compare, tmp_path, da
         [(made,)] = database.execute("SELECT count(*) FROM attempts")
     etude(compare.set_up(solves(20), None, **slowly), "eval")
     assert (made >= 10, len(compare.server.requests)) == (True, 20 if days else 20 - made)
+
+
+def test_after_a_rollback_the_gain_must_be_shown_anew(tmp_path):
+    upgraded = []
+
+    def student(system, prompt):
+        return "yes" if "Edit" in system or (upgraded and not prompt.startswith("train")) else "no"
+
+    with ChatServer(Script("Edit.", student=student)) as server:
+        assert improve(skill_project(tmp_path, server, ROWS))["improvement"]["promoted"]
+        etude(tmp_path, "policy", "rollback")
+        upgraded.append(True)
+        result = improve(tmp_path)["improvement"]
+    assert (result["promoted"], result["gate"]["number"], result["gate"]["dev"]["before"]) == (False, 2, 1)
+
+
+def test_the_screen_sets_no_old_reply_beside_a_new_one(tmp_path):
+    reply = ["no"]
+    with ChatServer(Script("Edit.", "Edit it otherwise.", student=lambda system, prompt: reply[0])) as server:
+        assert improve(skill_project(tmp_path, server, ROWS))["improvement"]["gate"] is None
+        reply[0] = "yes"
+        assert improve(tmp_path, "--rounds", 2)["improvement"]["gate"] is None
+
+
+def test_the_count_of_tries_follows_a_server_to_another_address(compare):
+    assert compare(solves(5), solves(6))["number"] == 1
+    with ChatServer(lambda body: "no") as compare.server:
+        assert compare(solves(5), solves(6))["number"] == 2

@@ -57,3 +57,9 @@ def test_a_rate_comes_with_the_tasks_that_it_leaves_out(tmp_path, server):
 def test_bad_input_is_refused_before_any_request(tmp_path, server, options, message):
     assert message in etude(tmp_path, "eval", *options, status=2)["error"]
     assert server.requests == []
+
+
+def test_a_few_replies_of_a_failing_server_meet_no_floor(tmp_path, server):
+    server.respond = lambda body: Response(500) if number(body) < 8 else "yes"
+    result = etude(tmp_path, "eval", "--tasks", tmp_path / "cases.jsonl", "--fail-under", 0.9, status=1)
+    assert "8 of 10 tasks met an error" in result["error"]

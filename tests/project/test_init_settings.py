@@ -89,7 +89,7 @@ def test_public_data_passes_the_check_as_published(tmp_path, name, match, count)
 
 
 def test_a_row_that_is_added_later_and_left_out_is_named(tmp_path):
-    path = table(tmp_path / "items.csv", ["nail", "screw", "bolt", "", "rivet", "hook"])
+    path = table(tmp_path / "items.csv", ["1", "20", "300", "", "4", "50"])
     etude(tmp_path, "init", "--from", path)
     path.write_text(path.read_text() + "What is item 9?,\n")
     assert "Left out 2 of 7 rows" in invoke(tmp_path, "check").stderr

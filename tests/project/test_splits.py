@@ -17,12 +17,13 @@ from etude.core.splits import assign_splits, hold_back
 from etude.core.tasks import wording
 from etude.project.launch.tasks import with_eval
 from etude.project.parts import Parts
+from etude.project.repairs import repairer
 from etude.project.snapshot import Snapshot, SnapshotParts
 from etude.project.terminal import TerminalProgress
 from etude.project.trainable import Trainable
 from tests.help_desk import requests, with_copies
 from tests.loopback import ChatServer
-from tests.projects import etude, invoke, served, write_project
+from tests.projects import etude, invoke, read_jsonl, served, write_project
 
 EXACT = {"match": "exact"}
 SHARES = {"train": 0.6, "dev": 0.2, "test": 0.2}
@@ -327,6 +328,17 @@ def test_old_near_copies_on_both_sides_stay_and_are_not_trained_on_even_from_a_s
         assert (parts.deal.withheld, parts.split("dev")) == (leaking, dev)
         assert [task.group for task in parts.split("dev")] == [task.group for task in dev]
     assert not (tmp_path / "etude.splits").exists()
+
+
+def test_no_repair_of_such_a_copy_is_exported(tmp_path):
+    from_before_the_file(tmp_path, IDS["ids"](keyed(with_copies(requests(20)))))
+    with opened(tmp_path) as parts:
+        train, withheld = parts.split("train"), parts.deal.withheld
+        parts.store.repairs.queue(parts.store.runs.all()[0].id, train)
+        assert len(repairer(parts, 0).solve(train, "reference")) == len(train)
+    etude(tmp_path, "pairs", "export", tmp_path / "rows.jsonl", "--format", "sft")
+    exported = {row["task_id"] for row in read_jsonl(tmp_path / "rows.jsonl.sources")}
+    assert exported == {task.id for task in train} - withheld != {task.id for task in train}
 
 
 def test_a_lost_file_does_not_free_what_was_trained_on(tmp_path):

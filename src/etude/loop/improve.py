@@ -75,7 +75,9 @@ def improve(
             gate.announce(baseline)
 
         played = rounds.play(current, train, seed)
-        candidate, occasion = best(played), run
+        candidate = best(played)
+        undone = sum(bool(one.rolled_back) for one in lineage.promotions() if candidate and one.policy == candidate.id)
+        occasion = f"{run}-{undone}" if undone else run  # after a rollback, a served model must show the gain anew
         if candidate == current:  # learned again from an earlier skill, so its old test is the answer
             baseline = lineage.previous()
             occasion = _run_that_promoted(store, current, baseline) or run

@@ -1,6 +1,6 @@
 """Rounds of collecting and learning, and the choice among their candidates. Nothing here sees dev or test."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from etude.core.attempts import Attempt
@@ -135,10 +135,10 @@ class Rounds:
         candidates = learn(self.collector, self.learner, policy, train)
         return max(((self._rate(one.policy, held), one) for one in candidates), key=lambda pair: _value(pair[0]))
 
-    def _rate(self, policy: Policy, held: Sequence[Task]) -> Rate | None:
+    def _rate(self, policy: Policy, held: Sequence[Task], tags: Mapping[str, object] | None = None) -> Rate | None:
         if not held:
             return None
-        collection = self.collector.collect("eval", policy, held, self.held_back_plan, "held-back train")
+        collection = self.collector.collect("eval", policy, held, self.held_back_plan, "held-back train", tags=tags)
         collection.require_verdicts()
         return self.collector.first_attempt_rate(collection.run, held)
 

@@ -1,6 +1,6 @@
 """Rounds that edit a skill. Each candidate is screened on held-back train tasks, and edits that lose are remembered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -15,6 +15,7 @@ from etude.files.cache import Stage
 from etude.loop.collection import task_set
 from etude.loop.comparison import side_by_side
 from etude.loop.rounds import Round, Rounds, learn
+from etude.loop.served import is_served
 from etude.skills.stages import Stages
 
 _SCREEN = "screen"
@@ -66,7 +67,9 @@ class SkillRounds(Rounds):
         candidates = learn(self.collector, self.learner, policy, train)
         if not held:
             return None, candidates[-1]
-        screened = self._screen(policy, candidates, held)
+        # A served model may have changed since the last screen, so other candidates meet a new sample of it.
+        tags = {"among": [one.policy.id for one in candidates]} if is_served(self.collector.engines, policy) else {}
+        screened = self._screen(policy, candidates, held, tags)
         start = screened[0].before or 0
         winners = [(one.after, made) for one, made in zip(screened, candidates, strict=True) if one.won]
         rate, best = max(winners, key=lambda pair: pair[0] or 0, default=(None, None))
@@ -75,16 +78,19 @@ class SkillRounds(Rounds):
                 f"No edit did better on the {len(held)} held-back train tasks; see {self.stages.last_file}. "
                 "Further --rounds, or another --seed, try other edits."
             )
-        return self._rate(best.policy, held), best
+        return self._rate(best.policy, held, tags), best
 
-    def _screen(self, policy: Policy, candidates: Sequence[Candidate], held: Sequence[Task]) -> list[Screened]:
+    def _screen(
+        self, policy: Policy, candidates: Sequence[Candidate], held: Sequence[Task], tags: Mapping[str, object]
+    ) -> list[Screened]:
         """Attempts come from the store, which makes only those that are owed. The stage is the record of them."""
         collector, plan = self.collector, self.held_back_plan
         policies = {one.id: one for one in (policy, *(candidate.policy for candidate in candidates))}
         settings = {"model": policy.model, "policies": list(policies), "tasks": task_set(held), "plan": plan}
         with collector.store.runs.working_on(_SCREEN, settings, collector.progress.note) as run:
             sides = [
-                side_by_side(collector, policies[one.training.parent], one.policy, held, plan) for one in candidates
+                side_by_side(collector, policies[one.training.parent], one.policy, held, plan, tags)
+                for one in candidates
             ]
 
             def make(_: Path) -> list[Screened]:

@@ -52,13 +52,15 @@ class Tries:
         return len(set(groups.values()))
 
     def _names(self) -> set[str]:
-        """A served model and its `weights` are one current policy, though each is a baseline of its own."""
-        engines, names = self.collector.engines, {self.baseline.id}
+        """A served model is one current policy at any address, and with its `weights`, though each has an id."""
+        engines, policies = self.collector.engines, {self.baseline}
         if engines.model.weights:
             served = replace(engines.policy(engines.model), skill=self.baseline.skill)
-            if names <= (both := {served.id, engines.trainable(served).id}):
-                return both
-        return names
+            if policies <= (both := {served, engines.trainable(served)}):
+                policies = both
+        stored = (one.policy for one in self.collector.store.policies.all() if one.policy.base_url)
+        moved = {one for one in stored for own in policies if replace(one, base_url=own.base_url) == own}
+        return {policy.id for policy in policies | moved}
 
     def _mostly_in(self, run: str) -> bool:
         attempts = (one for one in self.collector.store.attempts.of_run(run) if one.transcript.prompt)

@@ -11,6 +11,7 @@ from etude.core.errors import InputError
 from etude.core.halting import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task, wording
+from etude.ingest.splits.recognition import Row
 from etude.project.parts import Parts
 from etude.project.spending import announce_check
 from etude.rollout.checking import (
@@ -67,6 +68,7 @@ def check(parts: Parts, repeats: int) -> Checked:
     results, duplicates = _check(parts, parts.tasks, repeats), _duplicates(parts)
     faults = [fault for result in results for fault in result.faults]
     leaks = _leaks(duplicates)
+    own_groups = {task.id: Row.of(task).group for task in parts.read_tasks} if leaks else {}
     leaked, held_out = (sum(task.split != "train" for task in tasks) for tasks in (chain(*leaks), parts.tasks))
     return Checked(
         tasks=len(results),
@@ -81,7 +83,7 @@ def check(parts: Parts, repeats: int) -> Checked:
         duplicates=[[task.id for task in alike] for alike in duplicates],
         leaks=[[task.id for task in alike] for alike in leaks],
         left_out=_in_train(leaks),
-        too_leaky=leaked > _MOST_LEAKED * held_out or any(len({task.group for task in one}) > 1 for one in leaks),
+        too_leaky=leaked > _MOST_LEAKED * held_out or any(own_groups[task.id] for task in chain(*leaks)),
         near_copies=[straddle.tasks for straddle in parts.deal.straddling],
         remedy=remedy(parts.environment) if too_faulty(results, parts.tasks) else "",
     )

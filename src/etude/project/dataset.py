@@ -111,7 +111,8 @@ def _in_no_pair(
     store = parts.store
     if repairs and parts.configured:
         queued = {item.task_id for item in store.repairs.items() if not runs or item.run in runs}
-        yield from stored_solutions(parts, [task for task in parts.split("train", required=False) if task.id in queued])
+        solved = stored_solutions(parts, [task for task in parts.split("train", required=False) if task.id in queued])
+        yield from (one for one in solved if one.task_id not in parts.deal.withheld)
     runs = runs or [run.id for run in store.runs.all()]
     for task_id in store.attempts.task_ids(runs) if unpaired else ():
         if not store.pairs.of_task(task_id, parts.grader if parts.has_tasks else None):

@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
 from etude.core.settings import override
 from etude.ingest.splits.deal import Deal
 from etude.ingest.splits.families import grouped
@@ -44,4 +44,11 @@ def held_to(evaluation: Evaluation, floor: float | None) -> Evaluation:
     """The floor is for the observed pass@1. The allowance is for the rounding of a mean."""
     if floor is None:
         return evaluation
-    return replace(evaluation, fail_under=floor, met=evaluation.pass_at[1].value >= floor - 1e-9)
+    rate = evaluation.pass_at[1]
+    met = rate.value >= floor - 1e-9
+    if met and rate.left_out > rate.n:
+        raise EtudeError(
+            f"{rate.left_out} of {evaluation.tasks} tasks met an error, so the rest cannot show that the floor is met. "
+            f"See `etude runs show {evaluation.run} --outcome error`, mend the cause, and run this again"
+        )
+    return replace(evaluation, fail_under=floor, met=met)

@@ -8,6 +8,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.tasks import Task, wording
 from etude.ingest.settings import TaskSettings
+from etude.ingest.splits.families import copies_among
 from etude.ingest.tasks import load_tasks
 from etude.project.config import Config
 
@@ -36,10 +37,17 @@ def by_file(config: Config, guards: Sequence[Task]) -> dict[str, list[Task]]:
 
 
 def unguarded(tasks: list[Task], guards: Sequence[Task], progress: Progress) -> list[Task]:
-    """Without the train tasks that ask what a guard asks. A guard that was trained on would guard nothing."""
+    """Without the train tasks that ask what a guard asks, or nearly. One that was trained on would guard nothing."""
     if not (asked := {wording(message.text for message in task.messages) for task in guards}):
         return tasks
-    kept = [task for task in tasks if task.split != "train" or wording(one.text for one in task.messages) not in asked]
+    compared = [task for task in (*guards, *tasks) if task.subject]  # those of a snapshot were compared already
+    alike = ([compared[at] for at in places] for places in (copies_among(compared) if compared else ()))
+    near = {task.id for copies in alike if any(one.split is None for one in copies) for task in copies}
+
+    def is_guarded(task: Task) -> bool:
+        return task.id in near or wording(one.text for one in task.messages) in asked
+
+    kept = [task for task in tasks if task.split != "train" or not is_guarded(task)]
     if len(kept) < len(tasks):
         progress.warn(f"{len(tasks) - len(kept)} train tasks ask what a guard asks, and are left out.")
     return kept

@@ -66,7 +66,7 @@ def solve_repairs(parts: Parts, source: str | None, task_ids: Sequence[str], run
         tasks = [_task_of(parts, _newest_item(parts.store, task_id)) for task_id in dict.fromkeys(task_ids)]
     else:
         keys = {item.task_id if item.imported else item.task_digest for item in list_repairs(parts.store, run)}
-        queued = [task for task in parts.split("train") if keys & {task.id, task.digest}]
+        queued = [task for task in parts.learnable if keys & {task.id, task.digest}]
         known = {solution.task_id for solution in stored_solutions(parts, queued)}
         tasks = [task for task in queued if task.id not in known]
     solved = {attempt.task_id for attempt in repairer(parts, seed).solve(tasks, chosen)}

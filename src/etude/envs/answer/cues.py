@@ -70,7 +70,8 @@ DENIAL = _cue(
         (?:[ ](?:think|believe|say|call|consider|pick|choose|sure)(?:[ ](?:that|if|it|this))?)?
       | \bnothing(?:[ ](?:here|there|in[ ]it))? | (?<!\bno[ ]more[ ])(?<!\bno[ ]less[ ])\bthan
       | \b(?:instead[ ]of|apart[ ]from|far[ ]from|(?:anything|all)[ ]but|rules?[ ]out|confused[ ]with
-          |i[ ]doubt(?:[ ]that)?|whether|hardly|no[ ]longer|nothing[ ]to[ ]do[ ]with|near|next[ ]to|outside)
+          |i[ ]doubt(?:[ ]that)?|whether|hardly|no[ ]longer|nothing[ ]to[ ]do[ ]with|near|next[ ]to|outside
+          |followed[ ]by|used[ ]to[ ]be)
       | \b(?:nicht|keine?[mnrs]?|pas|nunca|n\u00e3o|non|niet|\u043d\u0435) | \u2260 | != | \\neq? ){_THEN}
     | \bnon-\Z | [\u4e0d\u6ca1\u672a\u975e\u65e0][\u662f\u6709\u5728]?\Z
     """

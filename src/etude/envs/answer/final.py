@@ -13,13 +13,14 @@ from typing import Generic, Literal, TypeVar
 
 from etude.envs.answer import cues
 from etude.envs.answer.cues import MASK, NEAR
-from etude.envs.answer.question import asks_with, echoes
+from etude.envs.answer.question import asks_with, echoes, likeness
 from etude.envs.answer.spans import Span, boxes, filled
 
 T = TypeVar("T")
-Kind = Literal["result", "label", "set", "text"]
-"""Where no answer is announced: a `result` is the last one given, a `label` must be the only one, a `set` is all that
-are given, and `text` is left to the match, since any words may be another answer."""
+Kind = Literal["result", "fact", "label", "set", "text"]
+"""Where no answer is announced: a `result` is the last one given, and a `fact` stands in the sentence that is most like
+the question. A `label` must be the only one, a `set` is all that are given, and `text` is left to the match, since any
+words may be another answer."""
 
 _SHORT = 4
 """Words. An announced answer begins within as many."""
@@ -153,7 +154,9 @@ class _Reply(Generic[T]):
         holding = [sentence for sentence in holding if not self._is_aside(sentence)] or holding
         if not holding:
             return []
-        if self._kind == "result":
+        if self._kind == "fact":
+            holding = [max(holding[::-1], key=lambda one: likeness(self._text[one[0] : one[1]], self._prompt))]
+        if self._kind in ("result", "fact"):
             return self._with_alternatives(self._main(holding[-1])[-1:])
         named = [one for sentence in holding for one in self._main(sentence)]
         if len({one.value for one in named}) > 1:

@@ -1,7 +1,7 @@
 """The match for a number."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
@@ -9,6 +9,7 @@ from itertools import pairwise
 import regex
 
 from etude.core.attempts import Verdict
+from etude.envs.answer.cues import NEAR
 from etude.envs.answer.expected import Expected, verdict_on
 from etude.envs.answer.final import Mention, final_answer
 from etude.envs.answer.numerals import UNITS, Number, Numeral, Unit, numerals
@@ -17,6 +18,16 @@ from etude.envs.answer.question import question_in
 _STEP = regex.compile(r"(?:(?<=(?:^|\n)[ #*]{0,9})\d+[.)]\**[ ]+\S|(?<=\b(?:step|part|case)[ ])\d)", regex.IGNORECASE)
 _OPERATOR = re.compile(r"\)? ?(?:[+*/x\u00d7\u00f7\u00b7^]|\\times|\\cdot|\\div) ?\(?|\)? [-\u2212] \(?")
 _ASKED_UNIT = re.compile(r"\bhow many (\w+)\b(?! per\b| an? \w+\?)|\bin (\w+)\)?(?=[?,.]|$)", re.IGNORECASE)
+_WORKING = re.compile(r"=|\b(?:so|therefore|thus|hence|then|leaves|total)\b", re.IGNORECASE)
+_DATE_OR_RANK = regex.compile(
+    r"(?<=\b(?i:in|since|by|of|until)[ ])(?:1\d|20)\d\d(?![.,]?\d|[ ]?%)|\d+(?:st|nd|rd|th)\b"
+)
+_ASKS_WHEN_OR_WHICH = re.compile(
+    r"^\W*when\b|\b(?:wh(?:at|ich)(?: \w+){0,2} (?:year|place|rank|floor|century|position|day))\b", re.I
+)
+_COUNTED = re.compile(r"\bhow many (\w+)", re.IGNORECASE)
+_ADDED = re.compile(r"(?:, \w+ing|\bincluding|\bof which|\bout of)\b[^.!?\n]*\Z", re.IGNORECASE)
+_PERCENT = re.compile(r"%|\bper ?cent", re.IGNORECASE)
 _NO_QUANTITY = re.compile(r"1\d{3}|20\d\d|0\d+|\d+/\d{2,}")
 _LONGEST = 100
 _DOUBTFUL = re.compile(r"(?<![\d.,])\d{1,3}(?:\.\d{3})*+(?:,\d++)?(?![.,]?\d)")
@@ -49,15 +60,19 @@ def is_quantity(reference: str) -> bool:
 
 
 def final_numbers(reply: str, prompt: str) -> list[Number]:
-    return final_answer(reply, prompt, _mentions(reply, prompt), "result").values
-
-
-def _mentions(reply: str, prompt: str) -> Iterator[Mention[Number]]:
-    """The numbers that could be a result: not those that number steps, or that a calculation takes."""
+    """A reply that works nothing out states a fact, and what it says after that is about something else."""
     found = list(numerals(reply))
-    if len(found) == 1:
-        yield Mention(found[0].start, found[0].end, found[0].number)
-        return
+    if len(found) < 2:
+        return final_answer(reply, prompt, [Mention(one.start, one.end, one.number) for one in found], "result").values
+    given = _given(prompt)
+    is_fact = not _WORKING.search(reply) and (not given or all(one.number.value in given for one in found))
+    results = _results(reply, prompt, found)
+    mentions = _facts(reply, prompt, results) if is_fact else _worked_out(reply, prompt, results)
+    return final_answer(reply, prompt, mentions, "fact" if is_fact else "result").values
+
+
+def _results(reply: str, prompt: str, found: Sequence[Numeral]) -> list[Numeral]:
+    """Not the numbers of steps, those that a calculation takes, or a date or a rank that was not asked for."""
     steps = {one.start for one in found if _STEP.match(reply, one.start)}
     if len(steps) == 1 and 0 in steps and found[0].number.value != 1:  # as in "45. Each box holds 9."
         steps.clear()
@@ -65,6 +80,23 @@ def _mentions(reply: str, prompt: str) -> Iterator[Mention[Number]]:
         one.start for pair in pairwise(found) if _OPERATOR.fullmatch(reply, pair[0].end, pair[1].start) for one in pair
     }
     results = [one for one in found if one.start not in steps and one.start not in operands]
+    if _ASKS_WHEN_OR_WHICH.search(question_in(prompt)):
+        return results
+    return [one for one in results if not _DATE_OR_RANK.match(reply, one.start)] or results
+
+
+def _facts(reply: str, prompt: str, results: Sequence[Numeral]) -> Iterator[Mention[Number]]:
+    """`How many moons` is answered by the number of moons."""
+    question = question_in(prompt)
+    counted = _COUNTED.search(question)
+    counting = re.compile(rf"[\s*]+(?:\w+ )?{re.escape(counted[1][:5])}", re.IGNORECASE) if counted else None
+    named = {one.start for one in results if counting and counting.match(reply, one.end)}
+    for one in results:
+        aside = one.number.value in _given(question) or _ADDED.search(reply, max(one.start - NEAR, 0), one.start)
+        yield Mention(one.start, one.end, one.number, weak=bool(aside or (named and one.start not in named)))
+
+
+def _worked_out(reply: str, prompt: str, results: Sequence[Numeral]) -> Iterator[Mention[Number]]:
     fresh = {one.start for one in results if _is_new(one, reply, prompt)}
     digits = any(one.start in fresh and not one.in_words for one in results)
     for one in results:
@@ -118,7 +150,11 @@ def _distance(given: Number, wanted: Number, prompt: str) -> Fraction | float:
 
 def _readings(number: Number, other: Number, prompt: str) -> tuple[Fraction, ...]:
     """Beside a plain number, 50% may mean 50 or 0.5; and 6 million means 6 where the question asks for millions."""
-    either = not other.scale and (number.scale == "%" or (number.scale and number.scale in question_in(prompt).lower()))
+    question = question_in(prompt)
+    if number.scale == "%":
+        either = not other.scale and (not _COUNTED.search(question) or _PERCENT.search(prompt))
+    else:
+        either = bool(number.scale) and not other.scale and number.scale in question.lower()
     return (number.value, number.whole) if either else (number.whole,)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -20,8 +20,8 @@ from etude.envs.answer.terms import MONTHS, Phrases, Term, key, terms
 from etude.envs.answer.words import mentions
 
 _ENTAILED = 0.5
-_SURE = 0.98
-"""Needed both ways for a name that shares no word with the answer: the model confuses names that it does not know."""
+_NEARLY_SURE, _SURE = 0.96, 0.98
+"""For an answer that shares no word with the reference, and both ways for such a name: the model confuses rare words."""
 _STEM = 6
 """Letters. Words that begin with as many alike count as shared."""
 _MOST = 5
@@ -103,11 +103,13 @@ class _Answer:
         """Whether the reference is the answer, and not a part of another name, or a word in passing."""
         sentence = self._sentence_of(mention)
         for term in self._within((sentence[0], mention.start))[-1:]:
-            if term.text in QUALIFIERS and term.text not in self._asked and self._touch(term.end, mention.start):
+            bounds = term.text in ("before", "after") and mention.value.isdigit()
+            changes = bounds or term.text in QUALIFIERS or self._reply[term.end : mention.start] == "_"
+            if changes and term.text not in self._asked and self._touch(term.end, mention.start):
                 return False
         rest = self._within((mention.end, sentence[1]))
         for term in self._new(rest[:1]):
-            goes_on = self._reply[term.start].isupper() or len(rest) == 1 or self._reply[mention.end] == "-"
+            goes_on = self._reply[term.start].isupper() or len(rest) == 1 or self._reply[mention.end] in "-_"
             if goes_on and self._touch(mention.end, term.start) and term.text not in TRAILERS:
                 return self._entails(mention.value, self._reply[mention.start : term.end])
         hearsay = cues.HEARSAY.search(self._reply, max(mention.start - cues.NEAR, 0), mention.start)
@@ -121,9 +123,9 @@ class _Answer:
         before = self._within((sentence[0], mention.start))
         if others == before[-len(others) :] == self._others(self._span) and len(others) < _ITEM:
             return not NEGATIONS & {term.text for term in others}  # as in "President Abraham Lincoln"
-        affirmed = not any(term.text in NEGATIONS for term in self._clause_before(mention, sentence))
+        negated = any(term.text in NEGATIONS for term in self._clause_before(mention, sentence))
         first, last = sorted((sentence, self._best))
-        return self._entails(self._reply[first[0] : last[1]], mention.value, otherwise=affirmed)
+        return self._entails(self._reply[first[0] : last[1]], mention.value, otherwise=first == last and not negated)
 
     def _clause_before(self, mention: Mention[str], sentence: Span) -> list[Term]:
         starts = [hit.end() for hit in cues.CLAUSE_BREAK.finditer(self._reply, sentence[0], mention.start)]
@@ -139,14 +141,14 @@ class _Answer:
                 return True
             if found is None:
                 unclear.append((said, reference, {word[:_STEM] for word in words}))
-        for said, reference, stems in unclear[:_MOST]:
-            own = [word[:_STEM] for word in key(reference) if word not in FILLER and word not in self._asked]
-            if reference[0].isupper() and stems.isdisjoint(own):
-                if self._entails(said, reference, least=_SURE) and self._entails(reference, said, least=_SURE):
-                    return True
-            elif self._entails(said, reference):
-                return True
-        return False
+        return any(self._is_paraphrase(*one) for one in unclear[:_MOST])
+
+    def _is_paraphrase(self, said: str, reference: str, stems: Set[str]) -> bool:
+        if not stems.isdisjoint(word[:_STEM] for word in set(key(reference)) - FILLER - self._asked):
+            return self._entails(said, reference)
+        if reference[0].isupper():
+            return self._entails(said, reference, least=_SURE) and self._entails(reference, said, least=_SURE)
+        return self._entails(said, reference, least=_NEARLY_SURE)
 
     def _entails(self, given: str, wanted: str, *, least: float = _ENTAILED, otherwise: bool = False) -> bool:
         """`otherwise` holds where there is no model to ask."""
@@ -195,7 +197,7 @@ class _Answer:
         return bool((mention and at < self._all[mention - 1].end) or (term and at < self._terms[term - 1].end))
 
     def _touch(self, end: int, start: int) -> bool:
-        return self._reply[end:start] in (" ", "-")
+        return self._reply[end:start] in (" ", "-", "_")
 
 
 @lru_cache(maxsize=256)

@@ -29,6 +29,14 @@ def asks_with(word: str, prompt: str) -> bool:
     return f" {word} " in _bare(question_in(prompt))
 
 
+def likeness(sentence: str, prompt: str) -> int:
+    """How many of the question's longer words it has, by their first letters."""
+    own, asked = (
+        {word[:5] for word in _bare(text).split() if len(word) > 3} for text in (sentence, question_in(prompt))
+    )
+    return len(own & asked)
+
+
 def echoes(reply: str, prompt: str, sentences: Iterable[Span]) -> list[Span]:
     """The sentences that only repeat the prompt. A single statement from it is a quotation, which can be an answer."""
     copied: dict[Span, str] = {}

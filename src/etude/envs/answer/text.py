@@ -15,7 +15,12 @@ from etude.envs.answer.terms import key
 from etude.envs.answer.words import fold
 
 _POLAR = {"yes": True, "true": True, "no": False, "false": False}
-_YES_OR_NO = re.compile(r"\b(?:yes|true|false|no(?! (?!(?:or|and|it|i|they|there|he|she|because)\b)\w))\b", re.I)
+_YES_OR_NO = re.compile(
+    r"(?P<no>\b(?:(?:not|isn't) (?:true|correct)|false|nope|no(?! (?!(?:or|and|it|i|they|there|he|she|because)\b)\w))\b"
+    r"|\A(?:incorrect|(?:absolutely|certainly|of course) not|it (?:is|does)(?: not|n't))(?=[.!,]|\Z))"
+    r"|\b(?:yes|true|yeah|yep)\b|\A(?:correct|absolutely|certainly|of course|it (?:is|does))(?=[.!,]|\Z)",
+    re.IGNORECASE,
+)
 
 
 def same_text(reply: str, expected: Expected) -> Verdict:
@@ -38,10 +43,11 @@ def same_text(reply: str, expected: Expected) -> Verdict:
 def _yes_or_no(reply: str, expected: Expected) -> Verdict:
     """Either word, or the question again as a statement."""
     prompt = expected.task.prompt
-    said = (Mention(*hit.span(), _POLAR[hit[0].lower()]) for hit in _YES_OR_NO.finditer(reply))
+    said = (Mention(*hit.span(), not hit["no"]) for hit in _YES_OR_NO.finditer(reply))
     given = final_answer(reply, prompt, said, "label").values
-    if not given and "?" not in reply and len(reply) < 2 * len(question := question_in(prompt)):
-        words, asked = set(key(reply)), set(key(question)) - FILLER
+    statement = re.split(r"[;,.]", reply, maxsplit=1)[0]
+    if not given and "?" not in reply and len(statement) < 2 * len(question := question_in(prompt)):
+        words, asked = set(key(statement)), set(key(question)) - FILLER
         content = words - FILLER - NEGATIONS
         if content <= asked and 2 * len(content) > len(asked) and not asked & NEGATIONS:
             given = [not words & NEGATIONS]
