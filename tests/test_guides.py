@@ -52,7 +52,9 @@ def test_a_spreadsheet(tmp_path, tiny_folder):
     write(tmp_path, {"tickets.csv": "\r\n".join(["\ufeffExport;;", ";;", "No.;Message;Queue", *rows, ";;"])})
     write(tmp_path, {"new.csv": "No.;Message\n70;Is 70 late?\n71;And 71?\n"})
     quick = "cd tickets; printf '[train]\\nlearning_rate = 0.02\\nepochs = 10\\n' >> etude.toml"
-    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder, "cd tickets": quick})
+    # The tiny model learns only the commonest label, which the gate refuses.
+    promoting = """etude improve | tee said; etude policy promote $(sed -n 's/^Policy \\(.*\\) was not.*/\\1/p' said)"""
+    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder, "cd tickets": quick, "etude improve": promoting})
     assert ("SFT on 36 verified rows" in said, "Gate: " in said) == (True, True)
     assert said.count("Most replies were cut off") == 1
     assert "36 from repairs" in (tmp_path / "tickets/result.html").read_text()

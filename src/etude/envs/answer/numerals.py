@@ -117,6 +117,7 @@ class Numeral:
 
 
 def numerals(text: str) -> Iterator[Numeral]:
+    text = text.replace("\u00a0", " ").replace("\u202f", " ")
     for hit in _NUMBER.finditer(text):
         if (value := _value(hit)) is None or (hit["words"] and _PRONOUN.match(text, hit.start("words"))):
             continue

@@ -69,6 +69,8 @@ def _is_short_for(given: Sequence[str], needed: Sequence[str], reference: str) -
     """The end of a phrase, where English has the main word, if that is at least half of it; or a place without its
     region."""
     if "," in reference and reference[0].isupper() and not any(map(is_number, needed)):
+        if len(given) > 1 and list(given) == list(needed[-len(given) :]):
+            return len(given) > len(key(reference.rpartition(",")[2]))
         return list(given) == [word for word in key(reference.partition(",")[0]) if word not in FILLER]
     left_out = needed[: len(needed) - len(given)]
     is_end = [*left_out, *given] == list(needed) and len(left_out) <= len(given)

@@ -21,7 +21,7 @@ from etude.envs.answer.words import mentions
 
 _ENTAILED = 0.5
 _NEARLY_SURE, _SURE = 0.96, 0.98
-"""For an answer that shares no word with the reference, and both ways for such a name: the model confuses rare words."""
+"""For an answer that shares no word with the reference, and both ways for a name: the model confuses rare words."""
 _STEM = 6
 """Letters. Words that begin with as many alike count as shared."""
 _MOST = 5
