@@ -26,9 +26,7 @@ def session(arguments):
 def export(tmp_path):
     def export(records, *options, status=0):
         log = write_lines(tmp_path / "log.jsonl", records)
-        summary = etude(
-            "logs", "export", log, "--out", tmp_path / "out", "--dev", 0, "--overwrite", *options, status=status
-        )
+        summary = etude("logs", "export", log, "--out", tmp_path / "out", "--dev", 0, *options, status=status)
         return summary, status or read_lines(tmp_path / "out/train.jsonl")
 
     return export
@@ -123,7 +121,6 @@ def test_splits_go_by_conversation_and_stay_as_logs_grow(tmp_path):
             0.3,
             "--test",
             0.2,
-            "--overwrite",
         )
         files = (tmp_path / "out").glob("*.jsonl")
         return {row["doc"].split("\n")[0]: path.stem for path in files for row in read_lines(path)}
@@ -141,7 +138,6 @@ def test_only_an_earlier_export_is_replaced(tmp_path):
     mine = write_lines(tmp_path / "mine/train.jsonl", [chat("a", "b")])
     assert "no earlier export" in etude("logs", "export", mine, "-o", mine.parent, status=2)["error"]
     etude("logs", "export", mine, "-o", tmp_path / "out")
-    assert "--overwrite" in etude("logs", "export", mine, "-o", tmp_path / "out", status=2)["error"]
     assert "its own input" in etude("logs", "export", tmp_path, "-o", tmp_path / "out", status=2)["error"]
     assert read_lines(mine) == [chat("a", "b")]
 

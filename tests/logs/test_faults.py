@@ -57,7 +57,7 @@ def before(tmp_path, monkeypatch):
     ids=["full TMPDIR", "full disk", "Ctrl-C", "Ctrl-C among workers", "killed workers"],
 )
 def test_a_stopped_export_leaves_the_earlier_one_and_no_scratch(tmp_path, before, trouble, status, says):
-    ended, said = in_a_child(tmp_path, trouble + COMMAND.format("export --overwrite"))
+    ended, said = in_a_child(tmp_path, trouble + COMMAND.format("export"))
     assert (ended, says in said) == (status, True), said
     assert content(tmp_path / "export") == before
     assert not list(tmp_path.glob("etude-logs-*"))
@@ -66,7 +66,7 @@ def test_a_stopped_export_leaves_the_earlier_one_and_no_scratch(tmp_path, before
 def test_a_read_only_folder_is_named(tmp_path, before):
     user = as_a_user()
     (tmp_path / "export").chmod(0o555)
-    status, said = in_a_child(tmp_path, COMMAND.format("export --overwrite"), user)
+    status, said = in_a_child(tmp_path, COMMAND.format("export"), user)
     (tmp_path / "export").chmod(0o755)
     assert (status, "cannot write the export in export" in said, content(tmp_path / "export")) == (1, True, before)
 

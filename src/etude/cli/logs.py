@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json, Overwrite
+from etude.cli.options import Json
 from etude.cli.output import emit, working
 from etude.cli.words import command, table
 from etude.core.errors import InputError
@@ -73,7 +73,6 @@ def export_logs(
     keep_near: KeepNear = False,
     collapse_ids: Ids = None,
     jobs: Jobs = None,
-    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Write cleaned conversations as training data."""
@@ -85,7 +84,7 @@ def export_logs(
         style = {"format": form, "scope": scope, "scheme": scheme, "markers": pairs("--marker", marker)}
         settings = checked(WriteSettings, **style, dev=dev, test=test, min_reward=min_reward, tokenizer=tokenizer)
         cleaning = reading(role, near, keep_near, collapse_ids, jobs)
-        done = export(find_files(paths), out.expanduser(), cleaning, settings, TerminalProgress(), overwrite=overwrite)
+        done = export(find_files(paths), out.expanduser(), cleaning, settings, TerminalProgress())
     emit(json, done, _exported(done, out))
 
 

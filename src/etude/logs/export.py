@@ -48,16 +48,10 @@ class Export:
 
 
 def export(
-    files: Sequence[Path],
-    out: Path,
-    reading: ReadSettings,
-    settings: WriteSettings,
-    progress: Progress,
-    *,
-    overwrite: bool = False,
+    files: Sequence[Path], out: Path, reading: ReadSettings, settings: WriteSettings, progress: Progress
 ) -> Export:
-    """`overwrite` replaces an earlier export in `out`, and no other file."""
-    check_target(files, out, overwrite=overwrite)
+    """Replaces an earlier export in `out`, and no other file."""
+    check_target(files, out)
     if reading.collapse_ids is None:
         reading = reading.model_copy(update={"collapse_ids": settings.format == "text"})
     sizes, scope = _Sizes(Markers.of(settings.scheme, settings.markers), settings.tokenizer), settings.written_scope

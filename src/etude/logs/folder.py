@@ -11,13 +11,13 @@ from filelock import FileLock
 
 from etude.core.errors import EtudeError, InputError
 from etude.core.tasks import SPLITS, Split
-from etude.files.atomic import refuse_existing, write_text, writing
+from etude.files.atomic import write_text, writing
 from etude.logs.paths import SUMMARY
 
 _LOCK = ".etude-export.lock"
 
 
-def check_target(files: Sequence[Path], out: Path, *, overwrite: bool) -> None:
+def check_target(files: Sequence[Path], out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. An export is a folder, with a file for each split")
     existing = [path for split in SPLITS if (path := out / f"{split}.jsonl").exists()]
@@ -25,8 +25,6 @@ def check_target(files: Sequence[Path], out: Path, *, overwrite: bool) -> None:
         raise InputError(f"{existing[0]} exists, and is no earlier export. Name another folder")
     if {path.resolve() for path in existing} & {file.resolve() for file in files}:
         raise InputError(f"{out} is among the logs to read, so the export would replace its own input. Name another")
-    if not overwrite:
-        refuse_existing(*existing)
 
 
 class Folder:

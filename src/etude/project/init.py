@@ -110,7 +110,7 @@ def _start(folder: Path, wishes: Wishes, progress: Progress) -> Start:
         return from_table(folder, source, flags)
     if flags != Flags():
         raise InputError(
-            "--prompt, --reference, --match, --layout and --decimal are for a table given with --from, "
+            "--prompt, --reference, --match, --layout and --decimal are for the columns of a table given with --from, "
             "without --template"
         )
     if template == "repo":

@@ -205,11 +205,12 @@ def test_a_report_takes_the_place_of_no_other_kind_of_file(folder, tmp_path):
     assert "holds no project" in etude(tmp_path, "report", tmp_path / "a.html", status=2)["error"]
 
 
-def test_a_report_replaces_a_file_only_when_asked(folder):
+def test_a_report_replaces_another_file_than_a_report_only_when_asked(folder):
     (file := folder / "index.html").write_text("mine")
     assert "--overwrite" in etude(folder, "report", file, status=2)["error"]
     assert file.read_text() == "mine"
     etude(folder, "report", file, "--overwrite")
+    etude(folder, "report", file)
     assert "Promoted" in file.read_text(encoding="utf-8")
 
 
