@@ -59,7 +59,8 @@ def is_quantity(reference: str) -> bool:
     return [(one.start, one.end) for one in numerals(reference)] == [(0, len(reference.rstrip(".")))]
 
 
-def final_numbers(reply: str, prompt: str) -> list[Number]:
+@lru_cache(maxsize=16)  # `check` reads one worked solution many times
+def final_numbers(reply: str, prompt: str) -> Sequence[Number]:
     """A reply that works nothing out states a fact, and what it says after that is about something else."""
     found = list(numerals(reply))
     if len(found) < 2:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import lru_cache
 
 from etude.envs.answer.choice import choices_of, options_in
 from etude.envs.answer.expected import Expected
@@ -78,10 +79,15 @@ def _answer(expected: Expected) -> str:
     reference, match = expected.references[0], expected.settings.match
     if match == "math":
         return f"${', '.join(final_formulas(reference, '')) or reference}$"
-    if match == "number" and len(found := list(numerals(reference))) > 1:
-        [result, *_] = final_numbers(reference, "")
-        return next(reference[one.start : one.end] for one in reversed(found) if one.number == result)
-    return reference
+    return _result_of(reference) if match == "number" else reference
+
+
+@lru_cache(maxsize=16)
+def _result_of(solution: str) -> str:
+    if len(found := list(numerals(solution))) < 2:
+        return solution
+    [result, *_] = final_numbers(solution, "")
+    return next(solution[one.start : one.end] for one in reversed(found) if one.number == result)
 
 
 def _changed(expected: Expected) -> Iterator[tuple[str, str]]:
