@@ -2,7 +2,7 @@ import pytest
 
 from etude import Message, Transcript
 from etude.loop.comparison import SideBySide
-from etude.loop.room import _wins_anyway, is_stuck
+from etude.loop.room import _in_vain, _wins_anyway, is_stuck
 from etude.store.attempts import Mark
 from tests.gating import solves, thinks
 from tests.loopback import ChatServer, Response, completion
@@ -99,6 +99,16 @@ def test_a_long_search_is_spared_only_where_the_cut_off_replies_cannot_matter(cu
 
     rows = [(task(n), mark("fail", "cut_off" if n < cut_off else "wrong"), mark("pass")) for n in range(20)]
     assert _wins_anyway(SideBySide((), rows)) == anyway
+
+
+@pytest.mark.parametrize(("ended", "right", "in_vain"), [(60, 2, True), (60, 4, False), (40, 0, False)])
+def test_the_search_ends_where_many_longer_replies_were_all_but_never_right(ended, right, in_vain):
+    def sides(causes):
+        marks = [Mark("", "", 0, 0, "fail" if cause else "pass", cause, None) for cause in causes]
+        return SideBySide((), [(task(n), mark, mark) for n, mark in enumerate(marks)])
+
+    now = [None] * right + ["wrong"] * (ended - right) + ["cut_off"] * (100 - ended)
+    assert _in_vain(sides(["cut_off"] * 100), sides(now)) == in_vain
 
 
 @pytest.mark.parametrize(

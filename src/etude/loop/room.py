@@ -30,6 +30,7 @@ _LEAST_TOKENS = 128
 _FAIR_TOKENS = 256
 _MOST_TOKENS = 16_384
 _BEYOND_DOUBT = 1e-4
+_TELLING, _HARDLY_ANY = 50, 0.05
 _TAIL = 1000
 _REPEATED = 300
 _LOOP_COMPRESSION = 4
@@ -46,10 +47,13 @@ def sample_with_room(
     """With the token limit of both sides, if that had to be more than the plan's."""
     sides, room = side_by_side(collector, before, after, tasks, plan, tags), None
     search = _Search(collector, before, plan, tags if is_served(collector.engines, before) else {})
+    first = sides
     while not before.command and (more := search.more_room(sides, room or plan.decoding.max_tokens)):
         room = more
         collector.progress.note(f"The baseline needs up to {room} tokens to finish, so both sides get that many.")
         sides = side_by_side(collector, before, after, tasks, with_limit(plan, room), tags, earlier=sides)
+        if not is_served(collector.engines, before) and _in_vain(first, sides):
+            break
     return sides, room
 
 
@@ -112,6 +116,14 @@ class _Search:
         if is_served(self.collector.engines, self.baseline):
             return True
         return (said.completion_tokens or limit) >= limit and not is_stuck(said)
+
+
+def _in_vain(first: SideBySide, now: SideBySide) -> bool:
+    """Whether many of the baseline's replies have ended with more room, and hardly any was right."""
+    rows = zip(first.rows, now.rows, strict=True)
+    ended = [late for (_, early, _), (_, late, _) in rows if early.cause == "cut_off" != late.cause]
+    graded = [mark.outcome == "pass" for mark in ended if mark.outcome != "error"]
+    return len(graded) >= _TELLING and sum(graded) < _HARDLY_ANY * len(graded)
 
 
 def _wins_anyway(sides: SideBySide) -> bool:
