@@ -125,7 +125,9 @@ class _Answer:
             return not NEGATIONS & {term.text for term in others}  # as in "President Abraham Lincoln"
         negated = any(term.text in NEGATIONS for term in self._clause_before(mention, sentence))
         first, last = sorted((sentence, self._best))
-        return self._entails(self._reply[first[0] : last[1]], mention.value, otherwise=first == last and not negated)
+        return self._entails(
+            self._reply[first[0] : last[1]], mention.value, otherwise=not negated and (first == last or not others)
+        )
 
     def _clause_before(self, mention: Mention[str], sentence: Span) -> list[Term]:
         starts = [hit.end() for hit in cues.CLAUSE_BREAK.finditer(self._reply, sentence[0], mention.start)]
