@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 def digest(*parts: object) -> str:
     """Hash JSON values and records to 32 hex digits. The order of a mapping's keys does not matter."""
-    text = json.dumps(parts, sort_keys=True, separators=(",", ":"), default=_plain)
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"), default=plain)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -22,9 +22,9 @@ def derive_seed(*parts: object) -> int:
     return int(digest(*parts)[:8], 16) >> 1
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> dict[str, object]:
+    """A record's fields. Those at their default are left out, so that a new field changes no stored hash."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        # Fields at their default are left out, so that giving a record a new field changes no stored hash.
         fields = (field for field in dataclasses.fields(value) if field.compare)
         return {field.name: item for field in fields if (item := getattr(value, field.name)) != field.default}
     if isinstance(value, Mapping):

@@ -13,6 +13,14 @@ class Settings(BaseModel):
     # Settings are hashed, so a default of 0 must become the 0.0 that a written one does.
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
+    def hashed(self, always: str, but: str = "") -> dict[str, object]:
+        """For an id: the keys named in `always`, and any other only where it differs from its default.
+
+        So a new key changes no stored id. Those named in `but` have no part in the result.
+        """
+        changed = self.model_dump(exclude_defaults=True, exclude=set(but.split()))
+        return self.model_dump(include=set(always.split())) | changed
+
 
 def checked(kind: type[M], /, **options: object) -> M:
     """From a user's options. One that is None keeps its default, and a bad one is an InputError."""

@@ -54,7 +54,7 @@ def import_logs(
     shares = read_config(folder).tasks.splits if (folder / FILE).is_file() else SplitSettings()
     with (
         closing(Store(folder / STATE)) as store,
-        store.runs.working_on(IMPORT, settings.model_dump(), progress.note) as run,
+        store.runs.working_on(IMPORT, settings.hashed("name pass_reward"), progress.note) as run,
     ):
         shelf = _Shelf(store, run, settings.pass_reward)
         with load(files, reading, progress, known=shelf.conversations()) as loaded:

@@ -37,7 +37,8 @@ class SkillLearner:
 
     @property
     def identity(self) -> object:
-        return {"method": "skill", **self.settings.model_dump(), "teacher": self.teacher and self.teacher.identity}
+        settings = self.settings.hashed("rounds held_back evidence_tokens max_tokens max_edit examples max_size")
+        return {"method": "skill", **settings, "teacher": self.teacher and self.teacher.identity}
 
     @property
     def most_candidates(self) -> int:

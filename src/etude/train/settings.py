@@ -14,6 +14,10 @@ Method = Literal["sft", "dpo", "grpo"]
 _BY_SIZE = [(5e8, 5e-4, 3e-4, 4), (3e9, 2e-4, 5e-5, 8), (math.inf, 1e-4, 1e-5, 16)]
 _WANTED_STEPS: dict[Method, int] = {"sft": 30, "dpo": 30, "grpo": 25}
 _MOST_EPOCHS = 3
+_FIRST_KEYS = """
+    method rows_per_task unverified learning_rate batch_size epochs steps lora_rank beta kl sampler vllm_url processes
+    max_length
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +67,7 @@ class TrainSettings(Settings):
 
     def identity(self) -> dict[str, object]:
         """The settings that decide which adapter comes out of given rows."""
-        return self.model_dump(exclude={"rounds", "repair", "checkpoint_seconds"})
+        return self.hashed(_FIRST_KEYS, but="rounds repair checkpoint_seconds")
 
     def schedule(self, parameters: int, rows: int) -> Schedule:
         """Few rows are passed over up to three times, so that there are steps enough to learn from."""

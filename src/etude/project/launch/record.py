@@ -1,11 +1,12 @@
 """A launch on disk: the snapshot that it runs from, what it was asked to do, and its log."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from etude.core.errors import EtudeError
+from etude.core.hashing import plain
 from etude.core.policy import Policy
 from etude.core.settings import Settings
 from etude.files.atomic import write_text
@@ -27,7 +28,7 @@ class Launch:
 
     @property
     def id(self) -> str:
-        return Runs.id_of(LAUNCH, asdict(self))
+        return Runs.id_of(LAUNCH, plain(self))
 
     def require_policy(self, current: Policy) -> None:
         if current.id != self.policy:

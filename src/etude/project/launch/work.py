@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from datetime import UTC, datetime
 
 from etude.core.errors import EtudeError
+from etude.core.hashing import plain
 from etude.core.progress import Progress
 from etude.loop.improve import Improvement, stored_improvement
 from etude.project.cluster import on_ray
@@ -29,7 +29,7 @@ def work(folder: LaunchFolder, job: str | None) -> None:
     snapshot, models = Snapshot.load(folder.snapshot), posting.models if posting else {}
     with (
         closing(parts := SnapshotParts(snapshot, folder.mirror, folder.project, _Log(), models)),
-        parts.store.runs.working_on(LAUNCH, asdict(order), parts.progress.note) as run,
+        parts.store.runs.working_on(LAUNCH, plain(order), parts.progress.note) as run,
         _last_words(parts.progress),
     ):
         parts.progress.note(f"Working on run {run}, in process {os.getpid()}{' of a Ray job' if posting else ''}.")

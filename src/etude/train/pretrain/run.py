@@ -74,9 +74,8 @@ def pretrain(
             _content(corpus / "dev.jsonl"),
             settings.start and folder_digests(settings.start),
         )
-        stage = Stage(
-            "pretrain", _VERSION, inputs, (markers, settings.model_dump(exclude={"start", "checkpoint_seconds"}))
-        )
+        hashed = settings.hashed("size steps minutes context batch_size learning_rate seed", "start checkpoint_seconds")
+        stage = Stage("pretrain", _VERSION, inputs, (markers, hashed))
         run = short_id(stage)
         if out.exists() and (out.is_file() or any(out.iterdir())):
             return _finished(out, run)
