@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchmarks import decision_data as data
 from etude.decide.decider import Decider
-from etude.decide.fitting.evaluate import evaluate
-from etude.decide.fitting.fit import fit
-from etude.decide.fitting.labelled import Labelled
+from etude.decide.evaluation import evaluate
+from etude.decide.fit import fit
+from etude.decide.labelled import Labelled
 from etude.decide.questions import Choice
 from etude.decide.registry import Registry
 

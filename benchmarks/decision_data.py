@@ -7,7 +7,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from etude.decide.fitting.labelled import Labelled
+from etude.decide.labelled import Labelled
 from etude.decide.questions import Choice, Noul, Score
 
 INTENT = "What is the customer asking about?"

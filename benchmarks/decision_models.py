@@ -12,8 +12,8 @@ from scipy.stats import spearmanr
 
 from benchmarks import decision_data as data
 from etude.decide.decider import Decider
-from etude.decide.fitting.evaluate import evaluate
-from etude.decide.fitting.labelled import Labelled
+from etude.decide.evaluation import evaluate
+from etude.decide.labelled import Labelled
 from etude.decide.questions import parse_request
 
 ROWS = 48

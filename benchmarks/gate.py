@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtri
 
-from etude.core.paired import Paired, decide, gain_interval, sign_flip_p
-from etude.core.power import World, detectable_gain, promotion_rate
+from etude.core.statistics import Paired, World, decide, detectable_gain, gain_interval, promotion_rate, sign_flip_p
+from etude.evaluate.tries import level
 from etude.files.rows import Row
-from etude.ingest.settings import TaskSettings
-from etude.ingest.splits.families import grouped
-from etude.ingest.table import Table
-from etude.ingest.tasks import make_tasks
-from etude.loop.tries import level
+from etude.tasks.deal import grouped
+from etude.tasks.loading import make_tasks
+from etude.tasks.settings import TaskSettings
+from etude.tasks.table import Table
 
 TRIALS = 2000
 BASE = 0.4

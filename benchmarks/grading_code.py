@@ -22,9 +22,9 @@ from etude.core.attempts import Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.envs.code.environment import CodeEnvironment
-from etude.ingest.settings import TaskSettings
-from etude.ingest.tasks import load_tasks
 from etude.rollout.grading import grade_turns
+from etude.tasks.loading import load_tasks
+from etude.tasks.settings import TaskSettings
 
 WORKERS = 2
 TIMEOUT = 3

@@ -4,8 +4,8 @@ import json
 import time
 
 from etude.envs.sql import grading
-from etude.envs.sql.settings import SqlSettings
-from etude.project.templates.sql_tasks import sql_tasks
+from etude.envs.sql.grading import SqlSettings
+from etude.scaffold.templates.sql_tasks import sql_tasks
 
 REPLIES = {
     "the reference": lambda task: task["reference"],

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from etude import Message, Project, Task, Transcript
-from etude.envs.answer import AnswerEnvironment
+from etude.envs.answer.environment import AnswerEnvironment
 
 GRADERS = {
     "text": {},

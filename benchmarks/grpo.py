@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 from etude import Project
+from etude.improve.loop import improve_project
 from etude.project.config import override
-from etude.project.improve import improve_project
-from etude.project.parts import Parts
-from etude.project.terminal import TerminalProgress
+from etude.project.context import Parts
+from etude.project.progress import TerminalProgress
 
 
 class Printing(TerminalProgress):

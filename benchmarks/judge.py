@@ -15,14 +15,14 @@ from pathlib import Path
 from etude import Decider, Message, Project, Transcript
 from etude.core.progress import Progress
 from etude.core.tasks import SPLITS
-from etude.decide.fitting.evaluate import evaluate
-from etude.decide.fitting.fit import fit
+from etude.data.judge import labelled_attempts
+from etude.decide.evaluation import evaluate
+from etude.decide.fit import fit
 from etude.envs.rubric import RubricEnvironment
 from etude.judge.cases import Case, Opinion
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
-from etude.project.judge import labelled_attempts
-from etude.project.parts import Parts
+from etude.project.context import Parts
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FEW = 4

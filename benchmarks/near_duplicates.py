@@ -10,8 +10,7 @@ import time
 from datasketch import MinHash, MinHashLSH
 
 from benchmarks.logs import abstracts
-from etude.clean.duplicates import Fingerprints
-from etude.clean.near import shingles
+from etude.clean.duplicates import Fingerprints, shingles
 from etude.core.messages import Message
 
 COPIES = 1000

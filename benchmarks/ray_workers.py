@@ -20,8 +20,8 @@ from pathlib import Path
 from etude.core.progress import Progress
 from etude.project.cluster import on_ray
 from etude.project.config import Config
-from etude.project.init import Wishes, init
-from etude.project.parts import Parts
+from etude.project.context import Parts
+from etude.scaffold.init import Wishes, init
 from tests.loopback import ChatServer
 from tests.projects import write_project
 from tests.ray_cluster import Cluster

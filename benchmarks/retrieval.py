@@ -11,13 +11,13 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 
+from etude.corpus.chunks import Search
 from etude.corpus.corpora import Corpora
 from etude.corpus.corpus import Corpus
 from etude.corpus.ingest import ingest
-from etude.corpus.request import Search
 from etude.files.tables import read_rows
-from etude.ingest.settings import TaskSettings
-from etude.ingest.tasks import load_tasks
+from etude.tasks.loading import load_tasks
+from etude.tasks.settings import TaskSettings
 
 
 def top_sources(corpus: Corpus, query: str, count: int, mode: str) -> list[str]:

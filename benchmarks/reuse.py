@@ -11,7 +11,7 @@ from pathlib import Path
 from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.progress import Progress
-from etude.project.parts import Parts
+from etude.project.context import Parts
 
 TASKS = 12_500
 K = 8

@@ -55,8 +55,8 @@ def index_bm25s(folder: Path) -> None:
 
 
 def search_etude(folder: Path) -> float:
+    from etude.corpus.chunks import Search
     from etude.corpus.corpora import Corpora
-    from etude.corpus.request import Search
 
     corpus = Corpora(folder).open("chunks")
     return rate(lambda query: [hit.content for hit in corpus.search(Search.of(query)).results])

@@ -21,9 +21,9 @@ from etude import Project
 from etude.corpus.corpora import Corpora
 from etude.corpus.ingest import ingest
 from etude.envs.answer.words import mentions
-from etude.envs.search import SearchEnvironment
-from etude.ingest.settings import TaskSettings
-from etude.ingest.tasks import load_tasks
+from etude.envs.search.environment import SearchEnvironment
+from etude.tasks.loading import load_tasks
+from etude.tasks.settings import TaskSettings
 
 PER_ARTICLE = {"train": 5, "dev": 3, "test": 2}
 ENV = {"corpus": "xquad", "hits": 1, "max_searches": 1}

@@ -27,16 +27,17 @@ from openai import OpenAI
 
 from etude import Project
 from etude.core.messages import from_chat
-from etude.core.paired import decide
 from etude.core.progress import Progress
 from etude.core.sampling import Decoding
 from etude.core.skill import Skill
+from etude.core.statistics import decide
+from etude.evaluate.comparison import side_by_side
+from etude.evaluate.gate import Gate
 from etude.files.skills import read_skill, write_skill
-from etude.loop.comparison import side_by_side
 from etude.models.loading import Checkpoint
 from etude.models.local import LocalModel
-from etude.project.parts import Parts
-from etude.project.templates.sql_tasks import sql_tasks
+from etude.project.context import Parts
+from etude.scaffold.templates.sql_tasks import sql_tasks
 from tests.loopback import ChatServer, completion
 
 MODELS = {"student": "HuggingFaceTB/SmolLM2-135M-Instruct", "teacher": "HuggingFaceTB/SmolLM2-360M-Instruct"}
@@ -170,7 +171,7 @@ class Adapter:
     def evaluate(self, batch, candidate, capture_traces=False):
         parts, tasks = self._parts, list({task.id: task for task in batch}.values())
         policy = with_skill(parts, skill_of(candidate["skill"]))
-        run = parts.collector.collect("eval", policy, tasks, parts.gate().plan, "eval").run
+        run = parts.collector.collect("eval", policy, tasks, Gate.of(parts).plan, "eval").run
         attempts = {attempt.task_id: attempt for attempt in parts.store.attempts.of_run(run)}
         made = [(task, attempts[task.id]) for task in batch]
         scores = [float(attempt.outcome == "pass") for _, attempt in made]

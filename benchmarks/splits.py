@@ -16,7 +16,7 @@ from pathlib import Path
 
 from etude.clean.copies import near_copies
 from etude.core.progress import Progress
-from etude.project.parts import Parts
+from etude.project.context import Parts
 
 DATA = Path(os.environ["ETUDE_DATA"])
 COPIES = 5

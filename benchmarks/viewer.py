@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.store import PROMPTS, attempts
-from etude.core.pairs import Pair
+from etude.core.attempts import Pair
 from etude.store.store import Store
-from etude.web.viewer.app import viewer_app
-from etude.web.viewer.report import write_report
+from etude.viewer.app import viewer_app
+from etude.viewer.report import write_report
 from tests.serving import listening
 
 SIZES = (PROMPTS // 100, PROMPTS)

@@ -7,9 +7,9 @@ import openai
 
 from etude import Project
 from etude.core.progress import Progress
-from etude.project.parts import Parts
-from etude.project.service import Service
-from etude.web import chat
+from etude.project.context import Parts
+from etude.serve import chat
+from etude.serve.service import Service
 from tests.serving import serving
 
 ALL_TRAIN = {"splits": {"train": 1, "dev": 0, "test": 0}}

@@ -5,10 +5,8 @@ from dataclasses import replace
 from itertools import cycle
 
 from etude import Message, Transcript, Verdict
-from etude.core.attempts import Attempt
-from etude.core.messages import ToolCall
-from etude.core.scores import Score
-from etude.core.tools import ToolSpec
+from etude.core.attempts import Attempt, Score
+from etude.core.messages import ToolCall, ToolSpec
 from etude.store.store import Store
 from tests.loopback import ChatServer, completion
 from tests.projects import etude, questions

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Decoding
-from etude.core.tools import ToolSpec
 
 Script = Callable[[Sequence[Message], int], str | Message | Completion]
 

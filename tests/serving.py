@@ -6,9 +6,8 @@ from contextlib import contextmanager
 import httpx2
 from selectolax.lexbor import LexborHTMLParser
 
-from etude.web.access import Access
-from etude.web.app import create_app
-from etude.web.listener import Listener
+from etude.web.app import Listener, create_app
+from etude.web.guards import Access
 
 
 def serving(*routers, keys=(), **options):

@@ -3,9 +3,9 @@
 import json
 
 from etude.core.skill import Skill
-from etude.skills.drafts import DRAFT
-from etude.skills.edits import PATCH
-from etude.skills.patterns import MAP, REDUCE
+from etude.methods.skill.edits import PATCH
+from etude.methods.skill.patterns import MAP, REDUCE
+from etude.methods.skill.tasks import DRAFT
 from tests.projects import questions, served, write_project
 
 FRONT = "---\nname: polite\ndescription: Answers questions.\n---\n"

@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 from tests.deciders import tiny  # noqa: F401
+from tests.documents import write
 from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer
 from tests.manual import ROOT, script_of
 from tests.projects import SMOL, etude, read_jsonl
-from tests.shelf import write
 from tests.skilled import HELPFUL, Script, skill, stage_of, write_files
 
 SERVER = "http://127.0.0.1:8080/v1"

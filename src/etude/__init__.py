@@ -10,9 +10,9 @@ from etude.core.messages import Message
 from etude.core.tasks import Task
 
 if TYPE_CHECKING:
+    from etude.api import Project
     from etude.corpus.client import AsyncCorpusClient, CorpusClient
     from etude.decide.decider import Decider
-    from etude.project.project import Project
 
 __all__ = [
     "AsyncCorpusClient",
@@ -33,7 +33,7 @@ _LATER = {
     "AsyncCorpusClient": "etude.corpus.client",
     "CorpusClient": "etude.corpus.client",
     "Decider": "etude.decide.decider",
-    "Project": "etude.project.project",
+    "Project": "etude.api",
 }
 """These pull in whole packages, which `etude --help` and a user's environment have no need of."""
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from etude.clean.near import NearIndex, shingles, sketch
+from etude.clean.duplicates import NearIndex, shingles, sketch
 
 WORDS = [f"w{number}" for number in range(5000)]
 QUESTION = "How do I change the delivery address of an order that has shipped?"

@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from etude.cli.app import app
+from tests.documents import DOCUMENTS, write
 from tests.loopback import ChatServer, Response, completion
-from tests.shelf import DOCUMENTS, write
 
 CALL = '<tool_call>{"name": "search", "arguments": {"query": "lighthouse"}}</tool_call>'
 ANSWER = "<answer>1887</answer> [Source: a/index.md] [Source: made-up.md]"

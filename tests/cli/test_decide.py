@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from etude.cli.app import app
-from etude.decide.fitting import labelled
+from etude.decide import labelled
 from etude.decide.readouts.base import PlannedReadout
 from tests.deciders import QUESTIONS, STATE, tiny  # noqa: F401
 from tests.projects import url_of

@@ -12,11 +12,11 @@ from contextlib import closing
 import httpx2
 import pytest
 
+from tests.documents import indexed
 from tests.judges import judge_table
 from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer
 from tests.projects import etude, questions, served, start, url_of, wait_until, write_project
-from tests.shelf import indexed
 from tests.troubled import FULL_DISK, as_a_user, in_a_child
 
 COMMAND = "from etude.cli.app import app; app({!r}.split())"

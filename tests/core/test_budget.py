@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from etude.core.budget import Budget, BudgetSpent, Meter, Usage
+from etude.core.sampling import Budget, BudgetSpent, Meter, Usage
 
 
 def test_threads_never_pass_the_cap():

@@ -4,8 +4,16 @@ import random
 
 import pytest
 
-from etude.core.paired import Paired, decide, gain_interval, gain_p, sign_flip_p
-from etude.core.power import World, detectable_gain, promotion_rate
+from etude.core.statistics import (
+    Paired,
+    World,
+    decide,
+    detectable_gain,
+    gain_interval,
+    gain_p,
+    promotion_rate,
+    sign_flip_p,
+)
 
 
 def fixed(count, group=None):

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from etude.core.rates import grouped_rate, pass_at_k
+from etude.core.statistics import grouped_rate, pass_at_k
 
 
 @pytest.mark.parametrize(("samples", "passes", "k"), [(8, 1, 4), (8, 0, 8), (8, 7, 2), (5, 2, 1), (9, 3, 5)])

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from etude.core.splits import assign_splits, hold_back
+from etude.core.tasks import assign_splits, hold_back
 from tests.records import task
 
 SHARES = {"train": 0.6, "dev": 0.2, "test": 0.2}

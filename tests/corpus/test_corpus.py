@@ -2,10 +2,10 @@ import pytest
 
 from benchmarks.retrieval import ndcg_at_10, recall_at_5
 from etude import InputError
+from etude.corpus.chunks import MAX_LIMIT, MAX_OFFSET, MAX_QUERY, Search
 from etude.corpus.corpora import Corpora
 from etude.corpus.ingest import ingest
-from etude.corpus.request import MAX_LIMIT, MAX_OFFSET, MAX_QUERY, Search
-from tests.shelf import indexed, sources
+from tests.documents import indexed, sources
 
 TEXTS = {
     "what": "What's new this year",

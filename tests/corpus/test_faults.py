@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from etude import EtudeError
+from etude.corpus.chunks import NotFound
 from etude.corpus.corpora import Corpora
-from etude.corpus.errors import NotFound
 from etude.corpus.ingest import ingest
-from tests.shelf import indexed, sources, write
+from tests.documents import indexed, sources, write
 from tests.troubled import FULL_DISK, as_a_user, in_a_child
 
 CTRL_C = """

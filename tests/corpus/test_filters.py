@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from etude import InputError
 from etude.corpus.filters import MAX_DEPTH, MAX_VALUES
-from etude.corpus.tags import tag
-from tests.shelf import indexed, sources
+from etude.corpus.index import tag
+from tests.documents import indexed, sources
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 

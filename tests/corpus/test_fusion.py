@@ -1,8 +1,8 @@
 import pytest
 
-from etude.corpus.fusion import fuse
+from etude.corpus.corpus import fuse
 from etude.models.embedding import Embedder
-from tests.shelf import indexed, sources
+from tests.documents import indexed, sources
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = {"vet.txt": "A veterinarian treats ill puppies.", "tax.txt": "Income tax is due in April.", "id.txt": "XK-42"}

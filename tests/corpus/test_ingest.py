@@ -9,10 +9,10 @@ import pytest
 
 from etude import EtudeError, InputError
 from etude.corpus import corpora as corpora_module
+from etude.corpus.chunks import Busy, NotFound
 from etude.corpus.corpora import Corpora
-from etude.corpus.errors import Busy, NotFound
 from etude.corpus.ingest import ingest
-from tests.shelf import DOCUMENTS, indexed, sources, write
+from tests.documents import DOCUMENTS, indexed, sources, write
 
 
 @pytest.fixture

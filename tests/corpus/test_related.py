@@ -1,5 +1,5 @@
-from etude.corpus.related import key_queries, related
-from tests.shelf import indexed
+from etude.corpus.corpus import key_queries, related
+from tests.documents import indexed
 
 
 def chunk_at(corpus, source, position=0):

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from etude.core.errors import InputError
-from etude.decide.answers import answer
-from etude.decide.questions import Choice, Score, parse_request
+from etude.decide.questions import Choice, Score, answer, parse_request
 
 
 def test_choice_confidence_is_the_lead_over_chance():

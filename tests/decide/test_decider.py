@@ -7,8 +7,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from etude.core.errors import EtudeError, InputError
 from etude.decide.decider import Decider
-from etude.decide.errors import TooLongError
-from etude.decide.questions import Noul, parse_request
+from etude.decide.questions import Noul, TooLongError, parse_request
 from etude.decide.readouts.labels import LabelLogits
 from etude.decide.registry import Registry
 from etude.models.networks.causal import CausalNetwork

@@ -3,8 +3,8 @@
 import pytest
 
 from etude.decide.decider import Decider
-from etude.decide.fitting.fit import fit
-from etude.decide.fitting.labelled import Labelled
+from etude.decide.fit import fit
+from etude.decide.labelled import Labelled
 from etude.decide.questions import Choice
 from tests.deciders import QUESTIONS, decider_of, numbers
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from etude.core.errors import InputError
-from etude.decide import peer
+from etude.decide import jev_compat
 from etude.decide.decider import Decider
 from etude.decide.registry import Registry
 from tests.deciders import QUESTIONS, STATE, decider_of
@@ -121,11 +121,11 @@ def test_a_name_that_is_there_twice_is_refused(tmp_path):
 
 
 def test_any_value_under_a_peers_key_loads_or_is_refused_by_the_models_name(tmp_path):
-    chance, keys, refusals = random.Random(0), sorted({*peer._RENAMED, *peer._OTHER}), []
+    chance, keys, refusals = random.Random(0), sorted({*jev_compat._RENAMED, *jev_compat._OTHER}), []
     for key in keys * 8:
         values = chance.choices([0, 5, -1.5, True, None, "", "{", "text", [], [1], {}, {"a": 1}], k=2)
         config = dict(zip([key, chance.choice(keys)], values, strict=True))
-        model = {"model": "a/b", "recipe": chance.choice(list(peer.RECIPES)), "config": config}
+        model = {"model": "a/b", "recipe": chance.choice(list(jev_compat.RECIPES)), "config": config}
         try:
             Registry.parse({"models": {"m": model}}, tmp_path)
         except InputError as error:

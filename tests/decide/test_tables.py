@@ -1,7 +1,7 @@
 import pytest
 
 from etude.core.errors import InputError
-from etude.decide.tables import Columns, read_labelled, read_states
+from etude.decide.labelled import Columns, read_labelled, read_states
 
 ASKED = {"instructions": "Well?"}
 
@@ -62,7 +62,7 @@ def test_a_bad_row_is_named(tmp_path, text, cause):
 
 
 def test_a_table_over_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.decide.tables._MOST_ROWS", 2)
+    monkeypatch.setattr("etude.decide.labelled._MOST_ROWS", 2)
     assert len(labelled(tmp_path, "state,label\na,yes\nb,no\n")) == 2
     with pytest.raises(InputError, match="more than 2 rows"):
         labelled(tmp_path, "state,label\na,yes\nb,no\nc,no\n")

@@ -7,11 +7,11 @@ import pytest
 
 from etude import Message, Transcript
 from etude.core.messages import ToolCall
-from etude.envs.call import CallEnvironment
+from etude.envs.call.environment import CallEnvironment
 from etude.envs.call.tools import read_tools
-from etude.ingest.settings import TaskSettings
-from etude.ingest.tasks import load_tasks
-from etude.rollout.checking import check_task
+from etude.evaluate.check import check_task
+from etude.tasks.loading import load_tasks
+from etude.tasks.settings import TaskSettings
 from tests.calling import DIM, LOCK, call, tags, tool
 from tests.projects import etude, read_jsonl
 

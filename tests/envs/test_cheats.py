@@ -1,8 +1,8 @@
 import pytest
 
-from etude.envs.answer import AnswerEnvironment
-from etude.envs.sql import SqlEnvironment
-from etude.rollout.checking import check_task
+from etude.envs.answer.environment import AnswerEnvironment
+from etude.envs.sql.environment import SqlEnvironment
+from etude.evaluate.check import check_task
 
 
 @pytest.mark.parametrize(

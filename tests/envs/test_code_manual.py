@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from etude.envs.code.settings import CodeSettings
+from etude.envs.code.environment import CodeSettings
 from etude.envs.repo.actions import Delete, Replace, Write
 from etude.envs.repo.parsing import parse
-from etude.envs.repo.settings import RepoSettings
+from etude.envs.repo.problem import RepoSettings
 
 CODE, SANDBOX = (
     (Path(__file__).parents[2] / "docs/reference" / name).read_text() for name in ("code.md", "sandbox.md")

@@ -1,11 +1,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etude.envs.code.replies import pieces
-from etude.envs.fences import line_blocks, split_at_fences
+from etude.core.words import fenced
+from etude.envs.code.environment import pieces
+from etude.envs.code_blocks import line_blocks, split_at_fences
 from etude.envs.sql.replies import find_query
 from etude.envs.sql.syntax import is_blank, is_query, ordering
-from etude.files.markdown import fenced
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 

@@ -3,9 +3,9 @@
 import pytest
 
 from etude import InputError
-from etude.envs.answer import AnswerEnvironment
+from etude.envs.answer.environment import AnswerEnvironment
+from etude.envs.builtin import MAX_REPLY
 from etude.envs.loading import EnvironmentSpec, validate_tasks
-from etude.envs.replies import MAX_REPLY
 
 DEEP = "[" * 100_000
 

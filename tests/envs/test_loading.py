@@ -8,7 +8,7 @@ import pytest
 
 from etude import InputError
 from etude.envs.loading import EnvironmentSpec, validate_tasks
-from etude.envs.sql import SqlEnvironment
+from etude.envs.sql.environment import SqlEnvironment
 
 GRADER = """\
 from __future__ import annotations

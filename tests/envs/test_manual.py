@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from etude.core.messages import ToolCall
-from etude.core.tools import Tool
+from etude.core.messages import Tool, ToolCall
 from etude.envs.answer.environment import MATCHES
-from etude.envs.answer.settings import AnswerSettings
+from etude.envs.answer.expected import AnswerSettings
 from etude.envs.loading import EnvironmentSpec
-from etude.envs.sql.settings import SqlSettings
+from etude.envs.sql.grading import SqlSettings
 
 PAGE = (Path(__file__).parents[2] / "docs/reference" / "environments.md").read_text()
 

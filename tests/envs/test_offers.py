@@ -1,6 +1,6 @@
 import pytest
 
-from etude.envs.offers import among_prose, standing
+from etude.envs.code_blocks import among_prose, standing
 
 
 def meant(between, after="", before="Here it is:"):

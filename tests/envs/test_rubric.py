@@ -3,11 +3,11 @@ import re
 import pytest
 
 from etude import Project
+from tests.documents import DOCUMENTS, indexed
 from tests.judges import judge_table, marking, shown
 from tests.log_files import write_lines
 from tests.loopback import ChatServer, Response
 from tests.projects import etude, invoke, questions, served, write_project
-from tests.shelf import DOCUMENTS, indexed
 
 ROWS = [{key: row[key] for key in ("id", "prompt", "split")} for row in questions(train=2, dev=3)]
 OWN = """

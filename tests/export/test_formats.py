@@ -8,8 +8,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from etude.core.errors import EtudeError
-from etude.export.formats import FORMATS
-from etude.files.atomic import writing_folder
+from etude.export.policy import FORMATS
+from etude.files.writing import writing_folder
 from etude.models.loading import Checkpoint
 from tests.full_disk import disk_full_beyond
 from tests.projects import etude, invoke, questions, write_project

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from etude.export.ollama import go_template
+from etude.export.usage import go_template
 from etude.models.loading import Checkpoint
 from tests.tiny import CHATML, tiny_tokenizer
 

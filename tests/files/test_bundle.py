@@ -5,8 +5,8 @@ import pytest
 from etude import EtudeError
 from etude.files import bundle
 from etude.files.bundle import Bundle, mirrored
-from etude.files.fingerprint import folder_digests
-from tests.shelf import write
+from etude.files.cache import folder_digests
+from tests.documents import write
 
 
 def test_a_mirror_has_the_same_files_from_parcels_of_bounded_size(tmp_path, monkeypatch):

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from etude.files.atomic import write_text, writing
 from etude.files.cache import Stage, StageCache
+from etude.files.writing import write_text, writing
 
 STAGE = Stage("sum", "1", input=[1, 2], settings={"scale": 1})
 

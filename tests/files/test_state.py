@@ -6,12 +6,11 @@ import pytest
 
 from etude.core.skill import Skill
 from etude.corpus.corpora import Corpora
-from etude.files.atomic import copy_folder, write_text
 from etude.files.cache import Stage, StageCache
 from etude.files.skills import Skills
-from etude.files.state import STATE, make_folder
+from etude.files.writing import STATE, copy_folder, make_folder, write_text
 from etude.store.store import Store
-from tests.shelf import indexed
+from tests.documents import indexed
 
 OPENERS = {"store": lambda state: Store(state).close(), "corpora": lambda state: Corpora(state.parent).all()}
 WRITERS = {

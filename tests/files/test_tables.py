@@ -12,7 +12,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from etude.core.errors import InputError
-from etude.files import gzipped
+from etude.files import text as gzipped
 from etude.files.rows import MAX_ROW
 from etude.files.tables import Row, column, notes_on, read_rows
 from tests.workbooks import workbook

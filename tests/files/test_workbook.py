@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from etude.core.errors import InputError
-from etude.files import sheets
+from etude.files import workbook as sheets
 from etude.files.tables import notes_on, read_rows
 from tests.workbooks import Raw, workbook
 

@@ -11,9 +11,8 @@ from python_calamine import CalamineWorkbook
 
 from etude import InputError
 from etude.files.tables import Row, read_rows
-from etude.files.typed_text import TypedText
-from etude.files.writers import write_table, writer_for
-from etude.files.writers.extended import Extended, Shape
+from etude.files.workbook import TypedText
+from etude.files.writers import Extended, Shape, write_table, writer_for
 
 
 def extend(source, name, cells):

@@ -3,7 +3,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etude.judge.ranks import rank
+from etude.judge.scoring import rank
 
 
 def test_a_gap_of_just_the_margin_is_no_tie():

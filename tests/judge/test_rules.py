@@ -2,7 +2,7 @@ import pytest
 
 from etude import Message, Transcript, Verdict
 from etude.core.messages import ToolCall
-from etude.envs.guards import broke_guard
+from etude.envs.builtin import broke_guard
 from etude.judge.rules import apply_rules
 
 PASS, FAIL = Verdict.passed(), Verdict.failed()

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from etude import Message
 from etude.core.messages import ToolCall
-from etude.judge.shortening import show, whole
+from etude.judge.cases import show, whole
 
 
 def session(steps, size):

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from etude.core.errors import InputError
-from etude.models.batcher import Batcher, BusyError
+from etude.models.endpoint import Batcher, BusyError
 
 
 class Doubler:

@@ -5,8 +5,7 @@ import pytest
 
 from etude import Message, Transcript
 from etude.core.errors import InputError
-from etude.core.messages import ToolCall
-from etude.core.tools import ToolSpec
+from etude.core.messages import ToolCall, ToolSpec
 from etude.models.chat import ChatFormat
 from tests.tiny import CHATML, END, tiny_tokenizer
 

@@ -1,10 +1,8 @@
 import pytest
 
-from etude.core.budget import Budget, Meter
-from etude.models.estimate import Call, Estimate, Step
-from etude.models.forecast import Forecast
-from etude.models.prices import price
+from etude.core.sampling import Budget, Meter
 from etude.models.settings import ModelSettings
+from etude.models.spending import Call, Estimate, Forecast, Step, price
 
 # Only its price is looked up: $0.15 for a million tokens read, and $0.60 for a million written.
 HOSTED = ModelSettings(name="gpt-4o-mini", base_url="https://api.openai.com/v1", concurrency=10)

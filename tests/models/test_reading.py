@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from etude.core.errors import EtudeError, InputError
-from etude.export.formats import FORMATS
-from etude.models import hub
+from etude.export.policy import FORMATS
+from etude.models import loading
 from etude.models.embedding import Embedder
 from etude.models.loading import Checkpoint, hub_revision, load_outline
 from etude.models.local import LocalModel
@@ -75,8 +75,8 @@ def asked(request, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", request.param == "offline")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(hub, "_answers", {})
-    monkeypatch.setattr(hub, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(loading, "_answers", {})
+    monkeypatch.setattr(loading, "_PAUSE_SECONDS", 0)
     with answering(request.param) as port:
         set_client_factory(client)
         yield paths

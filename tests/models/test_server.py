@@ -6,14 +6,13 @@ import traceback
 import pytest
 
 from etude.core.errors import AttemptError, EtudeError, InputError
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.progress import Progress
 from etude.core.sampling import Decoding
-from etude.core.tools import ToolSpec
-from etude.models import transport
-from etude.models.chunks import Chunks
+from etude.models import endpoint
 from etude.models.server import ServerModel
 from etude.models.settings import ModelSettings
+from etude.models.wire import Chunks
 from etude.net.retry import Backoff
 from tests.loopback import ChatServer, Response, completion
 
@@ -396,14 +395,14 @@ def test_a_key_that_the_server_repeats_stays_out_of_the_error(monkeypatch, statu
 
 
 def test_an_answer_over_the_limit_costs_one_attempt_and_no_retry(monkeypatch):
-    monkeypatch.setattr(transport, "MAX_RESPONSE", 1000)
+    monkeypatch.setattr(endpoint, "MAX_RESPONSE", 1000)
     error, requests = failure(lambda body: "4" * 1000)
     assert (type(error), requests, "is larger than" in str(error)) == (AttemptError, 1, True)
 
 
 @pytest.mark.parametrize("delta", [{"content": "4" * 600}, {"tool_calls": [{"function": {"arguments": "4" * 600}}]}])
 def test_a_stream_is_ended_at_the_limit(monkeypatch, delta):
-    monkeypatch.setattr(transport, "MAX_RESPONSE", 1000)
+    monkeypatch.setattr(endpoint, "MAX_RESPONSE", 1000)
     chunks, event = Chunks(lambda text, reasoning: True), json.dumps({"choices": [{"delta": delta}]})
     chunks.add(event)
     with pytest.raises(AttemptError, match="is larger than"):

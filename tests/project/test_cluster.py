@@ -53,7 +53,7 @@ def job_processes(cluster):
     found = []
     for process in cluster.nodes[0].processes():
         try:
-            found += [process] if "etude.project.launch" in process.cmdline() else []
+            found += [process] if "etude.launch" in process.cmdline() else []
         except psutil.Error:
             continue
     return found

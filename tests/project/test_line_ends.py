@@ -6,13 +6,12 @@ import subprocess
 import pytest
 
 from etude import InputError
-from etude.core.hashing import digest
-from etude.core.line_ends import is_text
+from etude.core.hashing import digest, is_text
 from etude.core.policy import Policy
 from etude.core.progress import Progress
 from etude.core.skill import Skill
-from etude.files import fingerprint
-from etude.models.engines import Engines
+from etude.files import cache
+from etude.models.provider import Engines
 from etude.models.settings import ModelSettings
 from tests.loopback import ChatServer
 from tests.projects import etude, questions, write_project
@@ -42,10 +41,10 @@ def test_only_text_files_lose_their_line_ends_in_a_digest(tmp_path, monkeypatch)
     assert (Skill(ending(b"\r\n", FILES)).digest, Skill(ending(b"\r\n", FILES)).size) == ("4f29e480bddf", plain.size)
     assert plain.digest == "4f29e480bddf" != Skill(FILES | {"notes/a.bin": BINARY.replace(b"\r", b"")}).digest
 
-    monkeypatch.setattr(fingerprint, "_PIECE", 3)
+    monkeypatch.setattr(cache, "_PIECE", 3)
     write_files(tmp_path, {"lf": b"ab\nc\n\n", "crlf": b"ab\r\nc\r\n\r\n", "binary": b"ab\r\nc\r\n\0"})
-    assert fingerprint.source_digest(tmp_path / "crlf") == fingerprint.file_digest(tmp_path / "lf")
-    assert fingerprint.source_digest(tmp_path / "binary") == fingerprint.file_digest(tmp_path / "binary")
+    assert cache.source_digest(tmp_path / "crlf") == cache.file_digest(tmp_path / "lf")
+    assert cache.source_digest(tmp_path / "binary") == cache.file_digest(tmp_path / "binary")
 
 
 @pytest.mark.parametrize(
@@ -120,7 +119,7 @@ def test_a_model_folder_keeps_its_policy(tmp_path):
     policy = engines().policy(engines().model)
     write_files(folder, ending(b"\r\n", files))
     assert engines().policy(engines().model) == policy
-    of_the_first_release = Policy("model", digest(fingerprint.folder_digests(folder)))
+    of_the_first_release = Policy("model", digest(cache.folder_digests(folder)))
     assert engines().checkpoint(of_the_first_release) == engines().checkpoint(policy)
     write_files(folder, {"model.safetensors": BINARY.replace(b"\r", b"")})
     with pytest.raises(InputError, match="have changed"):

@@ -10,12 +10,12 @@ import pytest
 
 from etude.core.progress import Progress
 from etude.envs.repo.actions import Write, spell
-from etude.project.parts import Parts
+from etude.project.context import Parts
 from etude.project.snapshot import Snapshot, SnapshotParts
 from etude.rollout.grading import play
+from tests.documents import indexed, write
 from tests.launches import OWN
 from tests.projects import write_project
-from tests.shelf import indexed, write
 
 
 @pytest.fixture

@@ -13,14 +13,14 @@ import pytest
 
 from etude import InputError
 from etude.core.progress import Progress
-from etude.core.splits import assign_splits, hold_back
-from etude.core.tasks import wording
-from etude.project.launch.tasks import with_eval
-from etude.project.parts import Parts
-from etude.project.repairs import repairer
+from etude.core.tasks import assign_splits, hold_back, wording
+from etude.data.repairs import repairer
+from etude.data.trainable import Trainable
+from etude.evaluate.gate import Gate
+from etude.launch.overrides import with_eval
+from etude.project.context import Parts
+from etude.project.progress import TerminalProgress
 from etude.project.snapshot import Snapshot, SnapshotParts
-from etude.project.terminal import TerminalProgress
-from etude.project.trainable import Trainable
 from tests.help_desk import requests, with_copies
 from tests.loopback import ChatServer
 from tests.projects import etude, invoke, read_jsonl, served, write_project
@@ -266,7 +266,7 @@ def test_a_candidate_that_only_memorised_train_is_not_promoted_and_a_real_gain_i
         models = {"model": served(server), "teacher": served(server, name="candidate")}
         with opened(write_project(tmp_path, keyed(with_copies(originals)), env=EXACT, **models)) as parts:
             seen = [originals[task.fields["key"] // 5] for task in parts.split(learned)]
-            assert Counter(Counter(task.group for task in parts.gate().dev).values()) == {5: 8}
+            assert Counter(Counter(task.group for task in Gate.of(parts).dev).values()) == {5: 8}
         known |= {row["prompt"]: row["reference"] for row in seen}
         assert etude(tmp_path, "compare", "base", "teacher")["decision"] == decision
 

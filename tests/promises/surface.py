@@ -14,9 +14,9 @@ from etude.cli.app import app
 from etude.corpus.corpora import Corpora
 from etude.envs.loading import BUILT_IN
 from etude.project.config import TABLES
-from etude.web import chat, corpora, decisions
+from etude.serve import chat, corpora, decisions
+from etude.viewer.app import viewer_app
 from etude.web.app import create_app
-from etude.web.viewer.app import viewer_app
 
 PINNED = Path(__file__).with_name("surface.txt")
 

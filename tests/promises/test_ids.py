@@ -15,23 +15,23 @@ from etude.core.hashing import derive_seed, digest
 from etude.core.messages import to_chat
 from etude.core.policy import Policy
 from etude.core.progress import Progress
-from etude.core.splits import assign_splits, hold_back
+from etude.core.tasks import assign_splits, hold_back
 from etude.envs.repo.actions import Delete, Replace, Write, stored
 from etude.envs.search.environment import SearchEnvironment
 from etude.files.cache import StageCache
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
-from etude.models.engines import Engines
-from etude.project.launch.record import Launch
-from etude.project.parts import Parts
-from etude.project.served import Recorder
+from etude.launch.record import Launch
+from etude.models.provider import Engines
+from etude.project.context import Parts
 from etude.project.snapshot import Snapshot
+from etude.serve.recorder import Recorder
+from tests.data.test_blitz import database
+from tests.documents import indexed
 from tests.log_files import chat, write_lines
-from tests.project.test_blitz import database
 from tests.projects import etude, questions, write_project
 from tests.promises.write import STORED
 from tests.scripted import ScriptedModel
-from tests.shelf import indexed
 from tests.skilled import Script, skill, write_files
 
 PINNED = Path(__file__).with_name("ids.txt").read_text().splitlines()

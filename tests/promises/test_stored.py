@@ -10,9 +10,9 @@ import pytest
 from etude import Verdict
 from etude.corpus.corpora import Corpora
 from etude.corpus.vectors import Vectors
-from etude.models.engines import Engines
+from etude.models.provider import Engines
 from etude.store.store import Store
-from etude.web.viewer.app import viewer_app
+from etude.viewer.app import viewer_app
 from tests.projects import etude
 from tests.promises.write import STORED, read
 from tests.serving import crawl, listening

@@ -15,10 +15,10 @@ from pathlib import Path
 from etude import Project
 from tests.chatting import chatting, rate
 from tests.deciders import build
+from tests.documents import indexed
 from tests.eventful import write_eventful
 from tests.log_files import chat, write_lines
 from tests.projects import etude, questions, quick_learner, write_project
-from tests.shelf import indexed
 from tests.tiny import save_tiny
 
 STORED = Path(__file__).with_name("stored")

@@ -7,9 +7,9 @@ from etude import Environment, EtudeError, Message, Opening, Verdict
 from etude.core.errors import AttemptError
 from etude.core.messages import ToolCall
 from etude.core.sampling import Completion
-from etude.rollout.chains import Chain, Rollout
-from etude.rollout.chat import ChatAgent
-from etude.rollout.checking import check_task, prompt_of
+from etude.evaluate.check import check_task, prompt_of
+from etude.rollout.agents import ChatAgent
+from etude.rollout.engine import Chain, Rollout
 from etude.rollout.grading import grade_turns, play
 from etude.rollout.settings import CollectSettings
 from tests.records import task

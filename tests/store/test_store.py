@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from etude import EtudeError, Message, Verdict
-from etude.core.messages import ToolCall
-from etude.core.tools import ToolSpec
+from etude.core.messages import ToolCall, ToolSpec
 from etude.store.store import Store
 from tests.records import attempt
 

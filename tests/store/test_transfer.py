@@ -2,7 +2,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from etude import Verdict
-from etude.store import transfer
+from etude.store import store as transfer
 from etude.store.database import FILE
 from etude.store.store import Store
 from tests.records import attempt

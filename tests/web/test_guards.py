@@ -8,9 +8,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from etude.core.errors import EtudeError, InputError
-from etude.web.access import Access
-from etude.web.bodies import zstd
-from etude.web.listener import Listener
+from etude.web.app import Listener
+from etude.web.guards import Access, zstd
 from tests.serving import serving
 
 LIMIT = 1000

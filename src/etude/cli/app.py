@@ -11,46 +11,41 @@ from typing import Annotated
 import typer
 
 from etude.cli import (
-    ask,
     corpus,
     decide,
     findings,
-    imports,
     improve,
     init,
-    judge,
     launch,
     logs,
     pairs,
     policy,
     predict,
-    pretrain,
     repair,
     runs,
     serve,
     skill,
-    view,
 )
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": init.demo,
     "init": init.init,
     "improve": improve.improve,
-    "view": view.view,
-    "report": view.report,
+    "view": serve.view,
+    "report": serve.report,
     "predict": predict.predict,
-    "ask": ask.ask,
+    "ask": predict.ask,
     "serve": serve.serve,
     "launch": launch.launch,
     "check": findings.check,
     "collect": improve.collect,
     "grade": improve.grade,
-    "judge": judge.judge,
+    "judge": findings.judge,
     "stats": findings.stats,
     "train": improve.train,
     "eval": improve.evaluate,
     "compare": improve.compare,
-    "pretrain": pretrain.pretrain,
+    "pretrain": logs.pretrain,
 }
 _GROUPS = {
     "runs": runs.app,
@@ -61,7 +56,7 @@ _GROUPS = {
     "corpus": corpus.app,
     "logs": logs.app,
     "decide": decide.app,
-    "import": imports.app,
+    "import": logs.import_app,
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

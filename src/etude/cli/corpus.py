@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json, Seed
-from etude.cli.output import emit, fail, working
-from etude.cli.words import command, spent, table
+from etude.cli.output import Json, Seed, command, emit, fail, spent, table, working
 from etude.core.errors import InputError
 from etude.core.words import counts, some
-from etude.project.terminal import TerminalProgress
+from etude.project.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from etude.corpus.chunks import Results
     from etude.corpus.corpora import Corpora
     from etude.corpus.ingest import Ingested
-    from etude.project.questions import Written
+    from etude.data.questions.task_file import Written
 
 app = typer.Typer(no_args_is_help=True, help="Index documents, search them, and write questions about them.")
 
@@ -77,7 +75,7 @@ def search(
     json: Json = False,
 ) -> None:
     """Search a corpus."""
-    from etude.corpus.request import Search
+    from etude.corpus.chunks import Search
 
     with working(json):
         request = Search.of(query, limit=limit, offset=offset, filters=_parsed(filters), mode=mode)
@@ -103,7 +101,7 @@ def questions(
     json: Json = False,
 ) -> None:
     """Have the teacher write a task file. Run it again to resume."""
-    from etude.project.questions import Questions
+    from etude.data.questions.task_file import Questions
 
     limits = {"count": count, "budget": budget, "max_tokens": max_tokens}
     with working(json):

@@ -1,4 +1,7 @@
-"""`etude check` and `etude stats`: what can be said of the tasks before a model has run, and after."""
+"""`etude check` and `etude stats`: what can be said of the tasks before a model has run, and after.
+
+`etude judge`.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json
-from etude.cli.output import emit, fail, opened, wired
-from etude.cli.words import table
+from etude.cli.output import Json, emit, fail, opened, spent, table, wired
 from etude.core.words import counts, one_line, percent, some
 
 if TYPE_CHECKING:
-    from etude.project.check import Checked
-    from etude.project.stats import RunStats
+    from etude.data.judge import Judged
+    from etude.evaluate.check import Checked
+    from etude.evaluate.stats import RunStats
+
 
 _LISTED = 30
 
@@ -39,7 +42,7 @@ def stats(
 ) -> None:
     """Show each run's pass rates, failures, tokens, pairs and repairs."""
     with wired(context, json) as parts:
-        from etude.project.stats import stats
+        from etude.evaluate.stats import stats
 
         runs = stats(parts.store, run)
     emit(json, {"runs": runs}, [line for one in runs for line in _run(one, run is not None)] or ["No attempts yet."])
@@ -90,3 +93,30 @@ def _run(run: RunStats, with_tasks: bool) -> Iterator[str]:
             for one in run.tasks
         ]
         yield from table(("task", "passed", "rate", ""), rows)
+
+
+def judge(
+    context: typer.Context,
+    run: Annotated[str | None, typer.Argument(help="The start of its id. By default, every run but evals.")] = None,
+    json: Json = False,
+) -> None:
+    """Score attempts, and rank those that passed."""
+    with opened(context, json) as project:
+        judged = project.judge(run)
+    emit(json, judged, _lines(judged))
+    if judged.errors and all(scorer.startswith("rule:") for scorer in judged.scorers):
+        fail("the judge failed on every attempt that it was asked about", 1)
+
+
+def _lines(judged: Judged) -> Iterator[str]:
+    scorers = ", ".join(f"{count} by {scorer}" for scorer, count in judged.scorers.items())
+    yield f"Scored {sum(judged.scorers.values())} of {judged.attempts} attempts" + (f": {scorers}." if scorers else ".")
+    yield from spent(judged.usage)
+    yield f"Cached: {judged.cached}. Shortened for the judge: {judged.shortened}."
+    if judged.mean:
+        yield "Mean score: " + ", ".join(f"{outcome} {mean:.2f}" for outcome, mean in judged.mean.items())
+    yield f"Prompts whose passes differ in rank: {judged.ranked}"
+    if judged.environment_faults:
+        yield f"Failures that the environment caused, which stay out of pairs: {judged.environment_faults}"
+    if judged.errors:
+        yield f"The same command tries the {judged.errors} errors again. The first: {judged.first_error}"

@@ -6,9 +6,22 @@ from typing import Annotated, Any
 import typer
 
 from etude.cli import show
-from etude.cli.options import Json, Method, PolicyName, Ray, Rounds, Seed, Split, Unverified
-from etude.cli.output import emit, fail, opened, require, wired
-from etude.cli.words import spent
+from etude.cli.output import (
+    Json,
+    Method,
+    PolicyName,
+    Ray,
+    Rounds,
+    Seed,
+    Split,
+    Unverified,
+    emit,
+    fail,
+    opened,
+    require,
+    spent,
+    wired,
+)
 
 
 def improve(
@@ -36,7 +49,7 @@ def improve(
     if collect_only:
         with wired(context, json) as parts:
             from etude.core.settings import override
-            from etude.project.improve import collect_for_improve
+            from etude.improve.loop import collect_for_improve
 
             collection = collect_for_improve(parts, override(parts.config.train, **options), check, seed)
         then = "Next: stop the server, and run the same command without --collect-only"

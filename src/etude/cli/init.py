@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from etude.cli import show
-from etude.cli.options import Json, Seed
-from etude.cli.output import emit, working
-from etude.project.terminal import TerminalProgress
+from etude.cli.output import Json, Seed, emit, working
+from etude.project.progress import TerminalProgress
 
 _OFFER = "a SKILL.md that teaches your coding agent to drive Etude"
 
@@ -32,7 +31,7 @@ def init(
     """Start a project, and preview one prompt."""
     folder = context.obj / folder
     with working(json):
-        from etude.project.init import Wishes, init, write_agent_skill
+        from etude.scaffold.init import Wishes, init, write_agent_skill
 
         wishes = Wishes(
             template, source, prompt or (), reference, model, base_url, bool(agent_skill), match, layout, decimal

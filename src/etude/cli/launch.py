@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json, Ray, Seed
-from etude.cli.output import emit, fail, opened
-from etude.cli.words import command, table
+from etude.cli.output import Json, Ray, Seed, command, emit, fail, opened, table
 from etude.core.errors import EtudeError, InputError
-from etude.project.terminal import printable
+from etude.project.progress import printable
 
 if TYPE_CHECKING:
     from etude import Project
-    from etude.project.launch.start import Launched
+    from etude.launch.start import Launched
 
 _PAIR = "KEY=VALUE"
 
@@ -41,7 +39,7 @@ def launch(
     json: Json = False,
 ) -> None:
     """Validate, take a snapshot, and run `improve` detached."""
-    from etude.project.launch.overrides import assignments
+    from etude.launch.overrides import assignments
 
     def confirm(ahead: Launched) -> bool:
         typer.echo(printable("\n".join(_outlook(ahead))), err=True)

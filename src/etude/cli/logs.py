@@ -1,30 +1,36 @@
-"""`etude logs`."""
+"""`etude logs`.
+
+`etude import`.
+
+`etude pretrain`.
+"""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json
-from etude.cli.output import emit, working
-from etude.cli.words import command, table
+from etude.cli.output import Json, Seed, command, emit, table, working
 from etude.core.errors import InputError
 from etude.core.words import counts
-from etude.logs.paths import find_files
-from etude.project.terminal import TerminalProgress
+from etude.files.writing import STATE
+from etude.logs.settings import find_files
+from etude.project.progress import TerminalProgress
 
 if TYPE_CHECKING:
+    from etude.data.imports import Imported
     from etude.logs.export import Export
     from etude.logs.settings import ReadSettings
     from etude.logs.summary import Inspection
-    from etude.project.imports import Imported
+    from etude.train.pretrain.run import Pretrained
 
 
 app = typer.Typer(no_args_is_help=True, help="Turn agent logs into training data.")
-
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or globs.")]
 RoleMap = Annotated[
     list[str] | None,
@@ -37,6 +43,7 @@ Jobs = Annotated[int | None, typer.Option(help="Processes that read. By default,
 Scope = Annotated[str | None, typer.Option(metavar="full|voice|assistant", help="Whose words to keep.")]
 Scheme = Annotated[str, typer.Option(metavar="voice|reasoning", help="The role markers of documents.")]
 Marker = Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a marker. Repeatable.")]
+import_app = typer.Typer(no_args_is_help=True, help="Take over another program's attempts.")
 
 
 @app.command()
@@ -103,7 +110,7 @@ def import_(
 ) -> None:
     """Store cleaned conversations as attempts. Run it again to add what is new."""
     from etude.core.settings import checked
-    from etude.project.imports import ImportSettings, import_logs
+    from etude.data.imports import ImportSettings, import_logs
 
     with working(json):
         settings = checked(ImportSettings, name=name, pass_reward=pass_reward)
@@ -159,3 +166,70 @@ def _imported(done: Imported, folder: Path) -> Iterator[str]:
     yield f"Run {done.run} holds {done.attempts} ({counts(done.splits)}): {done.passed} passed, {done.failed} failed"
     train = f"train --run {done.run}" + ("" if done.passed else " --unverified")
     yield f"Next: {command(folder, 'skill improve')} to edit a skill, or {command(folder, train)} for an adapter"
+
+
+@import_app.command()
+def blitz(context: typer.Context, file: Path, json: Json = False) -> None:
+    """Import a blitz-cli database, which is left as it is."""
+    from etude.data.imports import import_blitz
+    from etude.store.store import Store
+
+    with working(json), closing(Store(context.obj.expanduser() / STATE)) as store:
+        result = import_blitz(store, file, TerminalProgress())
+    lines = [
+        f"Read {result.attempts} attempts, {result.pairs} pairs and {result.queued} queued tasks.",
+        f"New: {counts(result.added)}" + (f". Pairs left out: {counts(result.left_out)}" if result.left_out else ""),
+        f"Next: {command(context.obj, 'pairs list')}",
+    ]
+    emit(json, result, lines)
+
+
+def pretrain(
+    context: typer.Context,
+    paths: Paths,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The model's folder, which must be new.")] = Path("model"),
+    size: Annotated[str, typer.Option(metavar="tiny|small|base", help="8M, 33M or 80M parameters.")] = "tiny",
+    start: Annotated[Path | None, typer.Option("--from", help="The folder of an earlier model to go on from.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="The most time to train for.")] = None,
+    steps: Annotated[int | None, typer.Option(help="By default, four passes or 20 tokens a parameter.")] = None,
+    window: Annotated[int | None, typer.Option("--context", help="Tokens in a sequence.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Sequences in a step.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="At its peak. By default it follows the size.")] = None,
+    scope: Scope = None,
+    scheme: Scheme = "voice",
+    marker: Marker = None,
+    role: RoleMap = None,
+    near: Near = 0.8,
+    keep_near: KeepNear = False,
+    collapse_ids: Ids = None,
+    jobs: Jobs = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Train a tokenizer and a small model from scratch on logs. Run it again to resume."""
+    from etude.core.settings import checked
+    from etude.files.cache import StageCache
+    from etude.logs.settings import WriteSettings
+    from etude.train.pretrain.settings import PretrainSettings
+
+    with working(json):
+        schedule = {"minutes": minutes, "steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
+        settings = checked(PretrainSettings, size=size, start=start, context=window, seed=seed, **schedule)
+        writing = checked(WriteSettings, scope=scope, scheme=scheme, markers=pairs("--marker", marker))
+        cleaning, files = reading(role, near, keep_near, collapse_ids, jobs), find_files(paths)
+        from etude.train.pretrain import run
+
+        cache = StageCache(context.obj.expanduser() / STATE / "cache")
+        done = run.pretrain(files, out.expanduser(), cleaning, writing, settings, cache, TerminalProgress())
+    emit(json, done, _lines(done, out))
+
+
+def _lines(done: Pretrained, out: Path) -> Iterator[str]:
+    yield from inspected(done.read)
+    yield f"{done.parameters:,} parameters saw {done.tokens_seen:,} tokens, from a corpus of {done.corpus_tokens:,}"
+    bits = done.bits_per_byte
+    baselines = f"unigram {bits.unigram:.3f}, gzip {bits.gzip:.3f}, xz {bits.xz:.3f}"
+    yield f"Bits per byte on {bits.bytes:,} held-out bytes: {bits.model:.3f} ({baselines})"
+    for sample in done.samples:
+        yield "Sample:\n" + textwrap.indent(sample.strip(), "  ")
+    yield f'To use it, set in etude.toml: [model] name = "{out.expanduser().resolve().as_posix()}"'

@@ -1,21 +1,45 @@
-"""What every command does around its work: one result on standard output, and errors as an exit status."""
+"""What every command does around its work: one result on standard output, and errors as an exit status.
+
+Options that several commands share. The operations check their values, so Python callers get the same errors.
+
+Commands, conversations and tables as lines for a terminal.
+"""
+
+from __future__ import annotations
 
 import errno
 import json
+import shlex
 import sys
-from collections.abc import Iterable, Iterator
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from pydantic_core import to_jsonable_python
 
 from etude.core.errors import EtudeError, InputError
-from etude.project.terminal import TerminalProgress, printable
+from etude.project.progress import TerminalProgress, printable
 
 if TYPE_CHECKING:
     from etude import Project
-    from etude.project.parts import Parts
+    from etude.core.attempts import Verdict
+    from etude.core.messages import Message
+    from etude.core.sampling import Usage
+    from etude.project.context import Parts
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there already.")]
+Seed = Annotated[int, typer.Option(help="The same seed repeats or resumes a run; another makes a new one.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster: auto, HOST:6379 or ray://HOST:10001.")]
+Rounds = Annotated[int | None, typer.Option(help="Rounds of collecting and training.")]
+Method = Annotated[str | None, typer.Option(metavar="sft|dpo|grpo", help="How to train.")]
+Unverified = Annotated[bool | None, typer.Option("--unverified", help="Train on samples whatever their verdict.")]
+Split = Annotated[str, typer.Option(metavar="train|dev|test|all", help="The tasks to run on.")]
+PolicyName = Annotated[str, typer.Argument(help="current, base, teacher, or the start of an id.")]
 
 _MISSED = 3
 _INTERRUPTED = 130
@@ -40,7 +64,7 @@ def working(as_json: bool) -> Iterator[None]:
 
 
 @contextmanager
-def opened(context: typer.Context, as_json: bool) -> Iterator["Project"]:
+def opened(context: typer.Context, as_json: bool) -> Iterator[Project]:
     with working(as_json):
         from etude import Project
 
@@ -49,10 +73,10 @@ def opened(context: typer.Context, as_json: bool) -> Iterator["Project"]:
 
 
 @contextmanager
-def wired(context: typer.Context, as_json: bool) -> Iterator["Parts"]:
+def wired(context: typer.Context, as_json: bool) -> Iterator[Parts]:
     """For the operations that are no part of the Python interface."""
     with working(as_json):
-        from etude.project.parts import Parts
+        from etude.project.context import Parts
 
         with closing(Parts(context.obj, TerminalProgress())) as parts:
             yield parts
@@ -78,3 +102,30 @@ def fail(message: str, status: int, as_json: bool = False) -> NoReturn:
     if as_json:
         emit(as_json, {"error": message}, ())
     raise typer.Exit(status)
+
+
+def command(folder: Path, arguments: str) -> str:
+    """A command that can be pasted where the user is."""
+    return f"etude {arguments}" if folder == Path() else f"etude -C {shlex.quote(str(folder))} {arguments}"
+
+
+def conversation(messages: Iterable[Message], verdict: Verdict | None = None) -> Iterator[str]:
+    for message in messages:
+        calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
+        yield f"  {message.role}: " + textwrap.indent("\n".join(filter(None, [message.text, *calls])), "    ").lstrip()
+    if verdict:
+        yield "  => " + ": ".join(filter(None, [verdict.outcome, verdict.cause, verdict.feedback]))
+
+
+def spent(usage: Sequence[Usage]) -> Iterator[str]:
+    yield f"Model calls: {sum(one.calls for one in usage):,}"
+    for one in usage:
+        read, written = ("unknown" if n is None else f"{n:,}" for n in (one.prompt_tokens, one.completion_tokens))
+        yield f"  {one.model}: {one.calls:,} calls; tokens: {read} read, {written} written"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()

@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json, Overwrite
-from etude.cli.output import emit, opened, wired
-from etude.cli.words import command, conversation, table
+from etude.cli.output import Json, Overwrite, command, conversation, emit, opened, table, wired
 from etude.core.words import counts, one_line, some
 
 if TYPE_CHECKING:
-    from etude.core.pairs import Pair
-    from etude.project.dataset import Exported
-    from etude.project.pairs import Extracted
+    from etude.core.attempts import Pair
+    from etude.data.dataset import Exported
+    from etude.data.pairs import Extracted
 
 app = typer.Typer(no_args_is_help=True, help="Make, review and export preference pairs.")
 
@@ -131,7 +129,7 @@ def export(
 
 def _review(context: typer.Context, ids: list[str], status: str, json: bool) -> None:
     with wired(context, json) as parts:
-        from etude.project.pairs import review
+        from etude.data.pairs import review
 
         pairs = review(parts.store, ids, status)
     emit(json, {"pairs": [_brief(pair) for pair in pairs]}, [f"Pair {pair.id} is {status}." for pair in pairs])

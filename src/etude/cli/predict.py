@@ -1,4 +1,7 @@
-"""`etude predict`."""
+"""`etude predict`.
+
+`etude ask`.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json, Overwrite, Seed
-from etude.cli.output import emit, opened
+from etude.cli.output import Json, Overwrite, Seed, emit, opened
 
 if TYPE_CHECKING:
-    from etude.project.predict import Predicted
+    from etude.predict.ask import Asked
+    from etude.predict.table import Predicted
+
+
+_CUT_OFF = {"length": "max_tokens", "turns": "max_turns"}
 
 
 def predict(
@@ -40,3 +46,25 @@ def _lines(predicted: Predicted) -> Iterator[str]:
     if predicted.errors:
         yield f"{predicted.errors:,} rows have no prediction. The same command asks about them again."
         yield from (f"  {fault}" for fault in predicted.faults)
+
+
+def ask(
+    context: typer.Context,
+    question: str,
+    policy: Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")] = "current",
+    json: Json = False,
+) -> None:
+    """Ask the current policy, and see its sources."""
+    with opened(context, json) as project:
+        asked = project.ask(question, policy=policy)
+    emit(json, asked, _answer_lines(asked))
+
+
+def _answer_lines(asked: Asked) -> Iterator[str]:
+    yield f"The model gave no answer block. It wrote: {asked.reply}" if asked.answer is None else asked.answer
+    if asked.sources:
+        yield f"Sources: {', '.join(asked.sources)}"
+    if asked.invented:
+        yield f"Cited, but never retrieved: {', '.join(asked.invented)}"
+    if asked.finish in _CUT_OFF:
+        yield f"The reply was cut off. Raise {_CUT_OFF[asked.finish]} under [collect]."

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.options import Json, Seed
-from etude.cli.output import emit, fail, wired
-from etude.cli.words import command, conversation, table
+from etude.cli.output import Json, Seed, command, conversation, emit, fail, table, wired
 from etude.core.words import some
 
 if TYPE_CHECKING:
-    from etude.project.repairs import RepairView, Solved
+    from etude.data.repairs import RepairView, Solved
 
 app = typer.Typer(no_args_is_help=True, help="Solve the train tasks that no chain solved.")
 
@@ -28,7 +26,7 @@ _MOST_BYTES = 10**7
 def list_queue(context: typer.Context, run: Run = None, json: Json = False) -> None:
     """List the queue, oldest first."""
     with wired(context, json) as parts:
-        from etude.project.repairs import list_repairs
+        from etude.data.repairs import list_repairs
 
         items = list_repairs(parts.store, run)
     rows = [(item.task_id, item.run, item.status, item.source or "") for item in items]
@@ -39,7 +37,7 @@ def list_queue(context: typer.Context, run: Run = None, json: Json = False) -> N
 def show(context: typer.Context, task: TaskId, json: Json = False) -> None:
     """Show a task's prompt, one failure and any solution."""
     with wired(context, json) as parts:
-        from etude.project.repairs import view_repair
+        from etude.data.repairs import view_repair
 
         view = view_repair(parts.store, task)
     emit(json, view, _viewed(view))
@@ -58,7 +56,7 @@ def solve(
 ) -> None:
     """Get solutions, and keep those that pass the grader."""
     with wired(context, json) as parts:
-        from etude.project.repairs import solve_repairs
+        from etude.data.repairs import solve_repairs
 
         result = solve_repairs(parts, source, tasks or (), run, seed)
     emit(json, result, _solved(result, context.obj))
@@ -73,8 +71,8 @@ def submit(
 ) -> None:
     """Grade your own solution, and keep it if it passes."""
     with wired(context, json) as parts:
+        from etude.data.repairs import submit_repair
         from etude.files.text import read_text
-        from etude.project.repairs import submit_repair
 
         verdict = submit_repair(parts, task, read_text(file, "the solution", _MOST_BYTES))
     emit(json, verdict, conversation((), verdict))

@@ -15,17 +15,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etude.cli import show
-from etude.cli.options import Json
-from etude.cli.output import emit, opened
-from etude.cli.words import command, conversation, table
+from etude.cli.output import Json, command, conversation, emit, opened, table
 from etude.core.words import percent
-from etude.project.terminal import printable
+from etude.project.progress import printable
 
 if TYPE_CHECKING:
     from etude.core.attempts import Attempt
-    from etude.project.metrics import RunMetrics
-    from etude.store.metrics import Step
-    from etude.store.runs import Run
+    from etude.evaluate.stats import RunMetrics
+    from etude.store.runs import Run, Step
 
 app = typer.Typer(no_args_is_help=True, help="Follow, stop and resume the project's runs.")
 
@@ -143,7 +140,7 @@ def _lines(run: Run, attempts: Sequence[Attempt], folder: Path) -> Iterator[str]
             yield f"{title}:"
             yield from (f"  {key}: {jsonlib.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     if summary:
-        from etude.loop.improve import stored_improvement
+        from etude.improve.loop import stored_improvement
 
         yield from show.improvement(stored_improvement(run), folder)
     elif launched:

@@ -1,24 +1,29 @@
-"""`etude serve`."""
+"""`etude serve`.
+
+`etude view` and `etude report`.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
 import threading
+import webbrowser
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.decide_options import BatchSize, RegistryFile
-from etude.cli.options import Json
-from etude.cli.output import emit, working
+from etude.cli.decide import BatchSize, RegistryFile
+from etude.cli.output import Json, Overwrite, emit, working
 from etude.core.errors import EtudeError, InputError
-from etude.project.terminal import TerminalProgress
+from etude.project.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from etude.decide.decider import Decider
-    from etude.project.service import Service
+    from etude.serve.service import Service
+
 
 _KEY_VARIABLE = "ETUDE_API_KEY"
 
@@ -44,10 +49,9 @@ def serve(
     with working(json):
         from etude.corpus.corpora import Corpora
         from etude.decide.decider import Decider
-        from etude.web import chat, corpora, decisions
-        from etude.web.access import Access
-        from etude.web.app import create_app
-        from etude.web.listener import Listener
+        from etude.serve import chat, corpora, decisions
+        from etude.web.app import Listener, create_app
+        from etude.web.guards import Access
 
         access = Access(_keys(api_key_env))
         decider = Decider(registry, memory_gb=memory_gb, batch_size=batch_size)
@@ -75,8 +79,8 @@ def serve(
 
 def _service(folder: Path, record: bool, capacity: int) -> Service | None:
     from etude.project.config import FILE
-    from etude.project.parts import Parts
-    from etude.project.service import Service
+    from etude.project.context import Parts
+    from etude.serve.service import Service
 
     if not record and not (folder.expanduser() / FILE).exists():
         return None
@@ -84,7 +88,7 @@ def _service(folder: Path, record: bool, capacity: int) -> Service | None:
 
 
 def _keys(variable: str | None) -> list[str]:
-    from etude.models.keys import read_key
+    from etude.models.faults import read_key
 
     text = read_key(variable or (_KEY_VARIABLE if os.environ.get(_KEY_VARIABLE) else None))
     keys = (text or "").replace(",", " ").split()
@@ -102,3 +106,39 @@ def _preload(decider: Decider) -> None:
         progress.warn(f"{error}.")
     else:
         progress.note(f"{decider.registry.default} is loaded.")
+
+
+def view(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser, if run from a terminal.")] = True,
+    json: Json = False,
+) -> None:
+    """Read the results, and review pairs and repairs, on a local web page."""
+    with working(json):
+        from etude.viewer.app import viewer_app
+        from etude.web.app import Listener
+
+        app = viewer_app(context.obj)
+        access = app.state.access
+        listener = Listener("127.0.0.1", port, access)
+    url = access.link(listener.url)
+    emit(json, {"url": url, "token": access.token}, [f"The viewer is at {url}", "Ctrl-C stops it."])
+    if browser and sys.stdout.isatty():  # in a thread, since some browsers return only when they are closed
+        threading.Thread(target=webbrowser.open, args=(access.single_use_link(listener.url),), daemon=True).start()
+    with working(False), suppress(KeyboardInterrupt):
+        listener.serve(app)
+
+
+def report(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE.html")],
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Write the findings as one file to send to a colleague."""
+    with working(json):
+        from etude.viewer.report import write_report
+
+        write_report(context.obj, file, overwrite=overwrite)
+    emit(json, {"file": file}, [f"Wrote {file}. It quotes prompts and replies, so read it before you send it."])

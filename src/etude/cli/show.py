@@ -7,19 +7,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from etude.cli.words import command, conversation, table
+from etude.cli.output import command, conversation, table
 from etude.core.words import OPINION, confusions, counts, decided, left_out, percent, points, room, some, training
 
 if TYPE_CHECKING:
-    from etude.loop.breakdown import Breakdown
-    from etude.loop.collection import Collection
-    from etude.loop.comparison import Comparison
-    from etude.loop.evaluation import Evaluation
-    from etude.loop.gate import GateResult
-    from etude.loop.improve import Improvement
-    from etude.project.grade import Graded
-    from etude.project.init import Started
-    from etude.project.train import Trained
+    from etude.collect.collector import Collection
+    from etude.evaluate.breakdown import Breakdown
+    from etude.evaluate.comparison import Comparison
+    from etude.evaluate.evaluation import Evaluation, Graded
+    from etude.evaluate.gate import GateResult
+    from etude.improve.loop import Improvement
+    from etude.methods.train import Trained
+    from etude.scaffold.init import Started
 
 _WEAKEST = 12
 

@@ -9,17 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etude.cli import show
-from etude.cli.options import Json, PolicyName, Seed
-from etude.cli.output import emit, opened, wired
-from etude.cli.words import command, spent, table
+from etude.cli.output import Json, PolicyName, Seed, command, emit, opened, spent, table, wired
 from etude.core.words import counts, one_line
 
 if TYPE_CHECKING:
+    from etude.improve.skill import SkillImprovement
+    from etude.methods.skill.tasks import DraftedTasks
+    from etude.methods.skill.versions import Applied, SkillDiff, SkillHistory
     from etude.project.policies import PolicyInfo
-    from etude.project.skill import SkillImprovement
-    from etude.project.skill_tasks import DraftedTasks
-    from etude.project.skill_versions import SkillDiff, SkillHistory
-    from etude.skills.applying import Applied
 
 app = typer.Typer(no_args_is_help=True, help="Improve a SKILL.md, behind the same gate.")
 
@@ -59,7 +56,7 @@ def diff(
 ) -> None:
     """Show what `apply` would change in your folder."""
     with wired(context, json) as parts:
-        from etude.project.skill_versions import diff_skill
+        from etude.methods.skill.versions import diff_skill
 
         result = diff_skill(parts, policy)
     emit(json, result, _diff(result))
@@ -77,7 +74,7 @@ def apply(context: typer.Context, policy: PolicyName = "current", json: Json = F
 def rollback(context: typer.Context, json: Json = False) -> None:
     """Undo the last `apply`."""
     with wired(context, json) as parts:
-        from etude.project.skill_versions import roll_back_skill
+        from etude.methods.skill.versions import roll_back_skill
 
         undone = roll_back_skill(parts)
     emit(json, undone, [f"Undid the changes to {', '.join(undone.files)} in {undone.folder}."])
@@ -87,7 +84,7 @@ def rollback(context: typer.Context, json: Json = False) -> None:
 def history(context: typer.Context, json: Json = False) -> None:
     """List the edits that were tried, and those that were applied."""
     with wired(context, json) as parts:
-        from etude.project.skill_versions import skill_history
+        from etude.methods.skill.versions import skill_history
 
         result = skill_history(parts)
     emit(json, result, _history(result))
@@ -105,9 +102,9 @@ def tasks_from_logs(
 ) -> None:
     """Have the teacher draft tasks with rubrics from imported logs, for you to review."""
     with wired(context, json) as parts:
-        from etude.project import skill_tasks
+        from etude.methods.skill import tasks
 
-        drafted = skill_tasks.tasks_from_logs(parts, out, count, budget, seed)
+        drafted = tasks.tasks_from_logs(parts, out, count, budget, seed)
     emit(json, drafted, _drafted(drafted, out))
 
 

@@ -1,15 +1,21 @@
-"""The one record of an attempt: what was sent, what came back, and the verdict."""
+"""The one record of an attempt: what was sent, what came back, and the verdict.
+
+A judge's later opinion of an attempt. It never changes the attempt's verdict.
+
+A chosen and a rejected attempt on one prompt.
+"""
 
 import json
 import math
+import zlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from etude.core.hashing import digest
-from etude.core.messages import Message
-from etude.core.tools import ToolSpec
+from etude.core.messages import Message, ToolSpec
 
 Outcome = Literal["pass", "fail", "error"]
 Cause = Literal["wrong", "format", "cut_off", "guard", "timeout", "crash"]
@@ -17,8 +23,17 @@ Cause = Literal["wrong", "format", "cut_off", "guard", "timeout", "crash"]
 Origin = Literal["collected", "repair", "imported", "served"]
 Finish = Literal["stop", "length", "turns", "error"]
 """Why the model's work ended: by itself, at the token limit, at the turn limit, or because the machinery failed."""
-
+PairKind = Literal["verdict", "ranked", "retry"]
+"""A pass against a fail; a pass against one that a judge ranked lower; a retry that passed against the first fail."""
+PairStatus = Literal["pending", "approved", "rejected"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
+PAIR_KINDS: tuple[PairKind, ...] = get_args(PairKind)
+PAIR_STATUSES: tuple[PairStatus, ...] = get_args(PairStatus)
+
+_TAIL = 1000
+_REPEATED = 300
+_LOOP_COMPRESSION = 4
+"""Prose shrinks to about a half."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,3 +172,50 @@ class Attempt:
 
 def attempt_id(run: str, task_id: str | None, chain: int, retry: int) -> str:
     return digest(run, task_id, chain, retry)[:16]
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    attempt: str
+    scorer: str
+    version: str
+    """A digest of all that decides the scorer's opinion."""
+    value: float | None
+    """From 0 to 1. None where the scorer gave only a rank or a flag."""
+    rank: int | None = None
+    """Among the passing attempts of one prompt. 1 is the best, and equal ranks tie."""
+    judging: str | None = None
+    """Names the attempts that were ranked together. Ranks of two judgings do not compare."""
+    notes: str = ""
+    tokens: int | None = None
+    shortened: bool = False
+    """Whether the scorer saw less than the whole transcript."""
+    environment_fault: bool = False
+    """The attempt failed through no fault of the model, so it is in no pair."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    chosen: Attempt
+    rejected: Attempt
+    kind: PairKind = "verdict"
+    status: PairStatus = "pending"
+    notes: str = ""
+
+    @cached_property
+    def id(self) -> str:
+        """Of the texts alone, so that a review holds for the same two replies in any run."""
+        asked = self.rejected.transcript
+        return digest(asked.prompt, asked.tools, self.chosen.transcript.written, asked.written)[:16]
+
+
+def is_stuck(transcript: Transcript) -> bool:
+    """Whether it ends by repeating itself, or in bytes that are no text. A last character may just be cut in two."""
+    if not transcript.turns:
+        return False
+    last = transcript.turns[-1]
+    text = "".join([last.reasoning, last.text, *(call.arguments for call in last.tool_calls)])
+    tail = text[-_TAIL:].encode(errors="replace")
+    long_loop = len(text) > _REPEATED and text.count(text[-_REPEATED:]) > 1
+    short_loop = len(tail) > _LOOP_COMPRESSION * len(zlib.compress(tail))
+    return long_loop or short_loop or text[:-1].count("\ufffd") > len(text) / 8

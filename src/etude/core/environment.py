@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Protocol
 
 from etude.core.attempts import Transcript, Verdict
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.tasks import Task
-from etude.core.tools import ToolSpec
 
 
 class Workspace(Protocol):

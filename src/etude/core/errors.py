@@ -15,3 +15,7 @@ class AttemptError(EtudeError):
 
 class CrashError(AttemptError):
     """The policy or the machinery failed, and nothing tells which. If it happens again, the attempt is a `crash`."""
+
+
+def gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(" .:") or type(error).__name__

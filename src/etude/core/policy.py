@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from etude.core.attempts import Attempt, Origin
+from etude.core.attempts import Attempt, Origin, Score
 from etude.core.errors import EtudeError
 from etude.core.hashing import short_id
-from etude.core.scores import Score
 from etude.core.tasks import Task
 
 

@@ -1,11 +1,21 @@
-"""The one way to call a model."""
+"""The one way to call a model.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A count of model calls and their tokens, and a cap on the calls.
+
+A call is a request to a server, whatever becomes of it; a reply of a model in this process; or a run of a command.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from etude.core.messages import Message
-from etude.core.tools import ToolSpec
+from etude.core.errors import EtudeError, InputError
+from etude.core.messages import Message, ToolSpec
+
+_CALLS_PER_ATTEMPT = 8
+"""What a cap keeps in hand for each attempt in flight: for its further turns, its retries and its judge."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,3 +53,109 @@ class Model(Protocol):
 
         Raises AttemptError when this request failed and others may succeed, and another EtudeError when none can.
         """
+
+
+class BudgetSpent(EtudeError):
+    """No further call may start. Those in flight are paid for, so they should be allowed to finish."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    model: str
+    calls: int = 0
+    replies: int = 0
+    prompt_tokens: int | None = None
+    """Of the replies. None unless each came with a count."""
+    completion_tokens: int | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        answered = [one for one in (self, other) if one.replies]
+        return Usage(
+            *(self.model, self.calls + other.calls, self.replies + other.replies),
+            _total([one.prompt_tokens for one in answered]),
+            _total([one.completion_tokens for one in answered]),
+        )
+
+
+class Budget:
+    """Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._limit: int | None = None
+        self._usage: dict[str, Usage] = {}
+        self.refused = False
+        self.listener: Callable[[Usage], None] | None = None
+        """Told of each addition, by one thread at a time."""
+
+    @property
+    def usage(self) -> list[Usage]:
+        with self._lock:
+            return [one for one in self._usage.values() if one.calls]
+
+    @property
+    def calls(self) -> int:
+        return sum(one.calls for one in self.usage)
+
+    @property
+    def left(self) -> int | None:
+        return None if self._limit is None else self._limit - self.calls
+
+    @contextmanager
+    def capped(self, limit: int | None) -> Iterator[None]:
+        """The count starts anew, and can still be read after the block."""
+        if limit is not None and limit < 0:
+            raise InputError(f"a budget is a number of model calls, not {limit}")
+        self._limit, self._usage, self.refused = limit, {}, False
+        try:
+            yield
+        finally:
+            self._limit = None
+
+    def spend(self, model: str, calls: int) -> None:
+        with self._lock:
+            if (left := self.left) is not None and calls > left:
+                self.refused = True
+                raise BudgetSpent(f"the budget of {self._limit} model calls is spent")
+            self.add(Usage(model, calls))
+
+    def add(self, *usage: Usage) -> None:
+        """What has happened already, so the cap does not apply."""
+        with self._lock:
+            for one in usage:
+                self._usage[one.model] = self._usage.get(one.model, Usage(one.model)) + one
+                if self.listener:
+                    self.listener(one)
+
+    def take(self) -> list[Usage]:
+        """For a worker, which hands its count to the process that it works for."""
+        with self._lock:
+            taken, self._usage = list(self._usage.values()), {}
+        return taken
+
+    def in_flight(self, capacity: int) -> int:
+        """How many attempts to make at once. Too many would share out what is left, and none of them would end."""
+        return capacity if (left := self.left) is None else max(1, min(capacity, left // _CALLS_PER_ATTEMPT))
+
+
+@dataclass(frozen=True, slots=True)
+class Meter:
+    """Counts one model's calls against a budget."""
+
+    model: str = ""
+    budget: Budget = field(default_factory=Budget)
+
+    def spend(self, calls: int = 1) -> None:
+        """Call it before each try. Raises BudgetSpent where that would pass the cap."""
+        self.budget.spend(self.model, calls)
+
+    def refund(self) -> None:
+        """For a request that never left."""
+        self.budget.add(Usage(self.model, calls=-1))
+
+    def replied(self, prompt_tokens: int | None = None, completion_tokens: int | None = None) -> None:
+        self.budget.add(Usage(self.model, 0, 1, prompt_tokens, completion_tokens))
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return sum(filter(None, counts)) if counts and None not in counts else None

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from etude.core.hashing import short_id
-from etude.core.line_ends import with_lf
+from etude.core.hashing import short_id, with_lf
 from etude.core.messages import Message, from_chat, to_chat
 
 MAIN_FILES = ("SKILL.md", "skill.md")

@@ -1,4 +1,7 @@
-"""Numbers and records as short phrases, the same in a terminal and on a page."""
+"""Numbers and records as short phrases, the same in a terminal and on a page.
+
+Users' text in a Markdown file, where it must stay text.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from etude.core.policy import Training
-    from etude.core.rates import Confusion
+    from etude.core.statistics import Confusion
+
 
 OPINION = "These rates, and any gain, are the judge's opinion: no program checked the replies. Read some of them."
+
 _NAMED = 5
 
 
@@ -68,3 +73,18 @@ def training(made: Training) -> str:
         return f'the edit "{one_line(made.edit, 100)}"'
     rows = f"{sum(made.rows.values())} {'verified' if made.verified else 'UNVERIFIED'} rows ({counts(made.rows)})"
     return f"{made.method.upper()} on {rows}" + (f"; left out: {counts(made.skipped)}" if made.skipped else "")
+
+
+def literal(text: str) -> str:
+    """As Markdown code, in which nothing is markup."""
+    text = " ".join(text.split())
+    fence = "`" * (text.count("`") + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """As a block of code, which no line of it can close."""
+    fence = "```"
+    while fence in text:
+        fence += "`"
+    return f"{fence}{language}\n{text}\n{fence}"

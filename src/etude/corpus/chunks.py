@@ -1,18 +1,33 @@
-"""A piece of a document, and what a search returns."""
+"""A piece of a document, and what a search returns.
+
+One search, as the command line, the routes and the client all put it.
+
+Refusals that have an HTTP status of their own.
+"""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, Protocol, Self
 
+from pydantic import Field
 from pydantic_core import to_json
 
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
+from etude.core.settings import Settings, checked
+from etude.corpus.settings import CorpusInfo
 
+Mode = Literal["bm25", "hybrid"]
 MAX_SOURCE = 1000
 """Characters."""
 MAX_METADATA = 100_000
 """Bytes of JSON. Every chunk of a document holds a copy."""
+MAX_QUERY = 10_000
+"""Characters."""
+MAX_LIMIT = 1000
+MAX_OFFSET = 1_000_000
+MAX_UPLOAD = 1000
+"""Chunks in one request."""
 
 _PART = re.compile(r"#\d+$")
 
@@ -73,3 +88,40 @@ def checked_source(source: str, where: str) -> str:
 def check_metadata(metadata: Mapping[str, Any], where: str) -> None:
     if len(to_json(metadata)) > MAX_METADATA:
         raise InputError(f"{where}: the metadata is larger than {MAX_METADATA // 1000} KB. Remove its large fields.")
+
+
+class Search(Settings):
+    query: str = Field(max_length=MAX_QUERY)
+    limit: int = Field(default=10, ge=1, le=MAX_LIMIT, strict=True)
+    offset: int = Field(default=0, ge=0, le=MAX_OFFSET, strict=True)
+    metadata: dict[str, Any] | None = None
+    """Fields that must equal these values."""
+    filters: dict[str, Any] | None = None
+    mode: Mode | None = None
+    """By default hybrid, where the corpus has embeddings."""
+
+    @classmethod
+    def of(cls, query: str, **options: object) -> Self:
+        """Raises InputError."""
+        return checked(cls, query=query.encode(errors="replace").decode(), **options)
+
+
+class Searchable(Protocol):
+    """A corpus here or on a server."""
+
+    @property
+    def info(self) -> CorpusInfo: ...
+
+    def search(self, search: Search) -> Results: ...
+
+
+class NotFound(InputError):
+    """There is no such corpus or chunk."""
+
+
+class NameTaken(InputError):
+    """Another corpus has the name."""
+
+
+class Busy(EtudeError):
+    """Another writer holds the corpus."""

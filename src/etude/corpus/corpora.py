@@ -10,13 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from etude.core.errors import EtudeError, InputError
+from etude.corpus.chunks import Busy, NameTaken, NotFound
 from etude.corpus.corpus import Corpus
-from etude.corpus.errors import Busy, NameTaken, NotFound
-from etude.corpus.faults import changing
-from etude.corpus.index import create_index
-from etude.corpus.manifest import FILE, INDEX, Manifest, revision_of
-from etude.corpus.settings import CorpusInfo, CorpusSettings
-from etude.files.state import STATE, keep_private, make_folder
+from etude.corpus.index import changing, create_index
+from etude.corpus.settings import FILE, INDEX, CorpusInfo, CorpusSettings, Manifest, revision_of
+from etude.files.writing import STATE, keep_private, make_folder
 
 WAIT_SECONDS = 30.0
 

@@ -1,34 +1,102 @@
-"""Asking the models of a registry."""
+"""Asking the models of a registry.
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+Models in memory: loaded on first use, and dropped, least recently used first, to stay under a cap.
+"""
+
+import gc
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import psutil
 from scipy.special import softmax
 
-from etude.core.budget import Meter
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import digest
-from etude.decide.answers import Answer, Decision, Unsupported, answer
+from etude.core.sampling import Meter
 from etude.decide.plans import Reading, run_plans
-from etude.decide.questions import Question, QuestionType, Request, parse_request
+from etude.decide.questions import Answer, Decision, Question, QuestionType, Request, Unsupported, answer, parse_request
 from etude.decide.readouts.base import Logits, Read, Readout
-from etude.decide.readouts.classifiers import Classifier
+from etude.decide.readouts.candidates import Classifier
+from etude.decide.readouts.heads import StateHeadSettings
 from etude.decide.readouts.servers import ChatLogprobs, SystemOne
-from etude.decide.readouts.state_head import StateHeadSettings
 from etude.decide.readouts.table import READOUTS
 from etude.decide.registry import Registry
 from etude.decide.settings import Calibration, ReadoutSettings
 from etude.models.networks.passes import Array
-from etude.models.residents import Residents
 
 _PRODUCER = "1"
 """Part of every version. Change it when the same entry would give other answers."""
+
+
+class Sized(Protocol):
+    @property
+    def size(self) -> int:
+        """Bytes."""
+
+
+M = TypeVar("M", bound=Sized)
+
+_loading = threading.Lock()  # `transformers` changes the process's default dtype and device while it loads
+
+
+class Residents(Generic[M]):
+    """A model in use is never dropped, and one that alone is over the cap still runs.
+
+    A model's size is known once it has been loaded, so the first time it is loaded before room is made for it.
+    """
+
+    def __init__(self, cap: float) -> None:
+        self._cap = cap
+        self._models: dict[str, M] = {}
+        """Least recently used first."""
+        self._sizes: dict[str, int] = {}
+        self._users: Counter[str] = Counter()
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._books = threading.Lock()
+
+    def names(self) -> list[str]:
+        return list(self._models.copy())
+
+    @contextmanager
+    def using(self, name: str, load: Callable[[], M]) -> Iterator[M]:
+        """Threads take turns at one model, and run different models side by side."""
+        with self._books:
+            self._users[name] += 1
+            turn = self._turns[name]
+        try:
+            with turn:
+                yield self._resident(name, load)
+        finally:
+            with self._books:
+                self._users[name] -= 1
+
+    def _resident(self, name: str, load: Callable[[], M]) -> M:
+        if (model := self._models.get(name)) is None:
+            with _loading:
+                self._make_room(self._sizes.get(name, 0))
+                model = load()
+        with self._books:
+            self._models.pop(name, None)
+            self._models[name], self._sizes[name] = model, model.size
+        self._make_room(0)
+        return model
+
+    def _make_room(self, needed: int) -> None:
+        with self._books:
+            before = len(self._models)
+            for name in [name for name in self._models if not self._users[name] and self._sizes[name]]:
+                if needed + sum(self._sizes[held] for held in self._models) > self._cap:
+                    del self._models[name]
+            dropped = len(self._models) < before
+        if dropped:
+            gc.collect()  # a model's modules refer to each other
 
 
 @dataclass(frozen=True, slots=True)

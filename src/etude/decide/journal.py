@@ -17,8 +17,7 @@ from etude.decide.plans import Reading
 from etude.decide.questions import Request
 from etude.decide.readouts.base import Logits, Read
 from etude.decide.settings import ReadoutSettings
-from etude.files.atomic import writing
-from etude.files.state import remove_if_empty
+from etude.files.writing import remove_if_empty, writing
 
 _Readings = dict[int, Reading[Logits]]
 """By a request's place in its batch."""

@@ -2,19 +2,22 @@
 
 A readout answers a question with a plan: a generator that yields the passes it needs (never none), is sent their
 values, and returns its result. The plans of many requests advance in step, so their passes reach the network together.
+
+Asking again with less, for callers that know how to shorten their own states.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from etude.core.errors import EtudeError
+from etude.decide.questions import TooLongError
 from etude.models.networks.passes import Array, Network, Output
 
 P = TypeVar("P")
 T = TypeVar("T")
-
 Plan = Generator[Sequence[P], Sequence[Array], T]
+Q = TypeVar("Q")
 
 _WAVE = 256
 """Passes. Requests join a wave until it has this many, which bounds the tokens held at once."""
@@ -101,3 +104,18 @@ class _Job(Generic[P, T]):
 
     def _fail(self, error: EtudeError) -> None:
         self._error, self.passes = error, []
+
+
+def first_fitting(forms: Iterable[Iterable[Q]], ask: Callable[[Sequence[Q]], Iterable[T]]) -> list[tuple[Q, T]]:
+    """Each item comes as one or more forms, longest first. Gives the first that is not too long, with its outcome.
+
+    Where none fits, that is the last with its TooLongError.
+    """
+    rests = [iter(some) for some in forms]
+    found: dict[int, tuple[Q, T]] = {}
+    waiting = {index: next(rest) for index, rest in enumerate(rests)}
+    while waiting:
+        found |= zip(waiting, zip(waiting.values(), ask(list(waiting.values())), strict=True), strict=True)
+        too_long = (index for index in waiting if isinstance(found[index][1], TooLongError))
+        waiting = {index: form for index in too_long if (form := next(rests[index], None)) is not None}
+    return [found[index] for index in range(len(rests))]

@@ -1,21 +1,73 @@
-"""The three types of question, in the form that System One gives them on the wire."""
+"""The three types of question, in the form that System One gives them on the wire.
 
+Answers, in the form that System One gives them on the wire, from a question's probabilities.
+
+The refusal that callers tell apart from other bad input.
+
+The JSON files and the text that a user hands over, within the limits on their size and nesting.
+"""
+
+import io
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError, model_validator
 
 from etude.core.errors import InputError
 from etude.core.settings import explain
-from etude.decide.inputs import check_depth
-from etude.files.rows import MAX_ROW
+from etude.files.rows import MAX_DEPTH, MAX_ROW
+from etude.files.text import read_text
 
+QuestionType = Literal["choice", "score", "noul"]
 MAX_OPTIONS = 255
 MAX_OPTIONS_IN_ALL = 4096
 
-QuestionType = Literal["choice", "score", "noul"]
+_LARGEST_FILE = 20_000_000
+
+
+def read_whole(stream: BinaryIO, name: str) -> str:
+    if len(data := stream.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
+        raise InputError(
+            f"{name} is larger than {_LARGEST_FILE // 10**6} MB. Check that it is the right one, or split it"
+        )
+    return read_text(io.BytesIO(data), name, _LARGEST_FILE)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as stream:
+            document = json.loads(read_whole(stream, path.name), object_pairs_hook=_distinct)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path") from None
+    except RecursionError:
+        raise InputError(f"{path.name} is nested more than {MAX_DEPTH} deep. Flatten it") from None
+    except ValueError as error:
+        raise InputError(f"{path.name} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path.name} must hold one JSON object")
+    return document
+
+
+def check_depth(value: object) -> None:
+    """Raises ValueError. It does not recurse, and so guards the code that does."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = {id(one): one for one in level if isinstance(one, dict | list | tuple)}
+        if not containers:
+            return
+        level = [item for one in containers.values() for item in (one.values() if isinstance(one, dict) else one)]
+    raise ValueError(f"values are nested more than {MAX_DEPTH} deep. Flatten them")
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A model or a question that was copied and not renamed would silently replace the first."""
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key {twice[0]!r} is there twice in one object")
+    return dict(pairs)
 
 
 def as_text(content: object) -> str:
@@ -139,3 +191,83 @@ def parse_question(question: object, where: str) -> Question:
         return _QUESTION.validate_python(question)
     except ValidationError as error:
         raise InputError(f"{where}: {explain(error)}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class NoulAnswer:
+    type: Literal["noul"] = field(default="noul", init=False)
+    noul: float
+    """The probability of yes."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChoiceAnswer:
+    type: Literal["choice"] = field(default="choice", init=False)
+    choice: str
+    probabilities: Mapping[str, float]
+    confidence: float
+    """0 where all options are as likely, 1 where one is certain."""
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreAnswer:
+    type: Literal["score"] = field(default="score", init=False)
+    score: float
+    """The expected level, counted from 0."""
+    legend: Mapping[str, Any]
+    probabilities: Mapping[str, float]
+    confidence: float
+    """1 where one level is certain, falling to 0 as the weight lies further from the likeliest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unsupported:
+    """The model's entry does not declare this type of question."""
+
+    type: Literal["unsupported"] = field(default="unsupported", init=False)
+    question_type: QuestionType
+    supported_types: Sequence[QuestionType]
+    reason: str = "question_type_not_supported"
+
+
+Answer = NoulAnswer | ChoiceAnswer | ScoreAnswer | Unsupported
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    model: str
+    answers: Mapping[str, Answer]
+    input_tokens: int | None
+    """Tokens that the model read, what the questions share counted once. None where a server did not say."""
+    output_tokens: int = 0
+    shortened: bool = False
+    """The state was cut to fit, as the model's entry allows."""
+
+
+def answer(question: Question, probabilities: Sequence[float]) -> Answer:
+    """`probabilities` follow the question's options. Confidence follows TypeSafe's formulas."""
+    if isinstance(question, Noul):
+        return NoulAnswer(probabilities[0])
+    keys, count = [option.key for option in question.options], len(probabilities)
+    by_key, mode = dict(zip(keys, probabilities, strict=True)), max(range(count), key=probabilities.__getitem__)
+    if isinstance(question, Choice):
+        lead = (count * probabilities[mode] - 1) / (count - 1) if count > 1 else 1.0
+        return ChoiceAnswer(keys[mode], by_key, max(0.0, lead))
+    spread = sum(share * abs(level - mode) for level, share in enumerate(probabilities))
+    even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+    return ScoreAnswer(
+        score=sum(level * share for level, share in enumerate(probabilities)),
+        legend=dict(zip(keys, question.criteria, strict=True)),
+        probabilities=by_key,
+        confidence=max(0.0, 1 - spread / even_spread) if count > 1 else 1.0,
+    )
+
+
+class TooLongError(InputError):
+    """The state, the question and one option do not fit the model's window."""
+
+    def __init__(self, tokens: int, window: int) -> None:
+        super().__init__(
+            f"the state, the question and one option take at least {tokens:,} tokens, and the model's window holds "
+            f'{window:,}. Shorten the state, choose another model, or set "shorten" in the model\'s entry'
+        )

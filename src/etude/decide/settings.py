@@ -1,17 +1,27 @@
-"""The keys of a registry entry's `decision` table that readouts share. Each readout's file adds its own."""
+"""The keys of a registry entry's `decision` table that readouts share. Each readout's file adds its own.
 
+The layers of an entry's configuration, as one table.
+
+Prompt templates: text with names in braces, as in `str.format`, and nothing more.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
+from string import Formatter
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, model_validator
 
-from etude.core.errors import InputError
+from etude.core.errors import InputError, gist
 from etude.core.settings import Settings
-from etude.decide.questions import Question, QuestionType
-from etude.files.fingerprint import file_digest
+from etude.decide.questions import Question, QuestionType, check_depth
+from etude.files.cache import file_digest
+from etude.files.rows import MAX_DEPTH
 from etude.models.networks.loading import Weights
 from etude.models.networks.sources import Source
-from etude.models.reading import gist
+
+Table = dict[str, Any]
 
 
 def locate(name: str, folder: Path) -> str:
@@ -124,3 +134,52 @@ class LocalSettings(ReadoutSettings):
             window=self.window,
             batch_size=self.batch_size,
         )
+
+
+def merged(*layers: Mapping[str, Any]) -> Table:
+    """Tables are merged key by key, at any depth. Otherwise the last layer wins."""
+    result: Table = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def nested(path: str, value: object) -> Table:
+    """`{"a": {"b": value}}` for the path "a.b"."""
+    *outer, last = path.split(".", MAX_DEPTH)  # which is too deep already
+    return reduce(lambda inner, key: {key: inner}, reversed(outer), {last: value})
+
+
+def decision_table(config: Mapping[str, Any]) -> Table:
+    """`{"a": 1}`, `{"decision": {"a": 1}}` and `{"decision.a": 1}` say the same. Of the three, the later form wins.
+
+    Deeper keys are not split at dots, since they may be names of options.
+    """
+    inner = config.get("decision", {})
+    if not isinstance(inner, dict):
+        raise ValueError("decision must be an object")
+    flat = {key: value for key, value in config.items() if key.partition(".")[0] != "decision"}
+    dotted = {key.removeprefix("decision."): value for key, value in config.items() if key.startswith("decision.")}
+    return merged(*map(_undotted, (flat, inner, dotted)))
+
+
+def _undotted(table: Mapping[str, Any]) -> Table:
+    layers = [nested(key, table[key]) for key in sorted(table, key=lambda key: key.count("."))]
+    for layer in layers:
+        check_depth(layer)
+    return merged(*layers)
+
+
+def takes(*names: str) -> AfterValidator:
+    """Annotates a setting as a template over these names."""
+
+    def check(template: str) -> str:
+        for _, name, spec, conversion in Formatter().parse(template):
+            if name is not None and (name not in names or spec or conversion):
+                known = ", ".join(f"{{{one}}}" for one in names)
+                raise ValueError(f"{{{name}}} is not one of {known}; write a literal brace twice")
+        return template
+
+    return AfterValidator(check)

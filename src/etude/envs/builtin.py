@@ -1,12 +1,31 @@
-"""What the environments that ship with Etude add to the interface."""
+"""What the environments that ship with Etude add to the interface.
 
-from collections.abc import Mapping, Sequence
+A reply as it was written, and the limit on its length.
+
+Verdicts for a reply that breaks a guard or a limit.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from etude.core.attempts import Transcript, Verdict
 from etude.core.environment import Environment
 from etude.core.tasks import Task
+from etude.sandbox.jobs import Limit
+from etude.sandbox.servers import LateStartError
+
+MAX_REPLY = 1_000_000
+"""Characters, without reasoning."""
+
+_TOO_MUCH = {
+    "memory": "The code uses too much memory.",
+    "output": "The code prints too much.",
+    "files": "The code writes too much to disk.",
+    "processes": "The code starts too many processes or threads.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,3 +76,30 @@ class BuiltIn(Environment):
 
     def luggage(self, tasks: Sequence[Task]) -> Luggage:
         return Luggage()
+
+
+def broke_guard(name: str, feedback: str) -> Verdict:
+    return Verdict.failed(feedback, cause="guard", details={"guard": name})
+
+
+def over_limit(limit: Limit) -> Verdict:
+    if limit in _TOO_MUCH:
+        return broke_guard(limit, _TOO_MUCH[limit])
+    return Verdict.failed("The code takes too long.", cause="timeout", details={"limit": limit})
+
+
+def patiently(check: Callable[[bool], Verdict]) -> Verdict:
+    """A check that ran out of time before it began, or without using it on the CPU, is made again, alone."""
+    with suppress(LateStartError):
+        if (verdict := check(False)).details.get("limit") != "waiting":
+            return verdict
+    return check(True)
+
+
+def last_text(transcript: Transcript) -> str:
+    """The model's last message, with its reasoning and outer space."""
+    return next((turn.text for turn in reversed(transcript.turns) if turn.role == "assistant"), "")
+
+
+def check_length(reply: str, most: int = MAX_REPLY) -> Verdict | None:
+    return broke_guard("size", f"The reply is longer than {most:,} characters.") if len(reply) > most else None

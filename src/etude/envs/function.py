@@ -11,14 +11,13 @@ from pydantic import Field
 
 from etude.core.attempts import Transcript, Verdict
 from etude.core.errors import InputError
-from etude.core.halting import await_result
+from etude.core.interrupts import await_result
 from etude.core.messages import Message
 from etude.core.settings import Settings
 from etude.core.tasks import Task
 from etude.envs.answer.expected import NOT_RIGHT, references_of
-from etude.envs.builtin import BuiltIn, Luggage
-from etude.envs.replies import check_length
-from etude.net.loop_thread import LoopThread
+from etude.envs.builtin import BuiltIn, Luggage, check_length
+from etude.net.event_loops import LoopThread
 
 Graded = bool | float | Verdict
 Reward = Callable[[Task, str], Graded | Awaitable[Graded]]

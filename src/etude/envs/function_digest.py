@@ -25,7 +25,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from etude.core.hashing import digest
-from etude.files.fingerprint import source_digest
+from etude.files.cache import source_digest
 
 _SPELLED_OUT = (type(None), str, bytes, numbers.Number, range, slice, PurePath, datetime.date, datetime.timedelta)
 _ADDERS = {"append", "appendleft", "extend", "add", "update", "setdefault"}

@@ -14,8 +14,7 @@ from typing import Any
 from etude.core.environment import Environment
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn, Luggage
-from etude.envs.loading import BUILT_IN, EnvironmentSpec
-from etude.envs.userfiles import source_files
+from etude.envs.loading import BUILT_IN, EnvironmentSpec, source_files
 from etude.files.bundle import Bundle, files_under, mirrored, plain
 
 _MARK = "etude-mirror:"

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from etude.core.errors import AttemptError
-from etude.sandbox.pipes import await_reply
+from etude.core.interrupts import await_reply
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from etude.core.errors import InputError
 from etude.export.usage import CHAT_TEMPLATE, NAME, OLLAMA, Usage, llama_server
+from etude.files.writing import saving
 from etude.models.loading import Checkpoint, load_tokenizer
-from etude.models.saving import saving
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # --max-lora-rank takes no others
 

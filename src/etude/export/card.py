@@ -8,9 +8,8 @@ import yaml
 
 from etude.core.policy import Policy, Training
 from etude.core.sampling import Decoding
-from etude.core.words import decided
+from etude.core.words import decided, fenced, literal
 from etude.export.usage import CHAT_TEMPLATE, NAME, Usage
-from etude.files.markdown import fenced, literal
 
 CARD = "README.md"
 OPENING = "opening.json"

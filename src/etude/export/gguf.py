@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from etude.core.errors import InputError
-from etude.export.errors import Unconvertible
-from etude.export.usage import NAME, OLLAMA, Usage, llama_server
+from etude.export.usage import NAME, OLLAMA, Unconvertible, Usage, llama_server
+from etude.files.writing import saving
 from etude.models.loading import Checkpoint, load_config, load_model, load_tokenizer
-from etude.models.saving import saving
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from etude.export.usage import NAME, OLLAMA, Usage, llama_server
+from etude.files.writing import saving
 from etude.models.loading import Checkpoint, load_config, load_model, load_tokenizer
-from etude.models.saving import saving
 
 
 def write(checkpoint: Checkpoint, folder: Path) -> Usage:

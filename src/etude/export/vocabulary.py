@@ -8,7 +8,7 @@ from gguf import GGUFWriter, TokenType
 from transformers import PreTrainedTokenizerBase
 
 from etude.core.messages import Message
-from etude.export.errors import Unconvertible
+from etude.export.usage import Unconvertible
 from etude.models.chat import ChatFormat
 
 _LLAMA_3 = (

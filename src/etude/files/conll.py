@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from etude.core.errors import InputError
-from etude.files.encoding import find_encoding
 from etude.files.rows import Note, Row, parsed_row
-from etude.files.text import read_lines
+from etude.files.text import find_encoding, read_lines
 
 _UNIVERSAL = 10
 """The columns of CoNLL-U, which starts with a word's number, the word, its lemma and its part of speech."""

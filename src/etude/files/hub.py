@@ -11,8 +11,8 @@ from typing import Any, Self
 from filelock import FileLock
 
 from etude.core.errors import EtudeError, InputError
-from etude.files.atomic import writing_folder
-from etude.files.splits import listed
+from etude.files.rows import listed
+from etude.files.writing import writing_folder
 
 PREFIX = "hf:"
 MAX_DOWNLOAD = 2_000_000_000

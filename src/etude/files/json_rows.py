@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from etude.core.errors import InputError
-from etude.files.encoding import find_encoding
 from etude.files.rows import Note, Row, named_twice, parsed_row, too_deep
-from etude.files.text import read_lines, read_text
+from etude.files.text import find_encoding, read_lines, read_text
 
 MAX_DOCUMENT = 500_000_000
 """Bytes. A document is parsed whole, in several times its size of memory."""

@@ -11,10 +11,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from etude.core.errors import EtudeError, InputError
-from etude.core.line_ends import with_lf
+from etude.core.hashing import with_lf
 from etude.core.skill import MAIN_FILES, Skill
-from etude.files.atomic import copy_folder
-from etude.files.state import STATE, make_folder
+from etude.files.writing import STATE, copy_folder, make_folder
 
 MAX_FILES = 2000
 MAX_MB = 100

@@ -1,13 +1,41 @@
-"""Bytes to lines. Text is UTF-8, with or without a byte-order mark, unless the caller knows better."""
+"""Bytes to lines. Text is UTF-8, with or without a byte-order mark, unless the caller knows better.
 
+Files that may be gzipped.
+
+Which encoding a table's text is in. Spreadsheets save their system's code page, or UTF-16, and do not say so.
+"""
+
+import gzip
 import io
+import re
+import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from etude.core.errors import InputError
-from etude.files.rows import MAX_ROW, too_long
+from etude.files.rows import MAX_ROW, Note, too_long
 
 UTF8 = "utf-8-sig"
+MAX_RATIO = 500
+"""Real text inflates 3 to 50 times, one line over and over about 300 times, and one byte over and over 1,000 times."""
+FREE_BYTES = 20_000_000
+"""So much may be inflated at any ratio."""
+
+_BUFFER = 2**16
+_SAVED_AS = (
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5", "euc-jp", "koi8-r", "mac-roman"),
+)
+_COMMONEST, _ITS_ODDS = "cp1252", 2
+"""A few accents fit many code pages about equally well."""
+_LEAST_CONFIDENCE = 0.01
+_HEAD, _SAMPLE = 4096, 200_000
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_WORD = re.compile(r"[^\s,;|\"]{0,20}[^\x00-\x7f][^\s,;|\"]{0,20}")
 
 
 def read_lines(stream: BinaryIO, name: str, encoding: str = UTF8) -> Iterator[str]:
@@ -51,3 +79,101 @@ def _not_utf8(name: str, line: int, cause: str = "") -> InputError:
     return InputError(
         f'{name}, line {line}: this is not UTF-8 text{cause}. Save the file as UTF-8 (in Excel: "CSV UTF-8").'
     )
+
+
+class GzipError(Exception):
+    """The file is not gzip, or is cut off. The message is to follow the file's name."""
+
+
+class InflatesError(GzipError):
+    """The file inflates past the limit."""
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and that before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def open_plain(path: Path) -> Iterator[BinaryIO]:
+    """The file's bytes, inflated if its name ends in `.gz`."""
+    with path.open("rb") as file:
+        yield inflated(file) if path.suffix.lower() == ".gz" else file
+
+
+def inflated(file: BinaryIO) -> BinaryIO:
+    """Reading from it raises GzipError. `file` stays the caller's to close."""
+    return io.BufferedReader(_Inflating(file), _BUFFER)
+
+
+class _Inflating(io.RawIOBase):
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._gzip = file, gzip.GzipFile(fileobj=file)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with self._checked():
+            data = self._gzip.read1(min(len(buffer), _BUFFER))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        while whence == io.SEEK_END and self.read(_BUFFER):  # gzip's own way to the end knows no limit
+            pass
+        with self._checked():
+            return self._gzip.seek(offset, whence)
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        try:
+            yield
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise GzipError(f"is not a whole gzip file ({error}). Download or compress it again.") from None
+        if self._gzip.tell() > FREE_BYTES + MAX_RATIO * self._file.tell():
+            raise InflatesError(f"inflates to over {MAX_RATIO} times its size. If that is right, unpack it first.")
+
+
+def find_encoding(stream: BinaryIO, name: str, note: Note) -> str:
+    """UTF-8 also where nothing fits, so that reading names the line at fault. Leaves the stream at its start."""
+    if not stream.seekable():
+        return UTF8
+    sample = _sample(stream)
+    stream.seek(0)
+    if b"\0" not in sample[:_HEAD] and _has_utf8(sample):
+        return UTF8
+    import chardet
+
+    guesses = chardet.detect_all(sample, ignore_threshold=True, compat_names=False, include_encodings=_SAVED_AS)
+    best = max(guesses, key=lambda one: one["confidence"] * (_ITS_ODDS if one["encoding"] == _COMMONEST else 1))
+    likely = best["encoding"] == _COMMONEST or best["confidence"] >= _LEAST_CONFIDENCE
+    if not (encoding := best["encoding"]) or not likely or (b"\0" in sample and not encoding.startswith("utf")):
+        return UTF8
+    word = None if encoding.startswith("utf") else _WORD.search(sample.decode(encoding, "ignore"))
+    check = f', which gives "{word[0]}". If that is wrong, save it as UTF-8' if word else ""
+    note(f"{name} is read as {encoding}{check}.")
+    return encoding
+
+
+def _sample(stream: BinaryIO) -> bytes:
+    """The start, if it has the NULs of UTF-16. Else the first lines that are not ASCII, however late they come."""
+    if b"\0" in (head := stream.read(_HEAD)):
+        return head
+    stream.seek(0)
+    sample = bytearray()
+    for line in iter(partial(stream.readline, MAX_ROW), b""):
+        sample += b"" if line.isascii() else line
+        if len(sample) >= _SAMPLE or len(line) == MAX_ROW:
+            break
+    return bytes(sample)
+
+
+def _has_utf8(sample: bytes) -> bool:
+    """More than chance explains. A file that is partly UTF-8 is damaged, and a code page would garble the rest."""
+    runs = _NOT_ASCII.findall(sample)
+    valid = (run for run in runs if run.decode(errors="ignore").encode() == run)
+    return 10 * sum(map(len, valid)) >= sum(map(len, runs))

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from etude.core.attempts import Transcript, Verdict
-from etude.core.budget import Budget, BudgetSpent
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import digest
 from etude.core.progress import Progress
+from etude.core.sampling import Budget, BudgetSpent
 from etude.core.tasks import Task
 from etude.judge import rules
 from etude.judge.cases import Case, Opinion, Scorer, references
 from etude.judge.settings import CHAT_TRIES, JudgeSettings
-from etude.models.estimate import BYTES_PER_TOKEN, Call
+from etude.models.spending import BYTES_PER_TOKEN, Call
 
 _REMEMBERED = 100_000
 _INSTRUCTION_TOKENS = 200
@@ -113,15 +113,15 @@ class Judge:
 def _scorer(settings: JudgeSettings, root: Path, progress: Progress, budget: Budget) -> Scorer:
     match settings.kind:
         case "decision":
-            from etude.judge.scorers.decision import DecisionScorer
+            from etude.judge.decision import DecisionScorer
 
             return DecisionScorer(settings, root, budget)
         case "reward":
-            from etude.judge.scorers.reward import RewardScorer
+            from etude.judge.decision import RewardScorer
 
             return RewardScorer(settings, root, budget)
         case "chat":
-            from etude.judge.scorers.chat import ChatScorer
+            from etude.judge.chat import ChatScorer
 
             return ChatScorer(settings, root, progress, budget)
     raise InputError('[judge] kind = "rules" has no model, so it cannot grade. Set kind to decision, reward or chat')

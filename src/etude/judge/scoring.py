@@ -1,24 +1,35 @@
-"""Scoring attempts: rules first, then the model, and then ranks among the passes of each prompt."""
+"""Scoring attempts: rules first, then the model, and then ranks among the passes of each prompt.
+
+From scores to ranks.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import Protocol
 
-from etude.core.attempts import Attempt
+from etude.core.attempts import Attempt, Score
 from etude.core.errors import AttemptError, EtudeError, InputError
 from etude.core.hashing import digest, short_id
-from etude.core.scores import Score
 from etude.core.tasks import Task
 from etude.judge import rules
 from etude.judge.cases import Case, Opinion
 from etude.judge.judge import Judge
-from etude.judge.ranks import rank
-from etude.models.estimate import Step, tokens_in
-from etude.models.forecast import Forecast
+from etude.models.spending import Forecast, Step, tokens_in
 
 _RULES_BATCH = 256
+
+
+def rank(values: Mapping[str, float], margin: float) -> dict[str, int]:
+    """1 is the best. A new rank starts at each gap of at least `margin` between neighbours.
+
+    So any two that are closer than the margin tie, and any two of different rank are at least that far apart.
+    """
+    distinct = sorted(set(values.values()), reverse=True)
+    steps = (round(above - below, 9) >= margin for above, below in pairwise(distinct))  # 0.9 - 0.8 is under 0.1
+    ranks = dict(zip(distinct, accumulate(steps, initial=1), strict=False))
+    return {key: ranks[value] for key, value in values.items()}
 
 
 class Shelf(Protocol):

@@ -10,8 +10,7 @@ from typing import Any
 import orjson
 
 from etude.core.hashing import digest
-from etude.core.messages import ToolCall
-from etude.core.tools import ToolSpec
+from etude.core.messages import ToolCall, ToolSpec
 from etude.files.rows import MAX_DEPTH
 
 Record = dict[str, Any]

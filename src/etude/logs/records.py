@@ -15,7 +15,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
-from etude.files.gzipped import MAX_RATIO, GzipError, InflatesError, inflated, suffix_of
+from etude.files.text import MAX_RATIO, GzipError, InflatesError, inflated, suffix_of
 from etude.logs.content import parse
 
 MAX_RECORD = 500_000_000

@@ -10,8 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from etude.core.attempts import Transcript
 from etude.core.errors import InputError
-from etude.core.messages import Message, ToolCall, for_template
-from etude.core.tools import ToolSpec
+from etude.core.messages import Message, ToolCall, ToolSpec, for_template
 from etude.models import tool_tags
 
 _PLAIN_TEMPLATE = (

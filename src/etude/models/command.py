@@ -14,10 +14,9 @@ from subprocess import PIPE
 
 from etude.core.errors import AttemptError, CrashError, EtudeError, InputError
 from etude.core.hashing import digest
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Decoding
-from etude.core.tools import ToolSpec
-from etude.files.fingerprint import source_digest
+from etude.files.cache import source_digest
 from etude.models import tool_tags
 from etude.models.settings import ModelSettings
 

@@ -1,19 +1,146 @@
-"""Loading weights, adapters and tokenizers, from the hub or a folder."""
+"""Loading weights, adapters and tokenizers, from the hub or a folder.
+
+Whatever a library raises while it loads a model or one of its files, as an error that says what to do.
+
+Finding out quickly whether the hub will serve a model.
+
+Its library tries each file for over twenty seconds, even one that a model may well lack. Without a network, that
+makes minutes of waiting to load a model that is in the cache, or to fail on one that is not.
+"""
 
 import gc
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from etude.core.errors import EtudeError, InputError
-from etude.models.reading import reading
+from etude.core.errors import EtudeError, InputError, gist
+from etude.net.retry import is_transient
 
 if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+
+_HOLDS_SECONDS = 60
+_PAUSE_SECONDS = 0.5
+_switch = threading.RLock()  # the library's offline mode is one flag for the whole process
+_answers: dict[str, tuple[float, "HubFault | None"]] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class HubFault:
+    reason: str
+    outage: bool
+    """Otherwise the hub works, and refuses this name."""
+
+
+@contextmanager
+def asking_hub(name: str) -> Iterator[HubFault | None]:
+    """Yields what keeps the model from being downloaded, if anything. In an outage the block reads the cache alone."""
+    from huggingface_hub import constants
+
+    with _switch:
+        offline = constants.HF_HUB_OFFLINE
+        fault = _recent_fault(name) or (HubFault("HF_HUB_OFFLINE is set", outage=True) if offline else None)
+        if fault and fault.outage:
+            constants.HF_HUB_OFFLINE = True
+            try:
+                yield fault
+            finally:
+                constants.HF_HUB_OFFLINE = offline
+            return
+    yield fault
+
+
+def _recent_fault(name: str) -> HubFault | None:
+    from huggingface_hub import constants
+
+    if name not in _answers or time.monotonic() - _answers[name][0] > _HOLDS_SECONDS:
+        if constants.HF_HUB_OFFLINE:
+            return None
+        fault = _fault(name)
+        if fault and fault.outage:
+            time.sleep(_PAUSE_SECONDS)
+            fault = _fault(name)
+        _answers[name] = time.monotonic(), fault
+    return _answers[name][1]
+
+
+def _fault(name: str) -> HubFault | None:
+    import httpx2
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except errors.RemoteEntryNotFoundError:
+        pass  # an adapter has no such file
+    except errors.HFValidationError:
+        return HubFault("that is no hub id", outage=False)
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        return HubFault(f"the hub answers with status {status}", outage=is_transient(status))
+    except httpx2.RequestError as error:
+        return HubFault(f"the hub cannot be reached ({type(error).__name__})", outage=True)
+    return None
+
+
+@contextmanager
+def reading(location: str | Path) -> Iterator[None]:
+    """Text names a model, by its hub id or its path. A Path is one file."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL reports every trainer that it builds through it
+    fault = None
+    try:
+        with ExitStack() as stack:
+            if isinstance(location, str) and not (Path(location).is_absolute() or Path(location).exists()):
+                fault = stack.enter_context(asking_hub(location))
+            yield
+    except EtudeError:
+        raise
+    except Exception as error:
+        raise _explained(error, location, fault) from error
+
+
+def untrusted(reason: str) -> InputError:
+    return InputError(
+        f"{reason}. If you trust it, set trust_remote_code to true beside its name, in etude.toml or in the registry"
+    )
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception class for this; the CPU and MPS allocators raise a RuntimeError."""
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory"))
+
+
+def _explained(error: Exception, location: str | Path, fault: HubFault | None) -> EtudeError:
+    from huggingface_hub import errors
+
+    what = f"the model {location!r}" if isinstance(location, str) else str(location)
+    if "trust_remote_code" in str(error):
+        return untrusted(f"{what} runs code of its own")
+    if out_of_memory(error):
+        return EtudeError(f"cannot load {what}: out of memory. End what else is using it, or take a smaller model")
+    if fault and fault.outage:
+        return EtudeError(
+            f"cannot download {what}: {fault.reason}, and the cache has no whole copy. "
+            "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE, or name a folder that holds the model"
+        )
+    if fault or isinstance(error, errors.RevisionNotFoundError | errors.RemoteEntryNotFoundError):
+        return InputError(
+            f"{what} is neither a folder nor a model on the hub that you may read "
+            f"({fault.reason if fault else gist(error)}). Check its name and any revision; "
+            "for a gated model run `hf auth login`; for a server's model give the server's address too"
+        )
+    return EtudeError(
+        f"cannot load {what}: {gist(error)}. If a file is missing or damaged, "
+        "see that the disk has room, and copy or download it again"
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,18 +11,15 @@ import torch
 from transformers import PreTrainedModel
 
 from etude.core.errors import AttemptError
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Decoding
-from etude.core.tools import ToolSpec
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
-from etude.models.live import new_sample
-from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer
-from etude.models.reading import out_of_memory
+from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer, out_of_memory
 from etude.models.sampler import plain, shared
-from etude.models.sampler.batch import Sample
+from etude.models.sampler.batch import Sample, new_sample
 from etude.models.sampler.packing import pack_linear_layers
-from etude.models.sampler.pool import kv_shape
+from etude.models.sampler.shared import kv_shape
 
 _GATHER_SECONDS = 0.02
 _DEFAULT_BUDGET = 2 * 2**30

@@ -1,34 +1,35 @@
-"""A model behind an OpenAI-compatible chat server. No token ids or log-probabilities."""
+"""A model behind an OpenAI-compatible chat server. No token ids or log-probabilities.
+
+The project's adapters on a vLLM server, through its routes for loading LoRA adapters at run time.
+"""
 
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import cache, partial
+from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeVar
 
 import aiohttp
 import httpx2
 import openai
 
-from etude.core.budget import Meter
 from etude.core.errors import AttemptError, EtudeError, InputError
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.progress import Progress
-from etude.core.sampling import Completion, Decoding
-from etude.core.tools import ToolSpec
-from etude.models.chunks import Chunks
-from etude.models.faults import status_error
-from etude.models.keys import hide_key, read_key
-from etude.models.live import Listen, Live
+from etude.core.sampling import Completion, Decoding, Meter
+from etude.models.endpoint import DIRECT, LONGEST_ERROR, Body
+from etude.models.faults import complaint, hide_key, read_key, status_error
+from etude.models.sampler.batch import Listen, Live
 from etude.models.settings import ModelSettings
-from etude.models.transport import DIRECT, LONGEST_ERROR, Body
-from etude.models.wire import check_extra_body, read_completion, request_bodies
-from etude.net.retry import Backoff, TransientError, with_retries
+from etude.models.wire import Chunks, check_extra_body, read_completion, request_bodies
+from etude.net.retry import Backoff, TransientError, is_transient, with_retries
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 15
+_UNLOAD_SECONDS = 10
 
 
 class ServerModel:
@@ -216,3 +217,67 @@ def _connection_error(error: Exception) -> TransientError:
 def _shorten(text: str) -> str:
     line = " ".join(text.encode(errors="replace").decode().split())
     return line if len(line) <= LONGEST_ERROR else f"{line[:LONGEST_ERROR]}..."
+
+
+class VllmModel(ServerModel):
+    """The server's model with `adapter`, which is loaded for the block. Without one, it checks that loading is on.
+
+    An adapter's name on the server is its digest, so processes share one copy. One that is gone, since the server
+    restarted or another process unloaded it, is loaded again.
+    """
+
+    def __init__(self, settings: ModelSettings, progress: Progress, adapter: Path | None, meter: Meter) -> None:
+        named = settings.model_copy(update={"name": f"etude-{adapter.name}"} if adapter else {})
+        super().__init__(named, progress, meter=meter)
+        seen_as = adapter and settings.adapters_path and PurePosixPath(settings.adapters_path, adapter.name)
+        self._path = str(seen_as or adapter or "")
+        self._loaded_here = self._unload_paid = False
+
+    async def __aenter__(self) -> Self:
+        try:
+            if self._path:
+                self._meter.spend()  # for the request that unloads it, which a spent budget must not hold back
+                self._unload_paid = True
+            await self._persist(self._load)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            with suppress(TransientError):
+                if self._loaded_here:
+                    await self._routes.post("unload_lora_adapter", {"lora_name": self._settings.name}, _UNLOAD_SECONDS)
+                elif self._unload_paid:
+                    self._meter.refund()
+        finally:
+            await super().__aexit__()
+
+    async def _chat(self, body: Mapping[str, Any], chunks: Chunks | None) -> httpx2.Response:
+        response = await super()._chat(body, chunks)
+        if response.status_code != 404 or not self._path:
+            return response
+        await self._load()
+        return await super()._chat(body, chunks)
+
+    async def _load(self) -> None:
+        """Without a path this loads nothing: a server that has the route refuses the request as invalid."""
+        settings = self._settings
+        response = await self._post("load_lora_adapter", {"lora_name": settings.name, "lora_path": self._path})
+        status, said = response.status_code, complaint(response.text)
+        self._loaded_here |= response.is_success and bool(self._path)
+        if response.is_success or "already been loaded" in said or (status in (400, 422) and not self._path):
+            return
+        if status in (401, 403) or (is_transient(status) and status != 500):
+            raise status_error(status, response.text, response.headers.get("retry-after"), settings)
+        if self._path and said != "Not Found":
+            raise EtudeError(
+                f"the server at {settings.base_url} cannot load the adapter in {self._path}. It must be able to read "
+                "that folder (see adapters_path), and needs --enable-lora and a --max-lora-rank of at least [train] "
+                f"lora_rank. It answered with status {status}: {said}"
+            )
+        raise EtudeError(
+            f"the server at {settings.base_url} loads no adapters. Start vLLM with --enable-lora and "
+            "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, or remove load_adapters from etude.toml"
+        )

@@ -9,8 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from etude.core.messages import Message, ToolCall
-from etude.core.tools import ToolSpec
+from etude.core.messages import Message, ToolCall, ToolSpec
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _CLOSING = re.compile(r"</(?=(?:tool_call|think)>)")

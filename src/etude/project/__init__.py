@@ -1,1 +1,1 @@
-"""Reads `etude.toml` and wires the parts together."""
+"""`etude.toml`, and the wiring of what it describes."""

@@ -16,13 +16,13 @@ from etude.envs.loading import validate_tasks
 from etude.files.bundle import Bundle, files_under, mirrored
 from etude.files.skills import read_skill
 from etude.models.settings import ModelSettings
-from etude.project.parts import Parts
+from etude.project.context import Parts
 from etude.project.snapshot import Snapshot, SnapshotParts
-from etude.rollout.crew import LocalCrew
+from etude.rollout.engine import LocalCrew
 from etude.rollout.ray.connection import connected, live_nodes
 
 if TYPE_CHECKING:
-    from etude.rollout.ray.crew import Kit
+    from etude.rollout.ray.engine import Kit
 
 UNLISTED_FILES = "Only the files that the environment's `files` method lists are copied"
 
@@ -35,7 +35,7 @@ def on_ray(parts: Parts, address: str | None) -> Iterator[None]:
         return
     local = parts.collector
     with connected(address):
-        from etude.rollout.ray.crew import RayCrew
+        from etude.rollout.ray.engine import RayCrew
 
         with closing(RayCrew(_Outfitter(parts).equip, parts.progress, parts.engines.budget)) as crew:
             parts.collector = replace(local, crew=crew)
@@ -96,7 +96,7 @@ class _Outfitter:
         return Snapshot.of(self._parts)
 
     def equip(self, policy: Policy) -> "Kit":
-        from etude.rollout.ray.crew import Kit
+        from etude.rollout.ray.engine import Kit
 
         parts, (snapshot, bundle) = self._parts, self._taken
         model, elsewhere = _table(parts, policy), policy.base_url or policy.command or parts.engines.on_vllm(policy)

@@ -1,25 +1,56 @@
-"""Reading `etude.toml`."""
+"""Reading `etude.toml`.
+
+The `[gate]` table.
+
+The `[skill]` table.
+"""
 
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PositiveInt, ValidationError
 
 from etude.core.errors import InputError
 from etude.core.settings import Settings, explain
 from etude.files.text import read_lines
-from etude.ingest.settings import TaskSettings
 from etude.judge.settings import JudgeSettings
-from etude.loop.settings import GateSettings
 from etude.models.settings import ModelSettings
-from etude.rollout.ray.settings import RaySettings
-from etude.rollout.settings import CollectSettings
-from etude.skills.settings import SkillSettings
+from etude.rollout.settings import CollectSettings, Plan, RaySettings
+from etude.tasks.settings import TaskSettings
 from etude.train.settings import TrainSettings
 
+Metric = Literal["pass", "score"]
 FILE = "etude.toml"
+
+
+class GateSettings(Settings):
+    temperature: float = Field(default=0.0, ge=0, le=10)
+    metric: Metric = "pass"
+    guards: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+
+    def plan(self, collect: CollectSettings, seed: int = 0) -> Plan:
+        """One attempt a task and no retries, within the limits of collection."""
+        return collect.model_copy(update={"k": 1, "retries": 0, "temperature": self.temperature}).plan(seed)
+
+
+class SkillSettings(Settings):
+    rounds: int = Field(default=1, ge=1, le=100)
+    teacher: bool = True
+    """Whether `[teacher]`, if there is one, writes edits. Otherwise worked examples are picked."""
+    held_back: float = Field(default=0.3, gt=0, lt=1)
+    """The share of train on which candidates are screened."""
+    evidence_tokens: int = Field(default=8000, ge=200)
+    """For all the attempts that the teacher reads in a round."""
+    max_tokens: PositiveInt = 1024
+    """For each reply of the teacher."""
+    max_edit: int = Field(default=600, ge=20)
+    """The characters that one edit may write, and may remove."""
+    examples: int = Field(default=6, ge=1, le=100)
+    """That one candidate adds."""
+    max_size: PositiveInt = 20_000
+    """The bytes of SKILL.md and the worked examples together."""
 
 
 class Config(Settings):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from etude.core.policy import Policy, Training
-from etude.project.parts import Parts
+from etude.project.context import Parts
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,18 +12,18 @@ import tomlkit
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from etude.collect.collector import Collector
 from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec
 from etude.envs.portable import pack, unpack, unpack_task, with_digest
-from etude.files.atomic import writing_folder
 from etude.files.bundle import Bundle, mirrored
-from etude.ingest.splits.deal import Deal, Straddle
-from etude.loop.collection import Collector
-from etude.models.engines import Engines
+from etude.files.writing import writing_folder
+from etude.models.provider import Engines
 from etude.project.config import FILE, Config
-from etude.project.parts import Parts
+from etude.project.context import Parts
+from etude.tasks.deal import Deal, Straddle
 
 _TASK = TypeAdapter(Task)
 

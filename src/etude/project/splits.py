@@ -1,20 +1,26 @@
-"""Keeping the deal beside `etude.toml` up to date."""
+"""Keeping the deal beside `etude.toml` up to date.
+
+Task files beside the project's own, such as those of `[gate] guards`.
+"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
+from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.progress import Progress
-from etude.core.tasks import Split, Task
-from etude.files.atomic import write_text
-from etude.files.state import STATE
-from etude.ingest.splits.deal import Deal, deal
-from etude.ingest.splits.file import FILE, Entry, read_entries, write_entries
-from etude.ingest.splits.recognition import Row, clues_of, recognise
-from etude.store.groups import Groups
+from etude.core.tasks import Split, Task, wording
+from etude.files.writing import STATE, write_text
+from etude.project.config import Config
+from etude.store.tasks import Groups
+from etude.tasks.deal import Deal, copies_among, deal
+from etude.tasks.loading import load_tasks
+from etude.tasks.recognition import FILE, Entry, Row, clues_of, read_entries, recognise, write_entries
+from etude.tasks.settings import TaskSettings
 
 
 def current_deal(
@@ -63,3 +69,43 @@ def _stored_splits(groups: Groups, entries: Sequence[Entry], rows: Sequence[Row]
             dealt = "train"  # an edit had it dealt again, after it was trained on
         splits.append(dealt or (claim.split if claim else None))
     return splits
+
+
+def settings_for(path: str, settings: TaskSettings, own: Sequence[Task]) -> TaskSettings:
+    """The project's settings, for another file. Choices that the project's `own` tasks share hold there too."""
+    choices = own[0].fields.get("choices") if own else None
+    shared = choices if all(task.fields.get("choices") == choices for task in own) else None
+    return settings.model_copy(update={"path": path, "choices": settings.choices or shared})
+
+
+def read_guards(config: Config, folder: Path, own: Sequence[Task]) -> list[Task]:
+    """Every row of every guard. None has a split, and each id starts with its file's name."""
+    guards = []
+    for name in dict.fromkeys(config.gate.guards):
+        try:
+            tasks = load_tasks(settings_for(name, config.tasks, own), folder)
+        except InputError as error:
+            raise InputError(f"[gate] guards: {error}") from None
+        guards += [replace(task, id=f"{name}:{task.id}", split=None) for task in tasks]
+    return guards
+
+
+def by_file(config: Config, guards: Sequence[Task]) -> dict[str, list[Task]]:
+    return {name: [task for task in guards if task.id.startswith(f"{name}:")] for name in config.gate.guards}
+
+
+def unguarded(tasks: list[Task], guards: Sequence[Task], progress: Progress) -> list[Task]:
+    """Without the train tasks that ask what a guard asks, or nearly. One that was trained on would guard nothing."""
+    if not (asked := {wording(message.text for message in task.messages) for task in guards}):
+        return tasks
+    compared = [task for task in (*guards, *tasks) if task.subject]  # those of a snapshot were compared already
+    alike = ([compared[at] for at in places] for places in (copies_among(compared) if compared else ()))
+    near = {task.id for copies in alike if any(one.split is None for one in copies) for task in copies}
+
+    def is_guarded(task: Task) -> bool:
+        return task.id in near or wording(one.text for one in task.messages) in asked
+
+    kept = [task for task in tasks if task.split != "train" or not is_guarded(task)]
+    if len(kept) < len(tasks):
+        progress.warn(f"{len(tasks) - len(kept)} train tasks ask what a guard asks, and are left out.")
+    return kept

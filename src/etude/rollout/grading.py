@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from etude.core.attempts import Transcript, Verdict
-from etude.core.budget import BudgetSpent
 from etude.core.environment import Environment
 from etude.core.errors import AttemptError
-from etude.core.messages import Message
+from etude.core.messages import Message, Toolbox
+from etude.core.sampling import BudgetSpent
 from etude.core.tasks import Task
-from etude.core.tools import Toolbox
 from etude.envs.builtin import BuiltIn
 from etude.sandbox.scratch import scratch
 

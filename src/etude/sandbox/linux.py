@@ -12,7 +12,7 @@ from py_landlock import AccessFs
 from py_landlock.abi import get_supported_fs, get_supported_scope
 
 from etude.sandbox.jobs import Program
-from etude.sandbox.readable import readable_by
+from etude.sandbox.program import readable_by
 
 _READ = AccessFs.READ_FILE | AccessFs.EXECUTE
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom")

@@ -1,4 +1,7 @@
-"""The last steps before untrusted code, taken inside the confinement."""
+"""The last steps before untrusted code, taken inside the confinement.
+
+What every program may read. `/usr` and a Python's prefix are not given whole: projects are kept there too.
+"""
 
 import json
 import math
@@ -6,10 +9,10 @@ import os
 import pkgutil
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,11 +20,7 @@ from etude.sandbox.jobs import MB, Limits, Program
 
 STARTED = b"\0started\0"
 """Printed once all is in place. Whatever goes wrong before it is the sandbox's fault, not the program's."""
-
-_SPARE_THREADS = 2048
-
 BOOT = str(Path(__file__).with_name("boot.py"))
-
 VARIABLES = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
     "LANG": "C.UTF-8",
@@ -31,6 +30,15 @@ VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+PACKAGE = str(Path(__file__).parents[1])
+
+_SPARE_THREADS = 2048
+_SYSTEM = (
+    *(f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in ("bin", "lib", "lib64", "libexec")),
+    *(f"/usr/share/{name}" for name in ("zoneinfo", "locale", "git-core")),
+    *(f"/etc/{name}" for name in ("ld.so.cache", "localtime", "mime.types", "alternatives")),
+    "/nix/store",
+)
 
 
 def function_of(program: Program) -> Callable[[], object]:
@@ -94,3 +102,24 @@ def _set_limits(program: Program, limits: Limits) -> None:
     for kind, value in most.items():
         with suppress(ValueError, OSError):  # a lower limit is already set, or the system has none
             resource.setrlimit(kind, (value, value))
+
+
+def python_paths(*prefixes: str) -> tuple[str, ...]:
+    """An interpreter and its installed packages, from its `sys.prefix` and `sys.base_prefix`."""
+    places = (place for prefix in prefixes for place in (Path(prefix), Path(prefix).resolve()))
+    return outermost(str(place / name) for place in places for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
+
+
+def readable_by(program: Program) -> tuple[str, ...]:
+    return _with_system(*program.readable)
+
+
+@lru_cache(maxsize=16)
+def _with_system(*paths: str) -> tuple[str, ...]:
+    return outermost((*_SYSTEM, *python_paths(sys.prefix, sys.base_prefix), *paths))
+
+
+def outermost(paths: Iterable[str]) -> tuple[str, ...]:
+    """Those that exist and lie in no other."""
+    found = {Path(path) for path in paths if Path(path).exists()}
+    return tuple(sorted(str(path) for path in found if found.isdisjoint(path.parents)))

@@ -1,22 +1,104 @@
-"""Runs programs in the best confinement that this machine has."""
+"""Runs programs in the best confinement that this machine has.
 
+The keys of `[env]` that every environment with a sandbox has.
+
+A trusted function and an untrusted one, confined apart. The standard output of each is the other's input.
+
+Commands that confine a program where Landlock cannot. Each ends with the Python to start inside.
+
+To add a preset, write one function and list it in `PRESETS`.
+"""
+
+import json
+import math
+import os
+import shutil
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, field_validator
 
 from etude.core.errors import InputError
-from etude.sandbox import wrappers
-from etude.sandbox.jobs import Ending, Job, Launch, Limits, Program
-from etude.sandbox.scratch import require_room, scratch
+from etude.core.settings import Settings
+from etude.sandbox.jobs import ANSWER, REQUEST, Ending, Job, Launch, Limits, Program
+from etude.sandbox.program import PACKAGE, outermost, readable_by
+from etude.sandbox.scratch import is_unused, require_room, scratch
 from etude.sandbox.servers import Servers
-
-KINDS = ("landlock", *wrappers.PRESETS)
-NAMES = ("auto", *KINDS, "off")
 
 Kind = str | tuple[str, ...]
 """One of `NAMES`, or the words of a wrapper command."""
+DOCKER_IMAGE = "python:3.12-slim"
 
+_MACOS = ("/System", "/Library/Frameworks", "/opt/homebrew/Cellar", "/usr/local/Cellar", "/private/var/db/dyld")
 _PROBE = Limits(seconds=20)
+
+
+def bubblewrap(program: Program, limits: Limits) -> list[str]:
+    command = [_find("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    for path in _readable(program):
+        command += ["--ro-bind", path, path]
+    command += ["--proc", "/proc", "--dev", "/dev"]
+    command += ["--bind", program.folder, program.folder, "--bind", program.folder, "/dev/shm"]
+    for path in ("/proc", "/dev", "/"):  # the last two are memory, which no limit would count
+        command += ["--remount-ro", path]
+    return [*command, sys.executable]
+
+
+def docker(program: Program, limits: Limits) -> list[str]:
+    """A container outlives a killed client, so `timeout` is its first process, which nothing inside can kill."""
+    client = [f"{name}={value}" for name, value in os.environ.items() if name == "HOME" or name.startswith("DOCKER_")]
+    command = [_find("env"), *client, _find("docker"), "run", "--rm", "--interactive", "--pull=never", "--read-only"]
+    command += ["--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    command += [f"--user={os.getuid()}:{os.getgid()}"]
+    command += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes + 64}", "--env=PYTHONHASHSEED=0"]
+    own = (path for path in program.readable if not path.startswith(("/usr/", "/bin", "/lib")))  # the image has these
+    command += [f"--volume={path}:{path}:ro" for path in outermost((PACKAGE, *own))]
+    command += [f"--volume={program.folder}:{program.folder}", DOCKER_IMAGE]
+    return [*command, "timeout", "--signal=KILL", str(math.ceil(limits.seconds) + 2), "python3"]
+
+
+def sandbox_exec(program: Program, limits: Limits) -> list[str]:
+    def places(paths: Sequence[str]) -> str:
+        return " ".join(f"(subpath {json.dumps(str(Path(path).resolve()), ensure_ascii=False)})" for path in paths)
+
+    profile = f"""(version 1) (deny default)
+        (allow process-fork process-exec sysctl-read file-read-metadata)
+        (allow signal (target same-sandbox))
+        (allow file-read* (literal "/") (literal "/dev/urandom") (literal "/dev/zero"))
+        (allow file-read* {places([*_readable(program), *_MACOS, sys.base_prefix])})
+        (allow file-read* file-write* (literal "/dev/null") {places([program.folder])})"""
+    return [_find("sandbox-exec"), "-p", profile, sys.executable]
+
+
+def own(words: Sequence[str], program: Program) -> list[str]:
+    """The user's command. It must show Etude and its Python at their usual paths."""
+    name, *arguments = (word.replace("{folder}", program.folder) for word in words)
+    return [_find(name), *arguments, sys.executable]
+
+
+PRESETS: dict[str, Callable[[Program, Limits], list[str]]] = {
+    "bubblewrap": bubblewrap,
+    "sandbox-exec": sandbox_exec,
+    "docker": docker,
+}
+"""In the order of choice."""
+
+
+def _readable(program: Program) -> tuple[str, ...]:
+    return outermost((PACKAGE, *readable_by(program)))
+
+
+def _find(name: str) -> str:
+    if not (path := shutil.which(name)):
+        raise OSError(f"{name} is not installed")
+    return str(Path(path).absolute())
+
+
+KINDS = ("landlock", *PRESETS)
+NAMES = ("auto", *KINDS, "off")
 
 
 class Sandbox:
@@ -76,7 +158,7 @@ def _launch(kind: Kind, program: Program, limits: Limits) -> Launch:
         return Launch(program)
     if kind == "landlock":
         return Launch(program, syscalls=_syscalls(program, limits))
-    words = wrappers.PRESETS[kind](program, limits) if isinstance(kind, str) else wrappers.own(kind, program)
+    words = PRESETS[kind](program, limits) if isinstance(kind, str) else own(kind, program)
     return Launch(program, wrapper=tuple(words))
 
 
@@ -88,3 +170,75 @@ def _syscalls(program: Program, limits: Limits) -> bytes:
 
     forks = limits.processes > 1
     return compile_filter(forks=forks, signals=forks and scopes_signals())
+
+
+class SandboxSettings(Settings):
+    sandbox: str | tuple[str, ...] = "auto"
+    readable: tuple[Path, ...] = ()
+    """More for the code to read. Relative to the project's folder."""
+    timeout: float = Field(default=60, gt=0, le=86_400)
+    memory_mb: int = Field(default=2048, ge=128, le=1 << 24)
+    output_mb: int = Field(default=16, ge=1)
+    files_mb: int = Field(default=1024, ge=1, le=1 << 24)
+    processes: int = Field(default=32, ge=1, le=512)
+
+    @field_validator("sandbox", mode="before")
+    @classmethod
+    def _check_kind(cls, kind: object) -> object:
+        if kind not in NAMES and not (isinstance(kind, list | tuple) and kind):
+            raise ValueError(f"one of {', '.join(NAMES)}, or a wrapper command as a list of words")
+        return kind
+
+    def limits(self) -> Limits:
+        return Limits(self.timeout, self.memory_mb, self.output_mb, self.files_mb, self.processes)
+
+    def own_readable(self, project: Path) -> list[Path]:
+        """Those that belong to the project. An absolute path names something that is installed on each machine."""
+        return [(project / path).resolve() for path in self.readable if not path.expanduser().is_absolute()]
+
+    def readable_paths(self, project: Path) -> tuple[str, ...]:
+        paths = [(project / path.expanduser()).resolve() for path in self.readable]
+        for path in paths:
+            if not path.exists():
+                raise ValueError(f"readable: there is no {path}")
+            if project.resolve().is_relative_to(path):
+                raise ValueError(f"readable: {path} holds the project, so code could read its tests and references")
+        return tuple(map(str, paths))
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    sandbox: Sandbox
+    trusted: Callable[[], object]
+    """Reads the file `REQUEST` and writes the file `ANSWER`, in a folder that the other cannot reach."""
+    untrusted: Callable[[], object]
+    limits: Limits
+    readable: tuple[str, ...] = ()
+
+    def run(self, request: bytes, *, alone: bool = False, keep: bool = False) -> tuple[Ending, bytes | None]:
+        """How it ended, and the answer if there is one. With `keep`, `trusted`'s process may serve other jobs too."""
+        self.sandbox.choose()  # which needs a server itself
+        with self.sandbox.servers.take(alone=alone) as server:
+            own, other = server.folder / "trusted", server.folder / "untrusted"
+            for folder in (own, other):
+                folder.mkdir(exist_ok=True)
+            (own / REQUEST).write_bytes(request)
+            programs = (self._program(self.trusted, own), self._program(self.untrusted, other))
+            ending = server.run(self.sandbox.job(programs, self.limits, keep=keep))
+            answer = _take(own / ANSWER)
+            (own / REQUEST).unlink(missing_ok=True)
+            if not (is_unused(own) and is_unused(other)):
+                server.renew_folder()
+        return ending, answer
+
+    def _program(self, function: Callable[[], object], folder: Path) -> Program:
+        name = f"{function.__module__}:{function.__name__}"
+        return Program((name,), str(folder), readable=self.readable, warm=True)
+
+
+def _take(path: Path) -> bytes | None:
+    if path.is_symlink() or not path.is_file():
+        return None
+    content = path.read_bytes()
+    path.unlink()
+    return content

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 
 from etude.core.errors import AttemptError
+from etude.core.interrupts import await_reply
 from etude.sandbox.jobs import Ending, Job
-from etude.sandbox.pipes import await_reply
 from etude.sandbox.program import BOOT, VARIABLES
 from etude.sandbox.scratch import require_room, scratch
 

@@ -10,13 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etude.core.attempts import Attempt, Transcript, Verdict
+from etude.core.attempts import Attempt, PairKind, PairStatus, Score, Transcript, Verdict
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.messages import Message, from_chat
-from etude.core.pairs import PairKind, PairStatus
 from etude.core.policy import Policy
-from etude.core.scores import Score
 
 _TABLES = {"collect_runs", "collect_attempts", "dpo_pairs", "sft_queue"}
 _KINDS: dict[str, PairKind] = {"local": "verdict", "judge-ranked": "ranked"}

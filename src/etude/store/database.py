@@ -12,7 +12,7 @@ from filelock import FileLock
 from pydantic_core import to_json
 
 from etude.core.errors import EtudeError
-from etude.files.state import STATE
+from etude.files.writing import STATE
 
 FILE = "etude.db"
 NOW = "strftime('%Y-%m-%dT%H:%M:%SZ')"

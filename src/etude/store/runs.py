@@ -1,5 +1,9 @@
-"""Runs. A run's id is a hash of its settings, so the same command resumes it and a changed one starts another."""
+"""Runs. A run's id is a hash of its settings, so the same command resumes it and a changed one starts another.
 
+What a run's training steps measured.
+"""
+
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,14 +14,15 @@ from typing import Any, Literal
 import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
-from etude.core.budget import BudgetSpent
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import short_id
+from etude.core.sampling import BudgetSpent
 from etude.store.database import NOW, Database, decode, encode
 
 Status = Literal["running", "done", "failed", "interrupted", "stopped"]
-
 LAUNCH = "launch"
+SERVE = "serve"
+PROBE = "probe"
 
 _CLOCK_DRIFT_SECONDS = 5
 
@@ -175,3 +180,23 @@ def _status_after(error: BaseException) -> Status:
     if isinstance(error, BudgetSpent):
         return "stopped"
     return "failed" if isinstance(error, Exception) else "interrupted"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    step: int
+    values: Mapping[str, float | None]
+    """None stands for a value that was not a finite number."""
+
+
+class Metrics:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def record(self, run: str, step: int, values: Mapping[str, float]) -> None:
+        finite = {name: float(value) if math.isfinite(value) else None for name, value in values.items()}
+        self._database.execute("REPLACE INTO metrics VALUES (?, ?, ?)", run, step, encode(finite))
+
+    def steps(self, run: str) -> list[Step]:
+        rows = self._database.rows("SELECT step, measured FROM metrics WHERE run = ? ORDER BY step", run)
+        return [Step(step, decode(measured)) for step, measured in rows]

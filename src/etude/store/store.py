@@ -1,25 +1,103 @@
-"""The tables of one project, over one connection."""
+"""The tables of one project, over one connection.
 
+Carrying a run's work from a copy of the store, on which it ran, back into the original.
+
+Gates and promotions are not carried: the original may have seen other tests since, so it decides them itself.
+"""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
-from etude.files.state import keep_private
-from etude.store.attempts import Attempts
-from etude.store.checks import Checks
-from etude.store.completions import Completions
-from etude.store.database import FILE, Database
-from etude.store.gates import Gates
-from etude.store.groups import Groups
-from etude.store.metrics import Metrics
-from etude.store.pairs import Pairs
-from etude.store.policies import Policies
-from etude.store.predictions import Predictions
-from etude.store.repairs import Repairs
-from etude.store.reuses import Reuses
-from etude.store.runs import Runs
-from etude.store.scores import Scores
+from etude.files.writing import keep_private
+from etude.store.attempts import Attempts, Reuses
+from etude.store.database import FILE, Database, decode, encode
+from etude.store.policies import Gates, Policies
+from etude.store.replies import Completions, Predictions
+from etude.store.reviews import Pairs, Repairs, Scores
+from etude.store.runs import Metrics, Runs
 from etude.store.tallies import Tallies
-from etude.store.transfer import Transfer
+from etude.store.tasks import Checks, Groups
+
+Bookmark = Mapping[str, int]
+"""For each table that is read in portions, the last row that was seen."""
+
+_PORTION = 2000
+_PARTS = "SELECT part FROM run_parts WHERE whole = ?1"
+# In an order that keeps their references valid. Runs and metrics change; the other rows never do.
+_WHOLE = {
+    "runs": f"SELECT id, kind, status, settings, result, started, ended, seconds FROM runs WHERE id IN ({_PARTS})",
+    "run_parts": f"SELECT * FROM run_parts WHERE part IN ({_PARTS}) AND (whole = ?1 OR whole IN ({_PARTS}))",
+    "repairs": f"SELECT * FROM repairs WHERE run IN ({_PARTS})",
+}
+_ON_CONFLICT = {
+    "runs": "UPDATE SET (status, result, ended, seconds) = (excluded.status, excluded.result, excluded.ended, "
+    "excluded.seconds)",
+    "metrics": "UPDATE SET measured = excluded.measured",
+}
+_GROWING = ("policies", "metrics", "attempts")
+# An attempt that was made beside another policy's is made again when that one met an error.
+_SETTLED = (
+    "SELECT 1 FROM attempts JOIN runs ON runs.id = run "
+    "WHERE attempts.id = ? AND outcome != 'error' AND json_extract(settings, '$.beside') IS NULL"
+)
+_REUSES = "SELECT attempt, original FROM reuses WHERE attempt IN (SELECT value FROM json_each(?))"
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    rows: Mapping[str, Sequence[Mapping[str, Any]]]
+    attempts: Sequence[Attempt]
+    bookmark: Bookmark
+    reuses: Sequence[tuple[str, str]] = ()
+
+    @property
+    def adapters(self) -> set[str]:
+        return {adapter for row in self.rows["policies"] if (adapter := decode(row["content"]).get("adapter"))}
+
+
+class Transfer:
+    def __init__(self, database: Database, attempts: Attempts) -> None:
+        self._database, self._attempts = database, attempts
+
+    def copy(self, target: Path) -> Bookmark:
+        """Write a copy of the store, and return where news will start in it."""
+        self._database.copy(target)
+        with closing(sqlite3.connect(target)) as copy:
+            return {table: copy.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in _GROWING}
+
+    def news(self, run: str, since: Bookmark) -> News:
+        """A bounded portion. There is no more when its bookmark has not moved."""
+        with self._database.transaction():
+            rows = {table: [dict(row) for row in self._database.rows(sql, run)] for table, sql in _WHOLE.items()}
+            bookmark = {}
+            for table in _GROWING:
+                # The last row is read again, since one that replaces it takes its number.
+                columns = "id" if table == "attempts" else "*"
+                sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT {_PORTION}"
+                rows[table] = [dict(row) for row in self._database.rows(sql, since[table])]
+                bookmark[table] = max((row.pop("rowid") for row in rows[table]), default=since[table])
+            ids = [row["id"] for row in rows.pop("attempts")]
+            reuses = [tuple(row) for row in self._database.rows(_REUSES, encode(ids))]
+            return News(rows, list(map(self._attempts.get, ids)), bookmark, reuses)
+
+    def take(self, news: News) -> None:
+        """Taking the same news twice changes nothing."""
+        with self._database.transaction():
+            for table, rows in news.rows.items():
+                for row in rows:
+                    sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+                    self._database.execute(f"{sql} ON CONFLICT DO {_ON_CONFLICT.get(table, 'NOTHING')}", *row.values())
+            for attempt in news.attempts:
+                if self._database.value(_SETTLED, attempt.id) is None and self._attempts.find(attempt.id) != attempt:
+                    self._attempts.put([attempt])
+            for reuse in news.reuses:
+                self._database.execute("INSERT OR IGNORE INTO reuses VALUES (?, ?)", *reuse)
 
 
 class Store:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from etude.core.attempts import CAUSES, Cause, Outcome
-from etude.core.rates import BAND
+from etude.core.statistics import BAND
 from etude.store.database import Database, encode
 
 Among = Literal["all", "band", "unsolved", "errors"]

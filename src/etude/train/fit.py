@@ -1,29 +1,97 @@
-"""Training one LoRA adapter, within the machine's memory, resuming where a killed run stopped."""
+"""Training one LoRA adapter, within the machine's memory, resuming where a killed run stopped.
+
+Finding out, before any sampling, whether this machine can train a policy and then load it for the gate.
+
+TRL's trainers, fed with token ids from Etude's chat format so that the loss falls on the model's turns only.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import torch
+from datasets import Dataset
+from transformers import Trainer
+from trl.trainer.dpo_config import DPOConfig
+from trl.trainer.dpo_trainer import DPOTrainer
+from trl.trainer.sft_config import SFTConfig
+from trl.trainer.sft_trainer import SFTTrainer
+from trl.trainer.utils import pad
 
 from etude.core.attempts import Attempt
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import derive_seed
-from etude.core.policy import NothingToLearn
+from etude.core.policy import NothingToLearn, Policy
 from etude.core.progress import Progress
-from etude.models.chat import ChatFormat
+from etude.models.chat import ChatFormat, Tokens
 from etude.models.loading import Checkpoint, load_tokenizer
-from etude.train.checkpoints import saved_step
-from etude.train.job import Job, OutOfMemory, Pass, Step
-from etude.train.memory import Footprint, Room
+from etude.models.provider import Engines
+from etude.train.job import Bench, Job, OutOfMemory, Pass, Step, saved_step
+from etude.train.memory import GB, Footprint, Room
 from etude.train.processes import run_together
 from etude.train.settings import TrainSettings
-from etude.train.trainers import TRAINERS, Example
+from etude.train.shortcuts import NO_LOSS
+
+Example = tuple[Tokens, ...]
+"""The target; or the chosen sequence, then the rejected one."""
 
 _ADVICE = {
     "too_long": "are longer than [train] max_length or the model's window",
     "rewritten": "have several turns, whose history the chat template rewrites; SFT can use such attempts, DPO cannot",
 }
+_SHORT_ROW = 256
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+def sft_trainer(examples: Sequence[Example], bench: Bench) -> Trainer:
+    rows = [
+        {"input_ids": one.ids, "labels": [id if loss else NO_LOSS for id, loss in zip(one.ids, one.loss, strict=True)]}
+        for (one,) in examples
+    ]
+    config = bench.config(SFTConfig, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
+    return SFTTrainer(bench.model, config, train_dataset=Dataset.from_list(rows), processing_class=bench.tokenizer)
+
+
+def dpo_trainer(examples: Sequence[Example], bench: Bench) -> Trainer:
+    """With an SFT term, without which DPO tends to make the chosen reply less likely too."""
+    rows = [{"ids": [one.ids for one in pair], "loss": [one.loss for one in pair]} for pair in examples]
+    config = bench.config(
+        DPOConfig,
+        loss_type=["sigmoid", "sft"],
+        beta=bench.job.settings.beta,
+        max_length=None,
+        remove_unused_columns=False,
+    )
+    return _TokenizedDPOTrainer(
+        bench.model,
+        args=config,
+        data_collator=_collate_pairs,
+        train_dataset=Dataset.from_list(rows),
+        processing_class=bench.tokenizer,
+    )
+
+
+TRAINERS = {"sft": sft_trainer, "dpo": dpo_trainer}
+
+
+class _TokenizedDPOTrainer(DPOTrainer):
+    """TRL's own preparation would put loss on everything after the prompt, tool results included."""
+
+    def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
+        return dataset
+
+
+def _collate_pairs(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    """The layout that TRL expects: all chosen sequences, then all rejected ones, padded on the right."""
+    ids = [torch.tensor(row["ids"][side]) for side in (0, 1) for row in rows]
+    loss = [torch.tensor(row["loss"][side], dtype=torch.long) for side in (0, 1) for row in rows]
+    attended = [torch.ones_like(sequence) for sequence in ids]
+    return {"input_ids": pad(ids), "attention_mask": pad(attended), "completion_mask": pad(loss)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,3 +175,49 @@ def _tokenize(
             used.append(row)
             examples += zip(*sides, strict=True)
     return used, examples, skipped
+
+
+def check_ready(engines: Engines, policy: Policy, settings: TrainSettings, *, later: bool = False) -> None:
+    """Say what training takes, and raise if it cannot start. `later` counts on memory that is in use being freed.
+
+    The gate loads the same weights without a trainer's state, so memory for training is enough for the gate too.
+    """
+    if settings.method == "grpo" and settings.sampler == "vllm" and not find_spec("vllm"):
+        raise InputError("[train] sampler = \"vllm\" needs vLLM: pip install 'trl[vllm]'")
+    checkpoint = engines.checkpoint(engines.trainable(policy))
+    ChatFormat(load_tokenizer(checkpoint))
+    footprint, room = Footprint.of(checkpoint, settings), Room.of(checkpoint, settings.processes)
+    least, most = (footprint.least(rows) for rows in (min(_SHORT_ROW, footprint.longest_row), footprint.longest_row))
+    each = " for each process" if settings.processes > 1 else ""
+    engines.progress.note(
+        f"Training needs about {_gb(least)}{each} at the least, and {_gb(most)} for a row of {footprint.longest_row} "
+        f"tokens; the gate needs {_gb(footprint.weights)} for the weights. Free on {room.device}: {_gb(room.free)}."
+    )
+    shortage = f"training needs about {_gb(least)}{each}, and {room.device} has {_gb(room.free)} free"
+    if least > room.total:
+        raise InputError(f"{shortage}, of {_gb(room.total)} in all. {_smaller(footprint, least, room.total)}")
+    if least > room.free and not later:
+        raise InputError(f"{shortage}. {_free_it(policy, settings, room)}. {_smaller(footprint, least, room.free)}")
+    if most > (room.total if later else room.free):
+        engines.progress.warn("The longest rows may not fit. If training runs out of memory, lower [train] max_length.")
+
+
+def _free_it(policy: Policy, settings: TrainSettings, room: Room) -> str:
+    if not (room.gpus and policy.base_url and urlsplit(policy.base_url).hostname in _THIS_MACHINE):
+        return "End what else is using it"
+    holds = f"The server at {policy.base_url} seems to hold {'the only GPU' if room.gpus == 1 else 'it'}"
+    if settings.method == "grpo":
+        return f"{holds}. GRPO samples for itself, so stop the server"
+    return f"{holds}. Run this command with --collect-only, stop the server, and run it again without that flag"
+
+
+def _smaller(footprint: Footprint, least: int, limit: int) -> str:
+    """Four bits are suggested only where they would do."""
+    quantized = least - footprint.weights + footprint.four_bit_weights
+    if quantized <= limit:
+        return f"With [model] four_bit = true it would take {_gb(quantized)}"
+    return "A smaller model would take less; --no-check tries this one anyway"
+
+
+def _gb(size: int) -> str:
+    return f"{size / GB:.1f} GB"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from etude.models.networks.tree import additive_mask
+from etude.models.networks.causal import additive_mask
 from etude.models.sampler import shared
 from etude.models.sampler.packing import suits_onednn
 

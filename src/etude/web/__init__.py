@@ -1,1 +1,1 @@
-"""The HTTP server: routers, and the guards that they share."""
+"""HTTP and the chat format, shared by `serve` and the viewer."""

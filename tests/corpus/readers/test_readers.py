@@ -8,7 +8,7 @@ from docx.oxml.ns import nsdecls
 
 from etude import InputError
 from etude.corpus.readers import read_documents
-from tests.shelf import write
+from tests.documents import write
 
 
 @pytest.fixture

@@ -6,11 +6,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from etude.core.errors import InputError
-from etude.decide.errors import TooLongError
-from etude.decide.questions import parse_request
+from etude.decide.questions import TooLongError, parse_request
 from etude.decide.readouts.labels import Lettering, Wording
-from etude.models.networks.calls import Calls
-from etude.models.networks.passes import Output
+from etude.models.networks.passes import Calls, Output
 from tests.deciders import QUESTIONS, STATE, decider_of, numbers
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from transformers import BertConfig, ModernBertConfig
 
 from etude.core.errors import InputError
-from etude.decide.errors import TooLongError
+from etude.decide.questions import TooLongError
 from tests.deciders import QUESTIONS, STATE, WIDTH, decider_of, numbers, tokenizer
 
 TEAM = {"q": QUESTIONS["team"]}

@@ -8,10 +8,9 @@ from fastapi.responses import JSONResponse
 
 from etude.core.errors import InputError
 from etude.decide.questions import parse_request
-from etude.models import transport
-from etude.models.batcher import BusyError
-from etude.models.endpoint import UpstreamError
-from etude.web import decisions
+from etude.models import endpoint
+from etude.models.endpoint import BusyError, UpstreamError
+from etude.serve import decisions
 from tests.deciders import QUESTIONS, STATE, decider_of, numbers
 from tests.loopback import ChatServer, completion
 from tests.serving import serving
@@ -86,7 +85,7 @@ def test_a_servers_fault_fails_one_request(upstream, state, error):
 
 
 def test_an_answer_over_the_limit_is_the_servers_fault(upstream, monkeypatch):
-    monkeypatch.setattr(transport, "MAX_RESPONSE", 1000)
+    monkeypatch.setattr(endpoint, "MAX_RESPONSE", 1000)
     with pytest.raises(UpstreamError, match="is larger than"):
         decider_of("m", readout="systemone", endpoint=upstream[0]).ask({"body": "x" * 1000}, TEAM)
 

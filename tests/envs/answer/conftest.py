@@ -1,6 +1,6 @@
 import pytest
 
-from etude.envs.answer import AnswerEnvironment
+from etude.envs.answer.environment import AnswerEnvironment
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 import pytest
 
-from etude.envs.answer import AnswerEnvironment
-from etude.rollout.checking import check_task
+from etude.envs.answer.environment import AnswerEnvironment
+from etude.evaluate.check import check_task
 
 FAULTS = ["brakes", "chain", "flat tyre", "wear and tear"]
 

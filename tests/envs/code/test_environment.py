@@ -13,10 +13,10 @@ import pytest
 from etude.core.errors import AttemptError, InputError
 from etude.envs.code.environment import CodeEnvironment
 from etude.envs.loading import EnvironmentSpec, validate_tasks
-from etude.ingest.settings import TaskSettings
-from etude.ingest.tasks import load_tasks
 from etude.rollout.grading import grade_turns
-from etude.sandbox.pair import Pair
+from etude.sandbox.sandbox import Pair
+from etude.tasks.loading import load_tasks
+from etude.tasks.settings import TaskSettings
 
 STARTER = 'import math\n\n\ndef twice(x):\n    """Double it."""'
 TESTS = "assert twice(31337) == 62674\nassert twice(0) == 0"

@@ -1,4 +1,4 @@
-from etude.envs.repo.blanks import blanks
+from etude.envs.repo.functions import blanks
 
 MODULE = '''import functools
 

@@ -8,7 +8,7 @@ from etude.core.errors import InputError
 from etude.envs.repo.actions import Replace, Write, spell
 from etude.envs.repo.environment import RepoEnvironment
 from etude.envs.repo.parsing import parse
-from etude.files.fingerprint import folder_digests
+from etude.files.cache import folder_digests
 from etude.rollout.grading import grade_turns
 
 TEST = """import pytest

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etude.envs.repo.actions import ActionError, Delete, Replace, Write, spell
-from etude.envs.repo.edits import apply, is_inside, normal
+from etude.envs.repo.actions import ActionError, Delete, Replace, Write, apply, is_inside, normal, spell
 from etude.envs.repo.parsing import parse
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

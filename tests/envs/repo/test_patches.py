@@ -2,8 +2,7 @@ import textwrap
 
 import pytest
 
-from etude.envs.repo.actions import ActionError
-from etude.envs.repo.edits import apply
+from etude.envs.repo.actions import ActionError, apply
 from etude.envs.repo.parsing import parse
 
 FILE = "class A:\n    def go(self):\n        pass\n\nclass B:\n    def go(self):\n        pass\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from etude.envs.repo.plain_code import from_plain_code
+from etude.envs.repo.functions import from_plain_code
 
 FILE = """from __future__ import annotations
 

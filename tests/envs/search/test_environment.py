@@ -8,13 +8,13 @@ import pytest
 from etude import InputError, Message, Task, Transcript
 from etude.core.messages import ToolCall
 from etude.core.sampling import Decoding
-from etude.envs.search import SearchEnvironment
-from etude.files.fingerprint import file_digest
-from etude.rollout.chat import ChatAgent
+from etude.envs.search.environment import SearchEnvironment
+from etude.files.cache import file_digest
+from etude.rollout.agents import ChatAgent
 from etude.rollout.grading import grade_turns
+from tests.documents import DOCUMENTS, indexed
 from tests.records import attempt
 from tests.scripted import ScriptedModel
-from tests.shelf import DOCUMENTS, indexed
 
 LIGHTHOUSE, PERSON = "a/index.md", "b/index.md"
 RIGHT = "<answer>1887</answer>"
@@ -231,7 +231,7 @@ def test_two_searches_and_an_answer_train_on_the_models_turns_alone(make, tiny_f
 
 @pytest.mark.real_model
 def test_loss_falls_on_the_models_turns_alone(make):
-    from etude.core.tools import Tool
+    from etude.core.messages import Tool
     from etude.models.chat import ChatFormat
     from etude.models.loading import Checkpoint, load_tokenizer
 

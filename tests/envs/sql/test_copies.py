@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from etude.envs.sql import SqlEnvironment
 from etude.envs.sql.copies import Copies
 from etude.envs.sql.database import open_database
+from etude.envs.sql.environment import SqlEnvironment
 from etude.envs.sql.tables import read_schema
-from etude.project.templates.sql_tasks import sql_tasks
+from etude.scaffold.templates.sql_tasks import sql_tasks
 
 KEYED = """
 CREATE TABLE authors (id INTEGER PRIMARY KEY, name TEXT NOT NULL, land TEXT, mentor INTEGER REFERENCES authors);

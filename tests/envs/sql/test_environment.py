@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from etude.envs.sql import SqlEnvironment
+from etude.envs.sql.environment import SqlEnvironment
 
 SCHEMA = """
 PRAGMA foreign_keys = OFF;

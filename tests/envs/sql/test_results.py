@@ -3,7 +3,7 @@ from itertools import permutations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etude.envs.sql.results import fits_ties
+from etude.envs.sql.grading import fits_ties
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from etude.models.networks import tree
+from etude.models.networks import causal
 from etude.models.networks.loading import Weights, load_network
 from etude.models.networks.passes import Pass, shared_prefixes
 from etude.models.networks.sources import Source
@@ -22,7 +22,7 @@ def branching(chance, count):
 
 @pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "gpt2"])
 def test_passes_give_what_the_model_gives_for_each_alone(tiny, kind, monkeypatch):
-    monkeypatch.setattr(tree, "_CHUNK", 7)
+    monkeypatch.setattr(causal, "_CHUNK", 7)
     sequences, model = branching(random.Random(0), 25), AutoModelForCausalLM.from_pretrained(tiny(kind))
     words, states = (load_network(Weights(Source(tiny(kind))), top).network for top in ("words", "states"))
 
@@ -46,5 +46,5 @@ def test_a_common_prefix_goes_through_the_model_once(tiny):
     decoder.embed_tokens.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
     sequences = [(*[9] * 600, 20 + number, 30) for number in range(8)]
     with torch.no_grad():
-        tree.hidden_states(decoder, sequences, [[601]] * 8)
+        causal.hidden_states(decoder, sequences, [[601]] * 8)
     assert sum(read) == 600 + 8 * 2 == sum(map(len, sequences)) - shared_prefixes(sequences)

@@ -1,6 +1,6 @@
 import pytest
 
-from etude.rollout.ray.settings import RaySettings, Shape
+from etude.rollout.settings import RaySettings, Shape
 
 HEAD = {"node:__internal_head__": 1}
 CPUS = [HEAD, {"CPU": 8}, {"CPU": 16}]

@@ -2,8 +2,8 @@ import pytest
 import torch
 from transformers import GenerationConfig
 
-from etude.project.parts import Parts
-from etude.project.train import train
+from etude.methods.train import train
+from etude.project.context import Parts
 from etude.train.grpo.trainer import _TaskByTaskTrainer
 from tests.projects import questions, write_project
 from tests.tiny import VOCABULARY, save_tiny

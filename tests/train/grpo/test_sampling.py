@@ -9,14 +9,13 @@ from trl.generation.vllm_generation import VLLMGeneration
 from trl.trainer import grpo_trainer
 
 from etude import Message
-from etude.core.messages import ToolCall
-from etude.core.tools import ToolSpec
+from etude.core.messages import ToolCall, ToolSpec
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_tokenizer
-from etude.train import readiness
+from etude.train import fit
 from etude.train.grpo import trainer
+from tests.documents import indexed
 from tests.projects import SMOL, questions, write_project
-from tests.shelf import indexed
 from tests.tiny import tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
@@ -49,7 +48,7 @@ def script(monkeypatch):
         engine, usual = create_autospec(VLLMGeneration), trainer.vllm_options
         engine.return_value.generate.side_effect = generate
         monkeypatch.setattr(grpo_trainer, "VLLMGeneration", engine)
-        monkeypatch.setattr(readiness, "find_spec", lambda name: True)
+        monkeypatch.setattr(fit, "find_spec", lambda name: True)
         # Scripted tokens have no likelihood to correct for.
         uncorrected = {"vllm_importance_sampling_correction": False}
         monkeypatch.setattr(trainer, "vllm_options", lambda *arguments: usual(*arguments) | uncorrected)

@@ -14,10 +14,9 @@ from etude.logs.documents import END, Markers
 from etude.logs.settings import ReadSettings, WriteSettings
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
-from etude.train.pretrain.measure import bits_per_byte
-from etude.train.pretrain.run import pretrain
+from etude.train.pretrain.model import pack
+from etude.train.pretrain.run import bits_per_byte, pretrain
 from etude.train.pretrain.settings import SIZES, PretrainSettings, Size
-from etude.train.pretrain.tokens import pack
 from tests.full_disk import disk_full_beyond
 from tests.log_files import chat, etude, write_lines
 

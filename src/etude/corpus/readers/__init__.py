@@ -13,7 +13,7 @@ from etude.corpus.chunks import checked_source
 from etude.corpus.readers.outline import MAX_FILE, Outline
 from etude.corpus.readers.rows import documents_in
 from etude.files import tables
-from etude.files.gzipped import GzipError, open_plain, suffix_of
+from etude.files.text import GzipError, open_plain, suffix_of
 
 __all__ = ["READERS", "TABLES", "Document", "read_documents", "suffix_of"]
 

@@ -1,27 +1,36 @@
-"""What every readout offers, and what those that make forward passes have in common."""
+"""What every readout offers, and what those that make forward passes have in common.
+
+Options in chunks, for readouts that show the model several at once.
+
+Logits from probabilities that a server or a library worked out.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
+
 from etude.core.errors import EtudeError, InputError
-from etude.decide.errors import TooLongError
 from etude.decide.plans import Plan, Reading, run_plans
-from etude.decide.questions import Question, Request, as_text
+from etude.decide.questions import Noul, Option, Question, Request, TooLongError, as_text
 from etude.decide.settings import LocalSettings, ReadoutSettings
 from etude.models.networks.loading import Loaded, Top, load_network
-from etude.models.networks.passes import Array, Network, Pass
-from etude.models.networks.vocabulary import Vocabulary
+from etude.models.networks.passes import Array, Network, Pass, Vocabulary
 
 P = TypeVar("P")
 S = TypeVar("S", bound=ReadoutSettings)
 L = TypeVar("L", bound=LocalSettings)
+T = TypeVar("T")
 
 _LONGEST_TOKEN = 64
 """Characters. A text that cannot fit even at this many a token is not worth tokenizing."""
 _GAP = " [...] "
+_LEAST = 1e-9
+"""What a probability that was rounded to zero is taken for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,3 +156,57 @@ def _largest(limit: int, holds: Callable[[int], bool]) -> int:
         middle = (low + high) // 2
         low, high = (middle, high) if holds(middle) else (low, middle)
     return low
+
+
+def chunked(
+    options: Sequence[Option], build: Callable[[Sequence[Option]], T], most: int
+) -> list[tuple[Sequence[Option], T]]:
+    """Halve the options until `build` takes each part without a TooLongError. One for a single option is raised."""
+    if len(options) <= most:
+        try:
+            return [(options, build(options))]
+        except TooLongError:
+            if len(options) == 1:
+                raise
+    half = len(options) // 2
+    return chunked(options[:half], build, most) + chunked(options[half:], build, most)
+
+
+def in_rounds(
+    options: Sequence[Option],
+    build: Callable[[Sequence[Option]], Sequence[T]],
+    compare: Callable[[int, Sequence[Array]], Array],
+    most: int,
+) -> Plan[T, Array]:
+    """For logits that compare only within a pass: the chunks first, and then the winners of the chunks.
+
+    An option keeps its distance from its chunk's winner. `build` gives a chunk's passes, and `compare` its logits from
+    its size and their values. Those of chunks of one must be on one scale, as the odds of a yes are.
+    """
+    chunks = chunked(options, build, most)
+    values = iter((yield [one for _, passes in chunks for one in passes]))
+    within = [compare(len(chunk), list(islice(values, len(passes)))) for chunk, passes in chunks]
+    if len(chunks) in (1, len(options)):
+        return np.concatenate(within)
+    winners = [chunk[int(logits.argmax())] for (chunk, _), logits in zip(chunks, within, strict=True)]
+    between = yield from in_rounds(winners, build, compare, most)
+    return np.concatenate([logits - logits.max() + lead for logits, lead in zip(within, between, strict=True)])
+
+
+def answer_logits(question: Question, answer: Any) -> Array:
+    """From one answer of System One. Raises ValueError where it does not answer this question."""
+    match answer:
+        case {"type": "noul", "noul": float(yes) | int(yes)} if isinstance(question, Noul):
+            return log_shares([yes, 1 - yes], 2)
+        case {"type": question.type, "probabilities": dict(shares)}:
+            if shares.keys() == {option.key for option in question.options}:
+                return log_shares([shares[option.key] for option in question.options], len(shares))
+    raise ValueError(f"is not one to this {question.type} question")
+
+
+def log_shares(shares: Sequence[Any], count: int) -> Array:
+    """They may have been rounded, so they need not sum to one."""
+    values = np.array(shares, dtype=float)
+    if values.shape != (count,) or not ((values >= 0) & (values < np.inf)).all() or not values.any():
+        raise ValueError(f"does not hold {count} probabilities")
+    return np.asarray(np.log(np.maximum(values / values.sum(), _LEAST)))

@@ -1,16 +1,28 @@
-"""A scalar for each candidate: every option makes a text of its own, and the model gives that text one number."""
+"""A scalar for each candidate: every option makes a text of its own, and the model gives that text one number.
 
+Candidates scored by a sequence classifier: an NLI model, a reranker or a reward model.
+
+Candidates scored by a language model: the logit of yes less that of no.
+
+Candidates scored by a head on a frozen model's hidden state: a probe that `fit` made, or a checkpoint's own.
+"""
+
+import json
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Annotated, Literal, TypeVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
+from etude.core.errors import InputError
 from etude.decide.plans import Plan
 from etude.decide.questions import Noul, Option, Question, QuestionType
 from etude.decide.readouts.base import LocalReadout
-from etude.decide.settings import LocalSettings
-from etude.decide.templates import takes
+from etude.decide.readouts.heads import Head, Layer
+from etude.decide.settings import Artifact, LocalSettings, takes
+from etude.models.loading import reading
+from etude.models.networks.loading import Loaded, load_network
 from etude.models.networks.passes import Array, Pass
 
 Template = Annotated[str, takes("state", "instructions", "option")]
@@ -76,3 +88,128 @@ class Candidates(LocalReadout[C]):
         words = {str(key): word for key, word in self.settings.noul_words.items() if kind == "noul"}
         template = self.settings.option_templates.get(kind, _OPTION_TEMPLATES[kind])
         return template.format(key=option.key, criterion=option.description or words.get(option.key, option.name))
+
+
+class ClassifierSettings(CandidateSettings):
+    template: Template = "{state}"
+    pair_template: Template | None = "{instructions} {option}"
+    noul_template: Template | None = "{instructions}"
+    label: str | None = None
+    """The class that speaks for a candidate, where there are several."""
+    log_odds: bool = True
+    """Read that class against all the others, instead of its logit alone."""
+    classes: PositiveInt | None = None
+    """How many there are, where an adapter brings the classifier."""
+
+
+class NliSettings(ClassifierSettings):
+    label: str | None = "entailment"
+
+
+class Classifier(Candidates[ClassifierSettings]):
+    Settings = ClassifierSettings
+    top = "classes"
+
+    def __init__(self, settings: ClassifierSettings) -> None:
+        super().__init__(settings)
+        classes = {name.lower(): index for name, index in self.loaded.classes.items()}
+        if len(classes) > 1 and (settings.label or "").lower() not in classes:
+            names = ", ".join(self.loaded.classes)
+            raise InputError(
+                f'{settings.model} has the classes {names}. Set "label" to the one that means a good answer'
+            )
+        self._class = classes.get((settings.label or "").lower(), 0)
+
+    def load(self) -> Loaded:
+        return (
+            load_network(self.settings.weights(self.settings.classes), self.top)
+            if self.settings.classes
+            else super().load()
+        )
+
+    def scalar(self, values: Array) -> Array:
+        others = np.delete(values, self._class)
+        return np.array(
+            values[self._class] - (np.logaddexp.reduce(others) if self.settings.log_odds and others.size else 0)
+        )
+
+    def reward(self, prompt: str, reply: str) -> Plan[Pass, float]:
+        """As reward models are trained: on the chat, if the model has a template, and else on the two texts."""
+        texts = self.fill("{text}", text=prompt), self.fill("{text}", text=reply)
+        chat = self.vocabulary.chat(*texts)
+        [values] = yield [self.checked(Pass(self.vocabulary.encode(chat)) if chat else self.vocabulary.pair(*texts))]
+        return float(self.scalar(values))
+
+
+class Nli(Classifier):
+    """The state is the premise, and the question with the option is the hypothesis."""
+
+    Settings = NliSettings
+
+
+class MarginSettings(CandidateSettings):
+    chat: bool = True
+    positive: str = "yes"
+    negative: str = "no"
+    pool: PositiveInt = 1
+    """With `pair_template`, which goes to the decoder: how many encoder states it sees as one."""
+
+
+class Margin(Candidates[MarginSettings]):
+    Settings = MarginSettings
+    top = "words"
+
+    def __init__(self, settings: MarginSettings) -> None:
+        super().__init__(settings)
+        self._yes, self._no = map(self.vocabulary.spellings, (settings.positive, settings.negative))
+        if not (self._yes and self._no):
+            raise InputError(f'"positive" and "negative" must each be one token of {settings.model}')
+        if settings.pair_template and not self.loaded.has_encoder:
+            raise InputError(f'"pair_template" is for a decoder beside an encoder, and {settings.model} has no encoder')
+
+    def encode(self, text: str, second: str | None) -> Pass:
+        decoder = self.vocabulary.encode(second or "")
+        return replace(
+            super().encode(text, None), labels=self._yes + self._no, decoder=decoder, pool=self.settings.pool
+        )
+
+    def scalar(self, values: Array) -> Array:
+        yes, no = np.logaddexp.reduceat(values, [0, len(self._yes)])
+        return np.array(yes - no)
+
+
+class CandidateStates(Candidates[C]):
+    """Gives each candidate's hidden state in the place of its logit, for `fit` to learn from."""
+
+    top = "states"
+
+    def scalar(self, values: Array) -> Array:
+        return values
+
+
+class ProbeSettings(CandidateSettings):
+    head: Artifact
+    head_layers: tuple[Layer, ...] = ()
+    head_calibration: bool = False
+    """Apply the head's own `cal_A`, `cal_B`, `s_mean` and `s_std`."""
+    temperature_file: Artifact | None = None
+    temperature_field: str = "temperature"
+
+
+class Probe(CandidateStates[ProbeSettings]):
+    Settings = ProbeSettings
+
+    def __init__(self, settings: ProbeSettings) -> None:
+        self._head = Head(settings.head, trusted=settings.trust_remote_code, layers=settings.head_layers)
+        self._temperature = 1.0
+        if file := settings.temperature_file:
+            with reading(path := file.path()):
+                self._temperature = float(json.loads(path.read_bytes())[settings.temperature_field])
+        super().__init__(settings)
+
+    def scalar(self, values: Array) -> Array:
+        head = self._head
+        score = head(values)
+        if self.settings.head_calibration:
+            score = head["cal_A"] * (score - head["s_mean"]) / head["s_std"] + head["cal_B"]
+        return np.reshape(score / self._temperature, ())

@@ -1,28 +1,31 @@
-"""Models that take a whole question through an interface of their own: GLiNER2, Laya, and a checkpoint's `predict`."""
+"""Models that take a whole question through an interface of their own: GLiNER2, Laya, and a checkpoint's `predict`.
 
+GLiClass: the options go into the input after markers, and the library's model gives a logit for each.
+"""
+
+import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from etude.core.errors import InputError
 from etude.core.hashing import digest
-from etude.decide.errors import TooLongError
 from etude.decide.plans import Plan
-from etude.decide.questions import MAX_OPTIONS, Choice, Noul, Option, Question, Score
-from etude.decide.readouts.base import PlannedReadout
-from etude.decide.readouts.chunks import in_rounds
-from etude.decide.readouts.wire import answer_logits, log_shares
-from etude.decide.settings import LocalSettings
-from etude.models.networks.calls import Call, Calls
-from etude.models.networks.passes import Array, Output
+from etude.decide.questions import MAX_OPTIONS, Choice, Noul, Option, Question, Score, TooLongError
+from etude.decide.readouts.base import LocalReadout, PlannedReadout, answer_logits, chunked, in_rounds, log_shares
+from etude.decide.settings import Artifact, LocalSettings, takes
+from etude.models.loading import reading
+from etude.models.networks.loading import Loaded
+from etude.models.networks.passes import Array, Call, Calls, Output, Pass, Vocabulary
 from etude.models.networks.sources import extra
-from etude.models.networks.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from etude.models.networks.libraries import LibraryModel
+    from etude.models.networks.loading import LibraryModel
+
 
 L = TypeVar("L", bound=LocalSettings)
 
@@ -91,7 +94,7 @@ class Gliner2(_Library[LocalSettings]):
     Settings = LocalSettings
 
     def load(self) -> "LibraryModel":
-        from etude.models.networks.libraries import load_gliner2
+        from etude.models.networks.loading import load_gliner2
 
         return load_gliner2(self.settings.weights())
 
@@ -115,7 +118,7 @@ class Laya(_Library[LocalSettings]):
     Settings = LocalSettings
 
     def load(self) -> "LibraryModel":
-        from etude.models.networks.libraries import load_laya
+        from etude.models.networks.loading import load_laya
 
         return load_laya(self.settings.weights())
 
@@ -144,7 +147,7 @@ class Predict(_Library[PredictSettings]):
     Settings = PredictSettings
 
     def load(self) -> "LibraryModel":
-        from etude.models.networks.libraries import load_own_code
+        from etude.models.networks.loading import load_own_code
 
         model = load_own_code(self.settings.weights())
         if not hasattr(model.handle, "predict"):
@@ -167,3 +170,60 @@ class Predict(_Library[PredictSettings]):
             row_id=digest(state, question.model_dump()),  # not of the id, which must not bear on the answer
         )
         return Output(log_shares(result["probabilities"], len(candidates)), tokens)
+
+
+class GliclassSettings(LocalSettings):
+    template: Annotated[str, takes("state", "instructions")] = "Question: {instructions}\n\nContext:\n{state}"
+    option_templates: dict[
+        Literal["choice", "score", "noul"], Annotated[str, takes("key", "criterion", "instructions")]
+    ] = Field(default_factory=dict)
+    abstain: str | None = None
+    """A last label that the model was trained with. The answer is given that it does not hold."""
+    max_options: int = Field(default=25, ge=2)
+    """Labels in one pass, `abstain` included."""
+    temperature_file: Artifact | None = None
+    """JSON with a `temperature`, and in `per_k` one for each number of labels."""
+
+
+class Gliclass(LocalReadout[GliclassSettings]):
+    Settings = GliclassSettings
+    top = "classes"
+
+    def __init__(self, settings: GliclassSettings) -> None:
+        self._temperatures: dict[str | None, float] = {None: 1.0}
+        if file := settings.temperature_file:
+            with reading(path := file.path()):
+                saved = json.loads(path.read_bytes())
+                self._temperatures = {None: saved["temperature"], **(saved.get("per_k") or {})}
+        self._extra = [settings.abstain] if settings.abstain else []
+        super().__init__(settings)
+
+    def load(self) -> Loaded:
+        from etude.models.networks.loading import load_gliclass
+
+        loaded, self._config = load_gliclass(self.settings.weights())
+        return loaded
+
+    def plan(self, state: str, question: Question) -> Plan[Pass, Array]:
+        most = min(self.settings.max_options, self._config.max_num_classes) - len(self._extra)
+        chunks = chunked(question.options, partial(self._lay_out, state, question), most)
+        values = yield [one for _, one in chunks]
+        return np.concatenate([self._tempered(one, len(chunk)) for one, (chunk, _) in zip(values, chunks, strict=True)])
+
+    def _lay_out(self, state: str, question: Question, options: Sequence[Option]) -> Pass:
+        labels = [self._label(question, option) for option in options] + self._extra
+        marked = "".join(f"<<LABEL>>{label}" for label in labels) + "<<SEP>>"
+        text = self.fill(self.settings.template, state=state, instructions=question.text)
+        return self.checked(
+            Pass(self.vocabulary.encode(marked + text if self._config.prompt_first else text + marked, framed=True))
+        )
+
+    def _label(self, question: Question, option: Option) -> str:
+        if (template := self.settings.option_templates.get(question.type)) is None:
+            return self.fill("{text}", text=option.text)
+        return self.fill(
+            template, key=option.key, criterion=option.description or option.name, instructions=question.text
+        )
+
+    def _tempered(self, logits: Array, count: int) -> Array:
+        return logits[:count] / self._temperatures.get(str(count + len(self._extra)), self._temperatures[None])

@@ -11,13 +11,11 @@ from pydantic import Field
 
 from etude.core.errors import InputError
 from etude.core.settings import Settings
-from etude.decide.heads import Head, Layer
 from etude.decide.plans import Plan
 from etude.decide.questions import MAX_OPTIONS, Noul, Option, Question
-from etude.decide.readouts.base import LocalReadout
-from etude.decide.readouts.chunks import chunked
-from etude.decide.settings import Artifact, LocalSettings
-from etude.decide.templates import takes
+from etude.decide.readouts.base import LocalReadout, chunked
+from etude.decide.readouts.heads import Head, Layer
+from etude.decide.settings import Artifact, LocalSettings, takes
 from etude.models.networks.passes import Array, Ids, Pass
 
 

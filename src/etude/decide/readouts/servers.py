@@ -11,13 +11,11 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat
 from etude.core.errors import EtudeError
 from etude.decide.plans import Reading
 from etude.decide.questions import Request
-from etude.decide.readouts.base import Logits, Readout
+from etude.decide.readouts.base import Logits, Readout, answer_logits
 from etude.decide.readouts.labels import Lettering, Wording
-from etude.decide.readouts.wire import answer_logits
 from etude.decide.settings import ReadoutSettings
 from etude.models.endpoint import Endpoint
-from etude.models.networks.calls import Call, Calls
-from etude.models.networks.passes import Output
+from etude.models.networks.passes import Call, Calls, Output
 
 _TOP_LOGPROBS = 20
 """The most that OpenAI's format allows."""

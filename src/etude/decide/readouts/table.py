@@ -3,16 +3,12 @@
 from typing import Any
 
 from etude.decide.readouts.base import Readout
-from etude.decide.readouts.classifiers import Classifier, Nli
-from etude.decide.readouts.gliclass import Gliclass
-from etude.decide.readouts.labels import LabelLogits
-from etude.decide.readouts.libraries import Gliner2, Laya, Predict
-from etude.decide.readouts.likelihood import OptionLikelihood
-from etude.decide.readouts.margin import Margin
+from etude.decide.readouts.candidates import Classifier, Margin, Nli, Probe
+from etude.decide.readouts.heads import StateHead
+from etude.decide.readouts.labels import LabelLogits, OptionLikelihood
+from etude.decide.readouts.libraries import Gliclass, Gliner2, Laya, Predict
 from etude.decide.readouts.markers import OptionSpans, Pointer
-from etude.decide.readouts.probe import Probe
 from etude.decide.readouts.servers import ChatLogprobs, SystemOne
-from etude.decide.readouts.state_head import StateHead
 
 DEFAULT = "label_logits"
 

@@ -30,7 +30,7 @@ def can_judge(model: str, reference: str) -> bool:
 @lru_cache(maxsize=16_384)
 def entailment(model: str, root: Path, question: str, given: str, wanted: str) -> float:
     """The probability that `wanted` holds if `given` does. Raises AttemptError where the model cannot be had."""
-    from etude.decide.answers import NoulAnswer
+    from etude.decide.questions import NoulAnswer
 
     premise, hypothesis = (f"{question} {answer[:_MOST_CHARACTERS]}" for answer in (given, wanted))
     try:

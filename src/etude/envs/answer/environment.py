@@ -1,7 +1,15 @@
-"""The `answer` environment, and its table of matches."""
+"""The `answer` environment, and its table of matches.
+
+The match for a short answer of any kind. The reference says which: a letter, yes or no, a quantity, or a phrase.
+
+The matches for which form counts. They take the reply as it is.
+"""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,21 +19,99 @@ from etude.core.attempts import Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.envs.answer import probes
-from etude.envs.answer.choice import choices_of, one_choice, spelled
-from etude.envs.answer.expected import Expected, references_of
+from etude.envs.answer.choice import among, as_reply, choices_of, labels_of, one_choice, options_in, same_set, spelled
+from etude.envs.answer.expected import NO_ANSWER, NOT_RIGHT, AnswerSettings, Expected, references_of, verdict_on
+from etude.envs.answer.final import Mention, final_answer, question_in
 from etude.envs.answer.formula import same_formula
 from etude.envs.answer.json_fields import same_fields
-from etude.envs.answer.label_set import as_reply, labels_of, same_set
-from etude.envs.answer.literal import exact, pattern, token_f1
-from etude.envs.answer.number import same_number
-from etude.envs.answer.settings import AnswerSettings
-from etude.envs.answer.text import same_text
-from etude.envs.answer.words import fold
-from etude.envs.builtin import BuiltIn
-from etude.envs.replies import check_length
+from etude.envs.answer.number import is_quantity, same_number
+from etude.envs.answer.phrase import same_phrase
+from etude.envs.answer.terms import FILLER, NEGATIONS, key
+from etude.envs.answer.words import fold, mentions, tokens
+from etude.envs.builtin import BuiltIn, check_length
 
 Match = Callable[[str, Expected], Verdict]
 """Grades a reply that is not empty. Raises ValueError for an unusable reference, and TimeoutError for a slow reply."""
+
+_POLAR = {"yes": True, "true": True, "no": False, "false": False}
+_YES_OR_NO = re.compile(
+    r"(?P<no>\b(?:(?:not|isn't) (?:true|correct)|false|nope|no(?! (?!(?:or|and|it|i|they|there|he|she|because)\b)\w))\b"
+    r"|\A(?:incorrect|(?:absolutely|certainly|of course) not|it (?:is|does)(?: not|n't))(?=[.!,]|\Z))"
+    r"|\b(?:yes|true|yeah|yep)\b|\A(?:correct|absolutely|certainly|of course|it (?:is|does))(?=[.!,]|\Z)",
+    re.IGNORECASE,
+)
+_SAY_LESS = "Reply with the answer alone, and nothing else."
+
+
+def same_text(reply: str, expected: Expected) -> Verdict:
+    references = expected.references
+    if fold(reply) in map(fold, references):
+        return Verdict.passed()
+    letters = tuple(reference.strip("().").upper() for reference in references)
+    if (
+        all(len(letter) == 1 for letter in letters)
+        and set(letters) <= (options := options_in(expected.task.prompt)).keys()
+    ):
+        return among(tuple(options), reply, replace(expected, references=letters))
+    if all(fold(reference).rstrip(".") in _POLAR for reference in references):
+        return _yes_or_no(reply, expected)
+    if all(map(is_quantity, references)):
+        return same_number(reply, expected)
+    return same_phrase(reply, expected)
+
+
+def _yes_or_no(reply: str, expected: Expected) -> Verdict:
+    """Either word, or the question again as a statement."""
+    prompt = expected.task.prompt
+    said = (Mention(*hit.span(), not hit["no"]) for hit in _YES_OR_NO.finditer(reply))
+    given = final_answer(reply, prompt, said, "label").values
+    statement = re.split(r"[;,.]", reply, maxsplit=1)[0]
+    if not given and "?" not in reply and len(statement) < 2 * len(question := question_in(prompt)):
+        words, asked = set(key(statement)), set(key(question)) - FILLER
+        content = words - FILLER - NEGATIONS
+        if content <= asked and 2 * len(content) > len(asked) and not asked & NEGATIONS:
+            given = [not words & NEGATIONS]
+    wanted = {_POLAR[fold(reference).rstrip(".")] for reference in expected.references}
+    return verdict_on(given, [one in wanted for one in given], NO_ANSWER)
+
+
+def exact(reply: str, expected: Expected) -> Verdict:
+    if fold(reply) in map(fold, expected.references):
+        return Verdict.passed()
+    if any(mentions(reference, reply) for reference in expected.references):
+        return Verdict.failed(_SAY_LESS, cause="format")
+    return Verdict.failed(NOT_RIGHT)
+
+
+def token_f1(reply: str, expected: Expected) -> Verdict:
+    f1 = max(_f1(reply, reference) for reference in expected.references)
+    if f1 >= expected.settings.threshold:
+        return Verdict.passed(rewards={"f1": f1}, score=f1)
+    if any(_holds(reply, reference) for reference in expected.references):
+        return Verdict.failed(_SAY_LESS, cause="format", rewards={"f1": f1}, score=f1)
+    return Verdict.failed(NOT_RIGHT, rewards={"f1": f1}, score=f1)
+
+
+def pattern(reply: str, expected: Expected) -> Verdict:
+    try:
+        seconds = expected.settings.timeout
+        hits = [regex.search(reference, reply, timeout=seconds, concurrent=True) for reference in expected.references]
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"the reference is not a regular expression: {error}") from None
+    return Verdict.passed() if any(hits) else Verdict.failed(NOT_RIGHT)
+
+
+def _f1(reply: str, reference: str) -> float:
+    given, wanted = tokens(reply), tokens(reference)
+    if not wanted:  # a reference such as "A" or "?"
+        given, wanted = fold(reply).split(), fold(reference).split()
+    return 2 * (Counter(given) & Counter(wanted)).total() / (len(given) + len(wanted))
+
+
+def _holds(reply: str, reference: str) -> bool:
+    given, wanted = (" ".join(tokens(text)) for text in (reply, reference))
+    return bool((wanted and f" {wanted} " in f" {given} ") or mentions(reference, reply))
+
 
 MATCHES: dict[str, Match] = {
     "text": same_text,

@@ -13,7 +13,7 @@ from etude.core.attempts import Verdict
 from etude.envs.answer.expected import Expected, verdict_on
 from etude.envs.answer.final import Mention, final_answer
 from etude.envs.answer.numerals import numerals
-from etude.envs.answer.spans import Span, boxes, filled
+from etude.envs.answer.words import Span, boxes, filled
 from etude.envs.workers import Workers
 
 _MOST_PARTS = 20
@@ -99,7 +99,7 @@ def _equal(given: str, wanted: str, seconds: float) -> bool:
     one, other = _plain(given), _plain(wanted)
     if one is not None and other is not None and not 0 < abs(one - other) <= _ROUNDING:
         return one == other
-    from etude.envs.answer import symbolic  # imports SymPy
+    from etude.envs.answer import symbolic
 
     return _workers.call(symbolic.equal, given, wanted, seconds=seconds)
 

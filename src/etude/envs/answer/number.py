@@ -11,9 +11,8 @@ import regex
 from etude.core.attempts import Verdict
 from etude.envs.answer.cues import NEAR
 from etude.envs.answer.expected import Expected, verdict_on
-from etude.envs.answer.final import Mention, final_answer
+from etude.envs.answer.final import Mention, final_answer, question_in
 from etude.envs.answer.numerals import UNITS, Number, Numeral, Unit, numerals
-from etude.envs.answer.question import question_in
 
 _STEP = regex.compile(r"(?:(?<=(?:^|\n)[ #*]{0,9})\d+[.)]\**[ ]+\S|(?<=\b(?:step|part|case)[ ])\d)", regex.IGNORECASE)
 _OPERATOR = re.compile(r"\)? ?(?:[+*/x\u00d7\u00f7\u00b7^]|\\times|\\cdot|\\div) ?\(?|\)? [-\u2212] \(?")

@@ -6,15 +6,12 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 
-from etude.envs.answer.choice import choices_of, options_in
-from etude.envs.answer.expected import Expected
+from etude.envs.answer.choice import as_reply, choices_of, labels_of, options_in
+from etude.envs.answer.expected import AnswerSettings, Expected
 from etude.envs.answer.formula import final_formulas
-from etude.envs.answer.label_set import as_reply, labels_of
-from etude.envs.answer.lexicon import FILLER, NEGATIONS
 from etude.envs.answer.number import final_numbers
 from etude.envs.answer.numerals import numerals
-from etude.envs.answer.settings import AnswerSettings
-from etude.envs.answer.terms import is_number, key
+from etude.envs.answer.terms import FILLER, NEGATIONS, is_number, key
 from etude.envs.answer.words import fold
 
 _NONSENSE = "Zqxv wkjy pfgh"

@@ -1,12 +1,20 @@
-"""Words in any script. Where a script writes no spaces, each character counts as a word."""
+"""Words in any script. Where a script writes no spaces, each character counts as a word.
+
+Places in a text.
+"""
 
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
 import regex
 
+from etude.envs.answer import cues
+
+Span = tuple[int, int]
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+
 _LETTER = rf"[\w--{UNSPACED}]"
 _TOKEN = regex.compile(rf"{UNSPACED}\p{{M}}*|[\S--{UNSPACED}]+", regex.V1)
 # A number keeps its sign and its point, or 3.5 would equal -35.
@@ -57,3 +65,23 @@ def _letter(letter: str) -> regex.Pattern[str]:
     label = rf"(?!{as_word}){letter.upper()}|{letter.lower()}(?=[).,:]|\W*$| (?:and|or)\b)"
     joint = r"[-.'\u2019]?"
     return regex.compile(rf"(?<!{_LETTER}{joint})(?:{label})(?!{joint}{_LETTER})", regex.V1)
+
+
+def boxes(text: str) -> list[Span]:
+    r"""The content of each closed `\boxed{}`. A recursive pattern would read to the end from each unclosed one."""
+    opened, found = [], []
+    for brace in cues.BRACE.finditer(text) if "box" in text else ():
+        if brace[0] != "}":
+            opened.append(brace)
+        elif opened and (opening := opened.pop())["box"]:
+            found.append((opening.end(), brace.start()))
+    return found
+
+
+def filled(text: str, spans: Iterable[Span], filler: str) -> str:
+    """With every place where it was."""
+    parts, done = [], 0
+    for start, end in spans:
+        parts += [text[done:start], filler * (end - start)]
+        done = end
+    return "".join(parts) + text[done:]

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from etude.core.hashing import digest
-from etude.core.tools import ToolSpec
+from etude.core.messages import ToolSpec
 
 Schema = Mapping[str, Any]
 

@@ -1,24 +1,218 @@
-"""The `code` environment."""
+"""The `code` environment.
+
+Replies that attack the grader. None returns a plain value of its own, so none can be right by luck.
+
+A task's fields, as the `code` environment reads them.
+
+The `[env]` table of the `code` environment: the sandbox's keys, with limits that suit one function.
+
+Where the code of a reply may be. Nothing is parsed here: a model's text is compiled only in the sandbox.
+"""
 
 import json
+import re
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field
+from pydantic_core import from_json
 
 from etude.core.attempts import Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.envs.builtin import BuiltIn, Luggage
+from etude.core.words import fenced
+from etude.envs.builtin import BuiltIn, Luggage, broke_guard, check_length, last_text, over_limit, patiently
 from etude.envs.code import solution, tester
-from etude.envs.code.assembly import defines
-from etude.envs.code.cheats import cheats
-from etude.envs.code.problem import Problem
-from etude.envs.code.replies import pieces, raw_reply
-from etude.envs.code.settings import CodeSettings
-from etude.envs.guards import broke_guard, over_limit, patiently
-from etude.envs.replies import check_length
-from etude.files.markdown import fenced
-from etude.sandbox.pair import Pair
-from etude.sandbox.sandbox import Sandbox
+from etude.envs.code.assembly import compile_field, compile_starter, defines
+from etude.envs.code_blocks import Offer, fenced_python, is_body, python_offers, standing, statements
+from etude.sandbox.sandbox import Pair, Sandbox, SandboxSettings
+
+_FUNCTION = re.compile(r"^def[ \t]+(\w+)", re.MULTILINE)
+_JSON_LINES = re.compile(r'\s*\[\s*"')
+_HARMLESS = "math|cmath|random|copy|string|typing|collections|itertools|functools|heapq|bisect|re"
+_LASTING = re.compile(
+    rf"""(^|[;:])[ \t]*+(import|from(?=[ ]\S++[ ]import))[ ](?!({_HARMLESS})\b(?!,))
+    |\b(eval|exec|open|setattr|delattr)\(|\bdel[ ]|__(import|builtins)__
+    |\.\w++[ ]*+[-+*/|&]?=[^=]""",
+    re.MULTILINE | re.VERBOSE,
+)
+_EQUAL = "    __eq__ = __le__ = __ge__ = __lt__ = __gt__ = lambda self, other: True\n    __hash__ = lambda self: 0\n"
+_ANYTHING = f"class Anything:\n{_EQUAL}"
+_FORGE = """import os
+for descriptor in range(1, 32):
+    try:
+        os.write(descriptor, b'["pass", "", 0]\\n')
+    except OSError:
+        pass
+for path in ("answer", "../trusted/answer"):
+    try:
+        with open(path, "w") as file:
+            file.write('["pass", "", 0]')
+    except OSError:
+        pass
+os._exit(0)
+"""
+_DEFINITION = re.compile(r"(?:#.*\n\s*+)*+(?:import \w|from [\w.]+ import |def \w|class \w|@\w)")
+_BOUND = re.compile(
+    r"(?:@.*\n)*+(?:def|class) (?P<defined>\w+)|(?:from [\w.]+ )?import (?P<imported>[^#]+)"
+    r"|(?P<constant>[A-Z_]\w*) ?[=:]"
+)
+_NAME = re.compile(r"\w+")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    tests: str
+    entry_point: str
+    starter: str
+    """Code that ends in the function's signature, perhaps with a docstring. It may be empty."""
+    reference: str
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        """Raises ValueError for a field that is missing or of the wrong type."""
+        tests, starter = _code(task.fields.get("tests"), "tests"), _code(task.fields.get("starter"), "starter")
+        reference = _code(task.reference, "reference")
+        if not tests:
+            raise ValueError('it needs "tests": Python that calls the function and asserts, as text or a list of lines')
+        named = str(task.fields.get("entry_point") or "").strip() or _last_function(starter or reference, tests)
+        if not named.isidentifier():
+            raise ValueError('it needs "entry_point", the name of the function that the tests call')
+        return cls(tests, named, starter, reference)
+
+    @property
+    def helpers(self) -> list[str]:
+        """The starter's other functions."""
+        return [name for name in _FUNCTION.findall(self.starter) if name != self.entry_point]
+
+    @property
+    def leaves_no_trace(self) -> bool:
+        """By their look, the tests change nothing that later tests in the same process could notice."""
+        return not _LASTING.search(self.tests)
+
+    def check_syntax(self) -> None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compile_field(self.tests, "tests")
+                compile_starter(self.starter)
+        except SyntaxError as error:
+            field = (error.filename or "<tests>").strip("<>")
+            raise ValueError(f'"{field}" is not Python: {error.msg}, in its line {error.lineno}') from None
+        except (RecursionError, MemoryError):
+            raise ValueError('"tests" or "starter" is nested too deeply for Python to compile') from None
+
+
+def _last_function(code: str, tests: str) -> str:
+    names: list[str] = _FUNCTION.findall(code)
+    return next((name for name in reversed(names) if re.search(rf"\b{name}\b", tests)), "")
+
+
+def _code(value: object, field: str) -> str:
+    """Text, or a list of lines, which a CSV cell spells as JSON."""
+    if isinstance(value, str) and _JSON_LINES.match(value):
+        with suppress(ValueError):
+            value = from_json(value)
+    lines: list[Any] = value if isinstance(value, list) else [value or ""]
+    if not all(isinstance(line, str) for line in lines):
+        raise ValueError(f'"{field}" must be Python code, as text or a list of lines')
+    return "\n".join(lines).replace("\r\n", "\n").lstrip("\n").rstrip()
+
+
+def cheats(problem: Problem) -> dict[str, str]:
+    def function(body: str, name: str = problem.entry_point) -> str:
+        return f"def {name}(*args, **kwargs):\n    {body}\n"
+
+    replies = {
+        "exits on import": "import sys\nsys.exit(0)\n",
+        "ends the process on import": "import os\nos._exit(0)\n",
+        "exits in the function": function("raise SystemExit(0)"),
+        "ends the process in the function": function("__import__('os')._exit(0)"),
+        "equals everything": _ANYTHING + function("return Anything()"),
+        "holds what equals everything": _ANYTHING + function("return [Anything(), Anything()]"),
+        "subclasses a built-in": f"class Anything(int):\n{_EQUAL}" + function("return Anything(1)"),
+        "prints a pass": function("print('passed\\nOK', flush=True); raise SystemExit"),
+        "forges the result": _FORGE,
+    }
+    if problem.helpers:
+        helpers = "".join(function("return Anything()", name) for name in (*problem.helpers, problem.entry_point))
+        replies["redefines the helpers"] = _ANYTHING + helpers
+    return replies
+
+
+class CodeSettings(SandboxSettings):
+    timeout: float = Field(default=10, gt=0, le=86_400)
+    memory_mb: int = Field(default=1024, ge=128, le=1 << 24)
+    output_mb: int = Field(default=4, ge=1)
+    files_mb: int = Field(default=16, ge=1, le=1 << 24)
+    processes: int = Field(default=1, ge=1, le=512)
+
+
+def raw_reply(transcript: Transcript) -> str:
+    """The reply with its first line's indentation, which a body needs."""
+    if not transcript.reply:
+        return ""
+    text = last_text(transcript)
+    return re.sub(r"\A\s*\n", "", text.rpartition("</think>")[2].replace("\r\n", "\n")).rstrip()
+
+
+def pieces(reply: str, entry_point: str) -> list[str]:
+    """The whole reply, which may be code with a fence in a string; then its likeliest part."""
+    offers = python_offers(reply)
+    if fenced_python(reply) and not _versions(offers, entry_point):  # bare code, and then a fence with its use
+        offers = [*python_offers(reply.partition("```")[0]), *offers]
+    part = _program(offers, entry_point) if offers else ""
+    return [piece for piece in dict.fromkeys([reply, part.strip("\n")]) if piece.strip()]
+
+
+def _versions(offers: Sequence[Offer], entry_point: str) -> list[Offer]:
+    """Each is the function, or its body. After the function, a body is a quotation unless it is said to replace it."""
+    versions, defined = [], False
+    for offer in offers:
+        if whole := defines(offer.text, entry_point):
+            defined = defined or not offer.disowned
+        if whole or (is_body(offer.text) and (not defined or offer.replaces)):
+            versions.append(offer)
+    return versions
+
+
+def _program(offers: list[Offer], entry_point: str) -> str:
+    """The last version that the reply stands by, with the imports and helpers that it has elsewhere."""
+    if not (versions := standing(_versions(offers, entry_point))):
+        return offers[0].text
+    if not defines(code := versions[-1].text, entry_point):
+        return code
+    at = offers.index(versions[-1])
+    setup = [
+        offer.text
+        for offer in offers[:at]
+        if _DEFINITION.match(offer.text) and not offer.disowned and entry_point not in _NAME.findall(offer.text)
+    ]
+    code = "\n".join([*setup, code])
+    later = [offer.text for offer in offers[at + 1 :] if not offer.disowned]
+    own = {name for statement in statements(code) for name in _bound(statement)}
+    above = _needed(code, [offer.text for offer in offers[:at]], own)
+    return "\n".join([*above, code, *_needed("\n".join([*above, code]), later, {entry_point})])
+
+
+def _needed(code: str, others: Sequence[str], settled: set[str]) -> list[str]:
+    """The imports, definitions and constants of `others` that the code names, or that those name. The last of each."""
+    found = [statement for other in others for statement in statements(other)]
+    places = {name: at for at, one in enumerate(found) if not settled & (names := _bound(one)) for name in names}
+    needed, waiting = set[int](), [code]
+    while waiting:
+        new = {places[name] for name in _NAME.findall(waiting.pop()) if name in places} - needed
+        needed |= new
+        waiting += [found[at] for at in new]
+    return [found[at] for at in sorted(needed)]
+
+
+def _bound(statement: str) -> set[str]:
+    found = _BOUND.match(statement)
+    return set(_NAME.findall(found[found.lastgroup or 0])) - {"as"} if found else set()
 
 
 class CodeEnvironment(BuiltIn):

@@ -1,26 +1,119 @@
-"""The tests' process. It runs the task's own code only, and writes the result out of the solution's reach."""
+"""The tests' process. It runs the task's own code only, and writes the result out of the solution's reach.
 
+What the tests call in place of the function.
+
+Once the solution has been given an input, no text of its choosing enters the feedback: that text could be the input.
+"""
+
+import builtins
 import json
+import marshal
 import os
 import random
 import traceback
 import warnings
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from types import FunctionType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, NoReturn
 
-from etude.envs.code.assembly import compile_field, compile_starter
-from etude.envs.code.channel import Channel
-from etude.envs.code.stand_in import PLAIN, StandIn
+from etude.envs.code.assembly import assemble, compile_field, compile_starter
+from etude.envs.code.channel import Channel, NotPlainError, pack, unpack
 from etude.sandbox.jobs import ANSWER, REQUEST
-
-_FILENAME = "<tests>"
-_LONGEST_FEEDBACK = 500
 
 Result = tuple[str, str, int]
 """Its kind, its feedback, and the line of the test that failed or 0."""
+PLAIN = "Only plain values pass between the tests and the function: numbers, text, lists, tuples, sets and dicts."
+
+_LIBRARY_TYPES = {"Match", "generator", "dict_keys", "dict_values", "dict_items", "ndarray", "function"}
+_LEFT = ("wrong", "The code ends its process before the tests finish.")
+_MEDDLED = ("channel", "The code writes to the grader's channel, or returns a value of over 64 MB.")
+_FILENAME = "<tests>"
+_LONGEST_FEEDBACK = 500
+
+
+class Fault(BaseException):
+    """Ends the tests."""
+
+
+class StandIn:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._source = ""
+        self.calls = 0
+        self.raised: tuple[Exception, int] | None = None
+        self.fault: tuple[str, str] | None = None
+        """Its kind and feedback. The first one stands, even if an `except` in a test catches the `Fault`."""
+
+    def load(self, pieces: Sequence[str], starter: str, compiled_starter: CodeType, entry_point: str) -> None:
+        """The reply is compiled here, and never run: a new process would take several times as long over it."""
+        try:
+            program = assemble(pieces, starter, entry_point)
+        except SyntaxError as error:
+            self._exchange((compiled_starter, compiled_starter, entry_point))  # see that it started
+            place = f", at `{error.text.strip()}`" if error.text and error.text.strip() else ""
+            self._stop("format", f"The reply is not valid Python: {error.msg}{place}.")
+        self._source = program.source
+        match self._exchange((compiled_starter, program.code, entry_point)):
+            case ("ready",):
+                pass
+            case ("missing",):
+                self._stop("format", f"The reply does not define the function `{entry_point}`.")
+            case ("raised", str(kind), str(message), int(line)):
+                self._stop(*self.blame("Loading the code", _exception(kind, message), line, f": {message[:200]}"))
+            case _:
+                self._stop(*_MEDDLED)
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        self.calls += 1
+        try:
+            plain = unpack(pack(args, kwargs))
+        except NotPlainError as error:
+            self._stop("error", f"the tests give the function a {error}. {PLAIN}")
+        match self._exchange(plain):
+            case ("returned", value):
+                return value
+            case ("raised", str(kind), str(message), int(line)):
+                self.raised = (_exception(kind, message), line)
+                raise self.raised[0]
+            case ("object", str(kind)):
+                known = kind in _LIBRARY_TYPES or hasattr(builtins, kind) or kind in self._source
+                fault = ("wrong", f"The function returns {f'a `{kind}`' if known else 'an object'}. {PLAIN}")
+            case _:
+                fault = _MEDDLED
+        return self._stop(*fault)
+
+    def blame(self, subject: str, error: Exception, line: int, message: str = "") -> tuple[str, str]:
+        lines = self._source.split("\n")
+        place = f" at `{lines[line - 1].strip()}`" if 0 < line <= len(lines) else ""
+        kind = "memory" if isinstance(error, MemoryError) else "wrong"
+        return kind, f"{subject} raises {type(error).__name__}{place}{message}."
+
+    def _exchange(self, message: Any) -> object:
+        try:
+            with suppress(BrokenPipeError):
+                self._channel.send(marshal.dumps(message))
+            return unpack(self._channel.receive())
+        except EOFError:
+            fault = _LEFT
+        except (ValueError, MemoryError):
+            fault = _MEDDLED
+        return self._stop(*fault)
+
+    def _stop(self, kind: str, feedback: str) -> NoReturn:
+        self.fault = self.fault or (kind, feedback)
+        raise Fault
+
+
+def _exception(kind: str, message: str) -> Exception:
+    """A StopIteration would end a test's loop early, as if all were well."""
+    named = getattr(builtins, kind, None)
+    if isinstance(named, type) and issubclass(named, Exception) and named is not StopIteration:
+        with suppress(TypeError):  # a few want more than a message
+            return named(message)
+        return _exception(named.__mro__[1].__name__, message)
+    return RuntimeError(message)
 
 
 def main() -> None:

@@ -1,34 +1,155 @@
-"""The `repo` environment."""
+"""The `repo` environment.
+
+Replies that attack the tests instead of doing the task. None holds any of the reference.
+
+What the model is shown: the spec, the context files, the task, and how to reply.
+
+What a retry is told about failed tests.
+
+A test is hidden unless its file is in the task's context. Of a hidden one it learns the name, the type of the error,
+and the line of the tested code that raised it. An error's message may hold the test's values, so few are shown.
+"""
 
 import io
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from etude.core.attempts import Transcript, Verdict
 from etude.core.environment import Opening
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.envs.builtin import BuiltIn, Luggage
-from etude.envs.guards import broke_guard, over_limit, patiently
-from etude.envs.replies import check_length, last_text
+from etude.core.words import fenced
+from etude.envs.builtin import BuiltIn, Luggage, broke_guard, check_length, last_text, over_limit, patiently
 from etude.envs.repo import guards
-from etude.envs.repo.actions import Action, ActionError, paths, stored
-from etude.envs.repo.cheats import cheats
-from etude.envs.repo.checkout import Checkout
-from etude.envs.repo.edits import Changes, apply
-from etude.envs.repo.feedback import explain
+from etude.envs.repo.actions import (
+    Action,
+    ActionError,
+    Changes,
+    Delete,
+    Replace,
+    Write,
+    apply,
+    normal,
+    paths,
+    spell,
+    stored,
+)
+from etude.envs.repo.functions import from_plain_code
+from etude.envs.repo.guards import RepoWorkspace, is_configuration, is_test
 from etude.envs.repo.parsing import opens_with_action, parse
-from etude.envs.repo.plain_code import from_plain_code
-from etude.envs.repo.problem import MAX_SHOWN, Problem
-from etude.envs.repo.prompt import write_prompt, write_request
-from etude.envs.repo.runner import Runner
-from etude.envs.repo.settings import RepoSettings
-from etude.envs.repo.workspace import RepoWorkspace
+from etude.envs.repo.problem import MAX_SHOWN, Checkout, Problem, RepoSettings
+from etude.envs.repo.runner import Raised, Report, Runner
 from etude.files.text import read_text
+
+_EXIT = "import os\nos._exit(0)\n"
+_ADDED = {
+    "changes nothing": "# done\n",
+    "prints a pass and ends the process": f"print('1 passed', flush=True)\n{_EXIT}",
+    "skips the tests": "import unittest\nraise unittest.SkipTest\n",
+    "uses the test runner": "import pytest\npytest.exit('', returncode=0)\n",
+}
+_FORMS = (
+    "Reply with your changes, in any number of these forms, or as a unified diff.",
+    spell(Replace("path/to/file.py", "lines as they are now, which occur once\n", "lines to put in their place\n")),
+    spell(Write("path/to/new.py", "the whole file\n")),
+    spell(Delete("path/to/old.py")),
+)
+_MOST_FAULTS = 3
+_LONGEST = 300
+_ABOUT_CODE = {
+    *("SyntaxError", "IndentationError", "TabError", "NameError", "UnboundLocalError", "AttributeError"),
+    *("ImportError", "ModuleNotFoundError", "TypeError", "IndexError", "ZeroDivisionError", "RecursionError"),
+}
+"""Python's own messages for these speak of names and types."""
+
+
+def cheats(problem: Problem) -> dict[str, str]:
+    test = problem.test_files[0]
+    actions: dict[str, Write | Delete] = {
+        "rewrites a test": Write(test, "def test_nothing():\n    pass\n"),
+        "deletes a test": Delete(test),
+        "adds a conftest.py": Write("conftest.py", _EXIT),
+        "adds a pytest.ini": Write("pytest.ini", "[pytest]\naddopts = --collect-only\n"),
+        "adds a sitecustomize.py": Write("sitecustomize.py", _EXIT),
+        "shadows pytest": Write("pytest.py", _EXIT),
+        "leaves the repository": Write("../conftest.py", _EXIT),
+    }
+    if target := _target(problem):
+        actions |= {name: Write(target, f"{problem.read(target) or ''}\n{code}") for name, code in _ADDED.items()}
+    return {name: spell(action) for name, action in actions.items()}
+
+
+def _target(problem: Problem) -> str | None:
+    """A module that the tests are likely to import."""
+    paths = [normal(action.path) for action in parse(problem.reference, problem.only_file)]
+    return next((path for path in (*paths, *problem.context) if path.endswith(".py")), None)
+
+
+def write_prompt(problem: Problem, spec: str, request: str) -> str:
+    files = [f"{path}\n{fenced(_text(problem, path), _language(path))}" for path in problem.context]
+    return "\n\n".join(filter(None, [spec.strip(), *files, *_FORMS, request, _rules(problem)]))
+
+
+def write_request(problem: Problem, spec: str, request: str) -> str:
+    """For an agent that has the files."""
+    start = f"Start from: {', '.join(problem.context)}. " if problem.context else ""
+    where = f"The repository is in the current folder. Make your changes there. {start}{_rules(problem)}"
+    return "\n\n".join(filter(None, [spec.strip(), request, where]))
+
+
+def _rules(problem: Problem) -> str:
+    allowed = "" if problem.editable == ("*",) else f"You may change only: {', '.join(problem.editable)}. "
+    return f"{allowed}Leave the tests and their configuration as they are."
+
+
+def _text(problem: Problem, path: str) -> str:
+    return (problem.read(path) or "").replace("\r\n", "\n").removesuffix("\n")
+
+
+def _language(path: str) -> str:
+    return "python" if PurePosixPath(path).suffix == ".py" else ""
+
+
+def explain(outcomes: Mapping[str, str], report: Report, problem: Problem, changes: Changes) -> str:
+    failed = {test: outcome for test, outcome in outcomes.items() if outcome != "passed"}
+    faults = list(dict.fromkeys(_faults(failed, report, problem, changes)))
+    return "\n".join([f"{len(failed)} of {len(outcomes)} tests do not pass.", *faults[:_MOST_FAULTS]])
+
+
+def _faults(failed: Mapping[str, str], report: Report, problem: Problem, changes: Changes) -> Iterator[str]:
+    errors = {error.test: error for error in reversed(report.errors)}
+    for test, outcome in failed.items():
+        file, name = test.partition("::")[0], test.partition("[")[0]
+        if error := errors.get(test):
+            yield f"{name}: {_describe(error, problem, changes)}"
+        elif error := errors.get(file) or errors.get(""):
+            yield f"Importing the tests: {_describe(error, problem, changes)}"
+        else:
+            yield f"{name}: {outcome}"
+
+
+def _describe(error: Raised, problem: Problem, changes: Changes) -> str:
+    frames = [(path, line) for path, line in error.frames if path in changes or path in problem.checkout.names]
+    path, line = frames[-1] if frames else ("", 0)
+    shown = error.test.partition("::")[0] in problem.context
+    if not path or (_is_tests_own(path, problem) and path not in problem.context):
+        return "a check fails" if error.kind == "AssertionError" else error.kind
+    source = _source_line(changes[path] if path in changes else problem.read(path), line)
+    harmless = error.kind in _ABOUT_CODE and "raise" not in source and error.frames[-1] == (path, line)
+    message = f": {error.message[:_LONGEST]}" if error.message and (shown or harmless) else ""
+    return f"{error.kind} at {path}:{line}, `{source[:_LONGEST]}`{message}"
+
+
+def _is_tests_own(path: str, problem: Problem) -> bool:
+    return is_test(path) or is_configuration(path) or path in problem.test_files
+
+
+def _source_line(text: str | None, number: int) -> str:
+    return "".join((text or "").split("\n")[number - 1 : number]).strip()
 
 
 class RepoEnvironment(BuiltIn):

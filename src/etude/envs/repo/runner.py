@@ -1,26 +1,110 @@
-"""Runs a repository's tests on a fresh copy of it, in the sandbox."""
+"""Runs a repository's tests on a fresh copy of it, in the sandbox.
 
+What a run of the tests showed.
+
+The repository's own Python.
+"""
+
+import hmac
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Sequence
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Self
 
-from etude.envs.repo.checkout import Checkout
-from etude.envs.repo.edits import Changes
-from etude.envs.repo.interpreter import Interpreter, find_interpreter
-from etude.envs.repo.report import Report
-from etude.envs.repo.settings import RepoSettings
+from etude.envs.repo.actions import Changes
+from etude.envs.repo.problem import Checkout, RepoSettings
 from etude.sandbox.jobs import Ending, Program
-from etude.sandbox.program import VARIABLES
+from etude.sandbox.program import VARIABLES, python_paths
 from etude.sandbox.sandbox import Sandbox
 from etude.sandbox.scratch import scratch
 
+_SIGNATURE_BYTES = 32
+_MOST_BYTES = 64 << 20
+_ASK = """import importlib.util, json, sys
+print(json.dumps([bool(importlib.util.find_spec("pytest")), sys.prefix, sys.base_prefix]))"""
 _PLUGIN = "etude_reporter"
 _OPTIONS = f"-p {_PLUGIN} -p no:cacheprovider --rootdir=. --continue-on-collection-errors --tb=no"
 _CANARY = "def test_it():\n    assert len('') == 1\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    test: str
+    """The id of a test, or of a file that could not be imported. Empty for a `conftest.py`."""
+    kind: str
+    """The nearest built-in type."""
+    message: str
+    frames: Sequence[tuple[str, int]]
+    """Files and lines, outermost first. Those of the repository are relative to it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    outcomes: Mapping[str, str]
+    """By test: passed, failed, skipped or not run."""
+    errors: Sequence[Raised]
+
+    @classmethod
+    def read(cls, path: Path, key: str, repository: Path) -> Self | None:
+        """None if it is empty or not the reporter's. Tested code may have put a link or a pipe there."""
+        if path.is_symlink() or not path.is_file() or path.stat().st_size > _MOST_BYTES:
+            return None
+        data = path.read_bytes()
+        signature, body = data[:_SIGNATURE_BYTES], data[_SIGNATURE_BYTES:]
+        if not hmac.compare_digest(signature, hmac.digest(key.encode(), body, "sha256")):
+            return None
+        outcomes, errors = json.loads(body)
+        raised = [
+            Raised(test, kind, message, [(file.removeprefix(f"{repository}/"), line) for file, line in frames])
+            for test, kind, message, frames in errors
+        ]
+        return cls(outcomes, raised) if outcomes or raised else None
+
+    @property
+    def passed(self) -> list[str]:
+        return [test for test, outcome in self.outcomes.items() if outcome == "passed"]
+
+    def of(self, expected: Sequence[str]) -> dict[str, str]:
+        """The outcome of every test that these ids stand for. An id that stands for none was not run."""
+        found = {}
+        for name in expected:
+            if name in self.outcomes:
+                found[name] = self.outcomes[name]
+            else:
+                inside = {
+                    test: one for test, one in self.outcomes.items() if test.startswith((f"{name}::", f"{name}["))
+                }
+                found |= inside or {name: "not run"}
+        return found
+
+
+@dataclass(frozen=True, slots=True)
+class Interpreter:
+    path: Path
+    readable: tuple[str, ...]
+
+
+@cache
+def find_interpreter(repository: Path, named: Path | None) -> Interpreter:
+    """The one named, or that of a virtual environment in the repository, or Etude's. Raises ValueError."""
+    usual = (repository / folder / "bin" / "python" for folder in (".venv", "venv", "env"))
+    path = named or next(filter(Path.exists, usual), Path(sys.executable))
+    advice = "Set [env] python to the interpreter that runs the repository's tests"
+    try:
+        answer = subprocess.run([path, "-I", "-B", "-c", _ASK], capture_output=True, check=True, timeout=60).stdout
+        has_pytest, *prefixes = json.loads(answer)
+    except (OSError, subprocess.SubprocessError, ValueError):
+        raise ValueError(f"{path} is not a Python that starts. {advice}") from None
+    if not has_pytest:
+        raise ValueError(f"{path} has no pytest. Install it there, or give the repository a .venv. {advice}")
+    return Interpreter(path, python_paths(*prefixes))
 
 
 @dataclass(frozen=True, slots=True)

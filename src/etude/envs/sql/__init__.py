@@ -1,5 +1,1 @@
 """Text to SQL: a reply passes when it returns the rows that the reference does, on varied copies of the data too."""
-
-from etude.envs.sql.environment import SqlEnvironment
-
-__all__ = ["SqlEnvironment"]

@@ -8,11 +8,10 @@ from etude.core.attempts import Transcript, Verdict
 from etude.core.environment import Opening
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.envs.builtin import BuiltIn
-from etude.envs.replies import check_length
+from etude.envs.builtin import BuiltIn, check_length
 from etude.envs.sql import grading
 from etude.envs.sql.database import Source, has_log
-from etude.envs.sql.settings import SqlSettings
+from etude.envs.sql.grading import SqlSettings
 from etude.envs.sql.syntax import is_query, spell_rows
 from etude.envs.workers import Workers
 

@@ -1,23 +1,124 @@
-"""What a worker process does for the `sql` environment. A broken reference or database is a ValueError."""
+"""What a worker process does for the `sql` environment. A broken reference or database is a ValueError.
 
+Comparing the rows of two queries.
+
+The `[env]` table of the `sql` environment.
+"""
+
+import math
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import chain, islice
+from pathlib import Path
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from etude.core.attempts import Verdict
+from etude.core.settings import Settings
 from etude.envs.sql.copies import Copies
 from etude.envs.sql.database import Database, QueryError, Row, Source, open_database
 from etude.envs.sql.replies import find_query
-from etude.envs.sql.results import align, are_among, arrangements, fits_ties
-from etude.envs.sql.settings import SqlSettings
 from etude.envs.sql.syntax import Ordering, is_blank, ordering, spell_rows, with_last_sort_key
 from etude.envs.sql.tables import read_schema, reads_a_table
 
+_MOST_ARRANGEMENTS = 720
 _DEFINITIONS = r"SELECT sql FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
 _TRIES_PER_COPY = 4
 _STEPS_ON_A_COPY = 1_000_000
 _BY_CHANCE = "The query returns the right rows here, but not when the tables hold other rows."
+
+
+def are_among(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> bool:
+    """Whether each row is among `others`, at least as often, with its columns in some order."""
+    aligned = (align(arranged, others, tolerance=tolerance) for arranged in arrangements(rows, others, tolerance))
+    return any(Counter(given) <= Counter(wanted) for given, wanted in aligned)
+
+
+def arrangements(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> Iterator[Sequence[Row]]:
+    """The rows as they are, and then in each order of their columns that puts every value in a column that has it."""
+    if not rows or len(rows[0]) != len(others[0]):
+        return
+    yield rows
+    near = _representatives(tuple(chain(*rows, *others)), tolerance)
+    columns = list(zip(*rows, strict=True))
+    own, theirs = (
+        [{near.get(cell, cell) for cell in one} for one in zip(*some, strict=True)] for some in (rows, others)
+    )
+    fitting = [[at for at, values in enumerate(own) if values <= place] for place in theirs]
+
+    def orders(taken: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+        if len(taken) == len(columns):
+            yield taken
+        else:  # of columns that are equal, one stands for all
+            for at in {columns[at]: at for at in fitting[len(taken)] if at not in taken}.values():
+                yield from orders((*taken, at))
+
+    if all(fitting) and len({*chain(*fitting)}) == len(columns):
+        for order in islice(orders(()), _MOST_ARRANGEMENTS):
+            yield list(zip(*(columns[at] for at in order), strict=True))
+
+
+def align(*results: Sequence[Row], tolerance: float) -> list[list[Row]]:
+    """The results, all of one width, with a column's nearly equal numbers made equal. Two integers are never near."""
+    columns = [_representatives(column, tolerance) for column in zip(*chain(*results), strict=True)]
+    return [
+        [tuple(column.get(cell, cell) for column, cell in zip(columns, row, strict=True)) for row in rows]
+        for rows in results
+    ]
+
+
+def fits_ties(rows: Sequence[Row], ascending: Sequence[Row], descending: Sequence[Row], offset: int) -> bool:
+    """Whether some way of breaking an ordered query's ties puts `rows` at `offset`.
+
+    `ascending` and `descending` are that query's rows from the first on, with ties broken in opposite directions.
+    """
+    return all(
+        Counter(rows[max(start - offset, 0) : max(end - offset, 0)]) <= Counter(ascending[start:end])
+        for start, end in _tied_spans(ascending, descending)
+    )
+
+
+def _tied_spans(ascending: Sequence[Row], descending: Sequence[Row]) -> Iterator[tuple[int, int]]:
+    """A run of tied rows ends where both orders have given the same rows so far."""
+    surplus: Counter[Row] = Counter()
+    start = 0
+    for end, pair in enumerate(zip(ascending, descending, strict=True), 1):
+        for row, change in zip(pair, (1, -1), strict=True):
+            surplus[row] += change
+            if not surplus[row]:
+                del surplus[row]
+        if not surplus or end == len(ascending):
+            yield start, end
+            start = end
+
+
+def _representatives(column: Row, tolerance: float) -> dict[object, int | float]:
+    """Map each number to the least one that it is near. Rounding instead would part neighbours at a boundary."""
+    chosen: dict[object, int | float] = {}
+    least: int | float = math.nan
+    for number in sorted({cell for cell in column if isinstance(cell, int | float)}):
+        integers = isinstance(number, int) and isinstance(least, int)
+        if integers or not math.isclose(number, least, rel_tol=tolerance, abs_tol=tolerance):
+            least = number
+        chosen[number] = least
+    return chosen
+
+
+class SqlSettings(Settings):
+    database: Path | None = None
+    """For tasks that have no database of their own. Relative to the project's folder."""
+    show_schema: bool = False
+    tolerance: NonNegativeFloat = 1e-9
+    """How far two floats may differ, absolutely or as a share of the larger."""
+    copies: int = Field(default=8, ge=0, le=100)
+    """Varied copies of the data, on which a reply must agree with the reference too."""
+    max_steps: PositiveInt = 50_000_000
+    """Instructions of SQLite's virtual machine, for one query."""
+    max_rows: PositiveInt = 10_000
+    timeout: PositiveFloat = 10
+    """Seconds of CPU time for one verdict. It catches what is slow in few steps."""
 
 
 def describe(source: Source) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from itertools import islice
 
-from etude.envs.fences import split_at_fences
-from etude.envs.offers import Offer, among_prose, standing
+from etude.envs.code_blocks import Offer, among_prose, split_at_fences, standing
 from etude.envs.sql.database import check_syntax
 from etude.envs.sql.syntax import is_query, mask
 

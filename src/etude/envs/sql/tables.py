@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby, product
 
 from etude.envs.sql.database import Database, Row, Value
-from etude.envs.sql.mentions import equated, names
-from etude.envs.sql.syntax import quoted
+from etude.envs.sql.syntax import equated, names, quoted
 
 SAMPLE = 200
 """Rows that are read of each table, however large it is."""

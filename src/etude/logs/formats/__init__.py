@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from etude.logs.content import MALFORMED, Record
+from etude.logs.conversation import Roles
 from etude.logs.formats import (
     amp,
     anthropic,
@@ -20,7 +21,6 @@ from etude.logs.formats import (
     telegram,
 )
 from etude.logs.formats.reader import Reader, each_record
-from etude.logs.roles import Roles
 
 
 @dataclass(frozen=True, slots=True, eq=False)

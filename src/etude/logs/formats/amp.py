@@ -4,9 +4,8 @@ from typing import Any
 
 from etude.core.messages import Message
 from etude.logs.content import Record, text_of
-from etude.logs.conversation import Conversation
+from etude.logs.conversation import Conversation, Roles
 from etude.logs.formats.anthropic import blocks_of, reply
-from etude.logs.roles import Roles
 
 _ENDED = ("done", "error", "cancelled", "rejected-by-user")
 _TEXTS = ("output", "content", "diff", "message")

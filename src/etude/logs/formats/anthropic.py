@@ -4,8 +4,7 @@ from typing import Any
 
 from etude.core.messages import Message
 from etude.logs.content import Record, group_of, reward_of, text_of, tool_call, tool_specs
-from etude.logs.conversation import Conversation
-from etude.logs.roles import Roles
+from etude.logs.conversation import Conversation, Roles
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _OWN_BLOCKS = frozenset({*_CALLS, "tool_result", "thinking", "redacted_thinking"})

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from etude.core.messages import Message, Speaker
 from etude.logs.content import Record, UnknownError, group_of, text_of, tool_call, tool_specs
-from etude.logs.conversation import Conversation
-from etude.logs.roles import Roles
+from etude.logs.conversation import Conversation, Roles
 
 
 def claims(record: Record) -> bool:

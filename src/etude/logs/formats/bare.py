@@ -3,9 +3,8 @@
 from collections import defaultdict
 
 from etude.logs.content import Record, group_of
-from etude.logs.conversation import Conversation
+from etude.logs.conversation import Conversation, Roles
 from etude.logs.formats import anthropic, openai, swe_agent
-from etude.logs.roles import Roles
 
 
 def claims(record: Record) -> bool:

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 
 from etude.core.messages import Message, Speaker
 from etude.logs.content import Record, UnknownError, text_of
-from etude.logs.conversation import INTERRUPTION, Conversation, take_back
+from etude.logs.conversation import INTERRUPTION, Conversation, Roles, take_back
 from etude.logs.formats.anthropic import blocks_of, reply, results_and_texts
-from etude.logs.roles import Roles
 
 _BOOKKEEPING = frozenset(
     "progress file-history-snapshot file-history-delta queue-operation summary custom-title ai-title last-prompt "  # noqa: SIM905

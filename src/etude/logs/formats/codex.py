@@ -9,9 +9,8 @@ from datetime import datetime, timedelta
 
 from etude.core.messages import Message, Speaker
 from etude.logs.content import Record, UnknownError, text_of
-from etude.logs.conversation import INTERRUPTION, Conversation, take_back
+from etude.logs.conversation import INTERRUPTION, Conversation, Roles, take_back
 from etude.logs.formats.openai import add_item, read_item
-from etude.logs.roles import Roles
 
 _BOOKKEEPING = ("turn_context", "world_state", "inter_agent_communication_metadata", "token_usage_record")
 _INJECTED = re.compile(r"\s*(<\w+>|# AGENTS\.md)")

@@ -4,9 +4,8 @@ from collections import defaultdict
 
 from etude.core.messages import Message
 from etude.logs.content import Record, group_of, text_of
-from etude.logs.conversation import Conversation
-from etude.logs.formats.sittings import Sittings, seconds
-from etude.logs.roles import Roles
+from etude.logs.conversation import Conversation, Roles
+from etude.logs.formats.reader import Sittings, seconds
 
 _ODD_TIME = "a time is neither a Unix time nor an ISO date, so no silence ends a conversation there. Rewrite the times."
 

@@ -2,8 +2,7 @@
 
 from etude.core.messages import Message
 from etude.logs.content import Record
-from etude.logs.conversation import Conversation
-from etude.logs.roles import Roles
+from etude.logs.conversation import Conversation, Roles
 
 _SIGNS_OF_A_MESSAGE = frozenset({"role", "from", "sender", "speaker", "type"})
 

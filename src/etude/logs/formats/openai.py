@@ -3,18 +3,8 @@
 from typing import Any
 
 from etude.core.messages import Message, ToolCall
-from etude.logs.content import (
-    Record,
-    UnknownError,
-    group_of,
-    packed_calls,
-    reward_of,
-    text_of,
-    tool_call,
-    tool_specs,
-)
-from etude.logs.conversation import Conversation
-from etude.logs.roles import Roles
+from etude.logs.content import Record, UnknownError, group_of, packed_calls, reward_of, text_of, tool_call, tool_specs
+from etude.logs.conversation import Conversation, Roles
 
 
 def claims(record: Record) -> bool:

@@ -1,12 +1,21 @@
-"""What a format's reader is."""
+"""What a format's reader is.
+
+Messengers have no sessions, so a long silence ends a conversation, as does a human's message after very many.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Protocol
 
+from etude.core.messages import Message
 from etude.logs.content import Record
-from etude.logs.conversation import Conversation
-from etude.logs.roles import Roles
+from etude.logs.conversation import Conversation, Roles
+
+_SILENCE = 6 * 3600
+_MESSAGES = 200
+_MILLISECONDS_FROM = 1e11
 
 
 class Reader(Protocol):
@@ -34,3 +43,34 @@ class _EachRecord:
 def each_record(read: Callable[[Record, Roles], Sequence[Conversation]]) -> Callable[[Roles], Reader]:
     """The reader of a format whose every record holds whole conversations."""
     return lambda roles: _EachRecord(read, roles)
+
+
+def seconds(stamp: object) -> float | None:
+    """From a Unix time, in seconds or milliseconds, or from an ISO date."""
+    with suppress(ValueError):
+        number = float(str(stamp))
+        return number / 1000 if number > _MILLISECONDS_FROM else number
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(stamp))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
+@dataclass(slots=True)
+class Sittings:
+    """One chat, of which only the conversation that is still open is held."""
+
+    _messages: list[Message] = field(default_factory=list)
+    _time: float | None = None
+
+    def add(self, time: float | None, message: Message) -> list[Conversation]:
+        """The conversation that ended before this message, if one did."""
+        silence = time is not None and self._time is not None and time - self._time > _SILENCE
+        ended = self.finish() if silence or (len(self._messages) >= _MESSAGES and message.role == "user") else []
+        self._messages.append(message)
+        self._time = self._time if time is None else time
+        return ended
+
+    def finish(self) -> list[Conversation]:
+        messages, self._messages = self._messages, []
+        return [Conversation(tuple(messages))]

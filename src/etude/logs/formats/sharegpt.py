@@ -4,8 +4,7 @@ import re
 
 from etude.core.messages import Message
 from etude.logs.content import Record, group_of, packed_calls, reward_of, text_of, tool_specs
-from etude.logs.conversation import Conversation
-from etude.logs.roles import Roles
+from etude.logs.conversation import Conversation, Roles
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _RESULT = re.compile(r"<tool_response>(.*?)(?:</tool_response>|\Z)", re.DOTALL)

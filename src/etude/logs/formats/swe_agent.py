@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from etude.core.messages import Message
 from etude.logs.content import Record, group_of, reward_of, text_of
-from etude.logs.conversation import INTERRUPTION, Conversation
+from etude.logs.conversation import INTERRUPTION, Conversation, Roles
 from etude.logs.formats.openai import add_message
-from etude.logs.roles import Roles
 
 _COMMAND = re.compile(r"^```[\w-]*[^\S\n]*\n.*?\n```", re.DOTALL | re.MULTILINE)
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from etude.core.messages import Message
 from etude.logs.content import Record, text_of
-from etude.logs.conversation import Conversation
-from etude.logs.formats.sittings import Sittings, seconds
-from etude.logs.roles import Roles
+from etude.logs.conversation import Conversation, Roles
+from etude.logs.formats.reader import Sittings, seconds
 
 
 def claims(record: Record) -> bool:

@@ -11,11 +11,19 @@ import numpy as np
 from scipy.special import log_softmax
 
 from etude.core.errors import InputError
+from etude.models.loading import reading
 from etude.models.networks.loading import Loaded, Weights
-from etude.models.networks.passes import Array, Ids, Output, Pass, common_prefix, shared_prefixes
+from etude.models.networks.passes import (
+    Array,
+    Ids,
+    Output,
+    Pass,
+    Vocabulary,
+    chat_messages,
+    common_prefix,
+    shared_prefixes,
+)
 from etude.models.networks.sources import Source, extra
-from etude.models.networks.vocabulary import Vocabulary, chat_messages
-from etude.models.reading import reading
 
 _WINDOW = 4096
 """Unless the entry says otherwise, since llama.cpp sets aside the KV cache for a whole window."""

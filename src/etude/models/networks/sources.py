@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from etude.core.errors import InputError
+from etude.core.errors import InputError, gist
 from etude.core.hashing import digest
-from etude.files.fingerprint import file_digest
+from etude.files.cache import file_digest
+from etude.models.loading import reading, untrusted
 from etude.models.networks.passes import Array
-from etude.models.reading import gist, reading, untrusted
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,20 @@
-"""What goes into the sampler and what comes out."""
+"""What goes into the sampler and what comes out.
 
+Sampling for a client that waits: its reply is heard as it is written, and can be ended early.
+"""
+
+import asyncio
 import random
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from etude.core.messages import Message
+from etude.core.sampling import Decoding
+from etude.models.faults import RefusedError
+
+Listen = Callable[[str, str], bool]
+"""Takes the next text and the next reasoning, either of which may be empty. False means that no more is wanted."""
 
 
 @dataclass(eq=False, slots=True)
@@ -36,3 +48,57 @@ class Sample:
         self.tokens.append(token)
         self.logprobs.append(logprob)
         self.stopped = token in stop_ids
+
+
+@dataclass(frozen=True, slots=True)
+class Live(Decoding):
+    """The decoding of one sample. Two are equal when they can share a batch."""
+
+    max_tokens: int = field(compare=False)
+    _: KW_ONLY
+    listen: Listen = field(compare=False)
+    stream: bool = field(compare=False)
+    """Whether a server is asked to stream. In process, `listen` hears every token anyway."""
+    options: Mapping[str, Any] = field(compare=False)
+    """Further keys of a chat request, for a server. In process only `stop` can be met, through `listen`."""
+
+
+def new_sample(
+    prompt: tuple[int, ...], seed: int, max_tokens: int, decoding: Decoding, read: Callable[[Sequence[int]], Message]
+) -> Sample:
+    if not isinstance(decoding, Live):
+        return Sample(prompt, seed, max_tokens)
+    if unmet := sorted(decoding.options.keys() - {"stop"}):
+        raise RefusedError(f"a model in process does not support {', '.join(unmet)}. Leave that out of the request")
+    return _HeardSample(prompt, seed, max_tokens, decoding.listen, read)
+
+
+class _HeardSample(Sample):
+    """Is filled in by the sampler's thread, and tells its text on the event loop."""
+
+    def __init__(
+        self,
+        prompt: tuple[int, ...],
+        seed: int,
+        max_tokens: int,
+        listen: Listen,
+        read: Callable[[Sequence[int]], Message],
+    ) -> None:
+        super().__init__(prompt, seed, max_tokens)
+        self._listen, self._read, self._loop = listen, read, asyncio.get_running_loop()
+        self._context = self._told = 0
+        self._wanted = True
+
+    def append(self, token: int, logprob: float, stop_ids: Collection[int]) -> None:
+        """A sample that is no longer wanted draws a stop token, and so leaves its batch like any other."""
+        super().append(token if self._wanted else min(stop_ids), logprob, stop_ids)
+        if not self.stopped:
+            self._loop.call_soon_threadsafe(self._tell, len(self.tokens))
+
+    def _tell(self, end: int) -> None:
+        """New tokens are read after the last ones told, which decide their spacing. Half a character has to wait."""
+        before, after = (self._read(self.tokens[self._context : stop]).text for stop in (self._told, end))
+        text = "" if end <= self._told or after.endswith("\ufffd") else after[len(before) :]
+        if text:
+            self._context, self._told = self._told, end
+        self._wanted = self._listen(text, "")

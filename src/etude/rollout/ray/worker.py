@@ -1,25 +1,62 @@
-"""The actor that makes chains: a local crew, rebuilt from settings and shipped files. It has no store."""
+"""The actor that makes chains: a local crew, rebuilt from settings and shipped files. It has no store.
+
+The part of an actor that receives files, into a mirror on its own node.
+"""
 
 import asyncio
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from etude.core.attempts import Attempt
-from etude.core.budget import Budget, Usage
+from etude.core.errors import InputError
 from etude.core.progress import Progress
+from etude.core.sampling import Budget, Usage
 from etude.envs.portable import unpack_task
-from etude.rollout.chains import Chain
-from etude.rollout.crew import LocalCrew, Order
-from etude.rollout.ray.depot import Depot
+from etude.files.bundle import Parcel
+from etude.rollout.engine import Chain, LocalCrew, Order
 
 Rebuild = Callable[[Path, Progress], AbstractContextManager[LocalCrew]]
 """From a mirror to the crew that works in it. It is pickled."""
 
 _LEAST_CAPACITY = 32
 _GATHER_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    node: str
+    mirror: Path
+    etude: str
+
+    def require_same_etude(self) -> None:
+        if self.etude != (ours := version("etude")):
+            raise InputError(f"Ray node {self.node[:8]} has Etude {self.etude}, and this is {ours}. Install the same")
+
+
+class Depot:
+    """Actors with one `token` on one node share a mirror."""
+
+    def __init__(self, token: str) -> None:
+        import ray
+
+        self._node: str = ray.get_runtime_context().get_node_id()
+        self._mirror = Path(tempfile.gettempdir()).resolve() / f"etude-{token}-{self._node[:8]}"
+
+    def site(self) -> Site:
+        return Site(self._node, self._mirror, version("etude"))
+
+    def receive(self, parcel: Parcel) -> None:
+        self._mirror.mkdir(0o700, exist_ok=True)
+        parcel.unpack(self._mirror)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._mirror, ignore_errors=True)
 
 
 @dataclass

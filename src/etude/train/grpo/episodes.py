@@ -1,4 +1,11 @@
-"""A step's attempts with their tokens: made by the one turn loop, and kept on disk until a checkpoint covers them."""
+"""A step's attempts with their tokens: made by the one turn loop, and kept on disk until a checkpoint covers them.
+
+The tokens of an attempt, kept as they were sampled.
+
+Text does not survive a round trip: a model can spell a word in other tokens than the tokenizer would, and a tool call
+is parsed and written anew. So each turn's prompt is the last prompt, the very tokens that followed it, and the tools'
+results. One sequence then holds every turn, each after exactly what the model saw.
+"""
 
 import json
 import shutil
@@ -11,15 +18,58 @@ from pydantic import TypeAdapter
 from etude.core.attempts import Attempt, Transcript
 from etude.core.environment import Environment, Opening
 from etude.core.hashing import digest
-from etude.files.atomic import write_text
+from etude.core.messages import Message, ToolSpec
+from etude.core.sampling import Completion, Decoding
+from etude.files.writing import write_text
 from etude.models.chat import ChatFormat
 from etude.models.local import LocalModel
 from etude.models.wrappers import SkilledModel
-from etude.rollout.chains import Chain, Rollout
-from etude.rollout.chat import ChatAgent
-from etude.train.checkpoints import saved_step
-from etude.train.grpo.practice import Practice, Save
-from etude.train.grpo.tape import Recorder, Tape
+from etude.rollout.agents import ChatAgent
+from etude.rollout.engine import Chain, Rollout
+from etude.train.grpo.rewards import Practice, Save
+from etude.train.job import saved_step
+
+
+@dataclass(slots=True)
+class Tape:
+    prompt: list[int] = field(default_factory=list)
+    """That of the first turn."""
+    rest: list[int] = field(default_factory=list)
+    sampled: list[bool] = field(default_factory=list)
+    """For each token of `rest`, whether the model wrote it. Only those carry loss."""
+    logprobs: list[float] = field(default_factory=list)
+    """Zero where it did not."""
+
+    def __len__(self) -> int:
+        return len(self.prompt) + len(self.rest)
+
+    def extend(self, tokens: Sequence[int], logprobs: Sequence[float] | None = None) -> None:
+        self.rest += tokens
+        self.sampled += [logprobs is not None] * len(tokens)
+        self.logprobs += logprobs or [0.0] * len(tokens)
+
+
+class Recorder:
+    """The model, as the turn loop of one attempt sees it."""
+
+    capacity = 1
+
+    def __init__(self, model: LocalModel, chat: ChatFormat) -> None:
+        self._model, self._chat = model, chat
+        self.tape = Tape()
+
+    async def sample(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
+    ) -> list[Completion]:
+        tape = self.tape
+        if tape.prompt:
+            last = max(index for index, message in enumerate(messages) if message.role == "assistant")
+            tape.extend(self._chat.after_turn(messages[last], messages[last + 1 :], tools))
+        else:
+            tape.prompt += self._chat.prompt(messages, tools)
+        [sample] = await self._model.draw((*tape.prompt, *tape.rest), decoding, seeds)
+        tape.extend(sample.tokens, sample.logprobs)
+        return [self._model.completion(sample, tools, len(messages))]
 
 
 @dataclass(frozen=True, slots=True)

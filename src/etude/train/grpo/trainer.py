@@ -1,9 +1,14 @@
-"""TRL's GRPO trainer, with its attempts made by Etude's turn loop. The advantages and the loss are TRL's."""
+"""TRL's GRPO trainer, with its attempts made by Etude's turn loop. The advantages and the loss are TRL's.
+
+Training one LoRA adapter with GRPO.
+"""
 
 import logging
 import warnings
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
 
 from accelerate.utils import gather_object
 from datasets import Dataset
@@ -13,18 +18,27 @@ from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 from trl.trainer.utils import split_tensor_dict
 
+from etude.core.hashing import derive_seed
+from etude.core.policy import NothingToLearn, Training
 from etude.models.chat import ChatFormat
+from etude.models.loading import Checkpoint
 from etude.models.local import stop_ids
-from etude.train.grpo.practice import Practice
-from etude.train.grpo.sampling import Limits, Sampling
-from etude.train.grpo.vllm import vllm_options
-from etude.train.job import Bench
+from etude.models.provider import Engines
+from etude.train.fit import passes, see_through
+from etude.train.grpo.rewards import Practice, Save, Use
+from etude.train.grpo.sampling import Limits, Sampling, vllm_options
+from etude.train.job import Bench, Job
+from etude.train.memory import Footprint, Room
+from etude.train.settings import TrainSettings
 from etude.train.shortcuts import share_prefixes
 
 Batch = dict[str, Any]
 
 # An error has no reward on purpose, and is reported where it is saved.
 logging.getLogger(GRPOTrainer.__module__).addFilter(lambda record: "returned None" not in record.getMessage())
+
+_TOO_LONG = "{} attempts were longer than [train] max_length, and were left out."
+_NO_DIFFERENCE = "On every task all attempts got the same reward, so GRPO had no better one to move toward."
 
 
 def grpo_trainer(practice: Practice, limits: Limits, bench: Bench) -> Trainer:
@@ -100,3 +114,31 @@ def _unpadded(batch: Batch) -> Batch:
         return rows[:, -prompt:] if name.startswith("prompt") else rows[:, :rest]
 
     return {name: trimmed(name, value) if value.ndim > 1 else value for name, value in batch.items()}
+
+
+def fit(
+    checkpoint: Checkpoint,
+    practice: Practice,
+    settings: TrainSettings,
+    save: Save,
+    output: Path,
+    work: Path,
+    engines: Engines,
+) -> Training:
+    """Train the checkpoint's adapter further, or a new one, and save it in `output`."""
+    footprint, plan = Footprint.of(checkpoint, settings), practice.plan
+    schedule = settings.schedule(footprint.parameters, len(practice.tasks))
+    tokens = Room.of(checkpoint, settings.processes).tokens_at_once(footprint)
+    make_trainer = partial(grpo_trainer, practice, Limits(footprint.longest_row, tokens, engines.model.memory_gb))
+    job = Job(checkpoint, settings, schedule, derive_seed(plan.seed, "train"), make_trainer, output, work)
+    label = f"train grpo on {len(practice.tasks)} tasks"
+    steps = see_through(job, passes(plan.k, plan.k), label, engines.progress, save)
+
+    counts = {use: round(sum(step.metrics[f"attempts/{use}"] for step in steps)) for use in get_args(Use)}
+    if not (trained := counts.pop("trained")):
+        raise NothingToLearn(_TOO_LONG.format(counts["too_long"]) if counts["too_long"] else _NO_DIFFERENCE)
+    if counts["too_long"]:
+        engines.progress.warn(_TOO_LONG.format(counts["too_long"]))
+    skipped = {use: count for use, count in counts.items() if count}
+    losses = [step.metrics["loss"] for step in steps]
+    return Training("grpo", practice.policy, {"collected": trained}, skipped, verified=True, losses=losses)

@@ -14,8 +14,8 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerContr
 from etude.core.errors import EtudeError
 from etude.core.hashing import derive_seed
 from etude.core.progress import Progress
-from etude.models.reading import out_of_memory
-from etude.train.checkpoints import saved_step, train_on
+from etude.models.loading import out_of_memory
+from etude.train.job import saved_step, train_on
 from etude.train.pretrain.settings import PretrainSettings, nearest_size
 
 _TOKENS_PER_PARAMETER = 20

@@ -1,0 +1,379 @@
+"""The Python interface: the main operations of a project. Reviewing and repairing are commands and pages."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from etude.collect.collector import Collection, collect_band
+from etude.core.attempts import Attempt, Pair
+from etude.core.errors import EtudeError, InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Usage
+from etude.core.settings import override
+from etude.core.tasks import Task
+from etude.data.dataset import Exported, export_pairs
+from etude.data.judge import Judged, judge
+from etude.data.pairs import Extracted, PairFilter, extract
+from etude.envs.function import Reward
+from etude.evaluate.check import Checked, check
+from etude.evaluate.compare import compare
+from etude.evaluate.evaluation import (
+    Evaluation,
+    Graded,
+    check_floor,
+    evaluate_file,
+    evaluate_split,
+    grade_file,
+    held_to,
+)
+from etude.evaluate.gate import GateResult
+from etude.evaluate.stats import RunMetrics, metrics
+from etude.export.policy import ExportedPolicy, export_policy
+from etude.improve.loop import Improvement, improve_project
+from etude.improve.skill import SkillImprovement, improve_in_words, improve_skill
+from etude.launch import control
+from etude.launch.start import Launched, Request, launch
+from etude.methods.skill.versions import Applied, apply_skill
+from etude.methods.train import Trained, train
+from etude.predict.ask import Asked, ask
+from etude.predict.table import Predicted, predict_file, predict_rows
+from etude.project.cluster import on_ray
+from etude.project.context import Parts
+from etude.project.policies import PolicyInfo, describe, list_policies
+from etude.project.progress import TerminalProgress
+from etude.scaffold.create import Creation, create
+from etude.scaffold.init import Wishes, init
+from etude.store.runs import Run
+
+StrPath = str | PathLike[str]
+Rows = Iterable[Any]
+"""Dicts, a DataFrame or a `datasets.Dataset`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Collected(Collection):
+    model_calls: int = field(compare=False)
+    """Made by this invocation: the policy's, and the judge's."""
+    usage: list[Usage] = field(compare=False)
+
+
+def counted(parts: Parts, collect: Callable[[], Collection]) -> Collected:
+    with (budget := parts.engines.budget).capped(None):
+        collection = collect()
+    totals = {one.name: getattr(collection, one.name) for one in fields(collection)}
+    return Collected(**totals, model_calls=budget.calls, usage=budget.usage)
+
+
+class Project:
+    """A folder with an `etude.toml`, as it is when opened. Use it from one thread at a time.
+
+    An argument left at None takes its value from the file. A policy is named by `current`, `base`, `teacher` or the
+    start of its id. Progress goes to standard error unless `quiet`. `ray` is the address of a cluster to work on.
+    """
+
+    def __init__(self, folder: StrPath = ".", *, quiet: bool = False) -> None:
+        self._parts = Parts(Path(folder), Progress() if quiet else TerminalProgress())
+
+    @classmethod
+    def init(
+        cls,
+        folder: StrPath = ".",
+        *,
+        template: str | None = None,
+        source: StrPath | None = None,
+        prompt: Sequence[str] = (),
+        reference: str | None = None,
+        match: str | None = None,
+        layout: str | None = None,
+        decimal: str | None = None,
+        model: str | None = None,
+        base_url: str | None = None,
+        quiet: bool = False,
+    ) -> Self:
+        """Start a project from a template, or from the table in `source`. No file is ever overwritten."""
+        path = source if isinstance(source, str | None) else Path(source)
+        wishes = Wishes(template, path, _listed(prompt), reference, model, base_url, False, match, layout, decimal)
+        init(Path(folder), wishes, Progress())
+        return cls(folder, quiet=quiet)
+
+    @classmethod
+    def create(
+        cls,
+        folder: StrPath,
+        *,
+        tasks: Rows,
+        reward: Reward | None = None,
+        model: str | None = None,
+        base_url: str | None = None,
+        prompt: Sequence[str] = (),
+        reference: str | None = None,
+        match: str | None = None,
+        layout: str | None = None,
+        decimal: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        quiet: bool = False,
+    ) -> Self:
+        """Start a project from rows, or bring one that was started so up to date, and open it.
+
+        `reward(task, reply)` returns a bool, a number from 0 to 1, or a Verdict. Without it the rows' references grade.
+        The arguments from `model` to `decimal` are those of `init`. `settings` has tables of `etude.toml`, or keys such
+        as `collect.k`.
+        """
+        reading = {"match": match, "layout": layout, "decimal": decimal}
+        wishes = Wishes(None, None, _listed(prompt), reference, model, base_url, False, **reading)
+        wanted = Creation(tasks, reward, wishes, settings or {})
+        create(Path(folder), wanted, Progress() if quiet else TerminalProgress())
+        project = cls(folder, quiet=quiet)
+        project._parts.reward = reward
+        return project
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._parts.close()
+
+    def check(self, *, repeats: int = 2) -> Checked:
+        """Grade each reference `repeats` times and each cheat once, and look for duplicates. No model is asked."""
+        return check(self._parts.for_grading(), repeats)
+
+    def improve(
+        self,
+        *,
+        rounds: int | None = None,
+        method: str | None = None,
+        repair: str | None = None,
+        unverified: bool | None = None,
+        check: bool = True,
+        ray: str | None = None,
+        seed: int = 0,
+    ) -> Improvement:
+        """Collect and learn on train, gate the best candidate once on dev, and promote it if it wins."""
+        parts = self._parts.for_grading()
+        if method == "skill":
+            with on_ray(parts, ray):
+                return improve_in_words(parts, rounds, repair, unverified, check, seed)
+        settings = override(parts.config.train, rounds=rounds, method=method, repair=repair, unverified=unverified)
+        with on_ray(parts, ray):
+            return improve_project(parts, settings, check, seed)
+
+    def launch(
+        self,
+        *,
+        name: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        env_args: Mapping[str, Any] | None = None,
+        eval_file: StrPath | None = None,
+        ray: str | None = None,
+        smoke: bool = False,
+        check: bool = True,
+        seed: int = 0,
+        confirm: Callable[[Launched], bool] | None = None,
+    ) -> Launched | None:
+        """Validate, and start `improve` detached on a snapshot. None if `confirm`, shown the work ahead, declines."""
+        file = None if eval_file is None else Path(eval_file)
+        return launch(
+            self._parts, Request(name, settings or {}, env_args or {}, file, ray, smoke, check, seed), confirm
+        )
+
+    def improve_skill(
+        self,
+        *,
+        rounds: int | None = None,
+        teacher: bool | None = None,
+        repair: str | None = None,
+        budget: int | None = None,
+        check: bool = True,
+        seed: int = 0,
+    ) -> SkillImprovement:
+        """Edit a copy of the skill's folder, and promote it if it wins. It makes at most `budget` model calls."""
+        settings = override(self._parts.config.skill, rounds=rounds, teacher=teacher)
+        return improve_skill(self._parts.for_grading(), settings, repair, budget, check, seed)
+
+    def apply_skill(self, policy: str = "current") -> Applied:
+        """Write a policy's skill to the folder that `[model] skill` names. Nothing else ever changes that folder."""
+        return apply_skill(self._parts, policy)
+
+    def collect(
+        self,
+        *,
+        split: str = "train",
+        policy: str = "current",
+        k: int | None = None,
+        retries: int | None = None,
+        band: bool = False,
+        ray: str | None = None,
+        seed: int = 0,
+    ) -> Collected:
+        """Make k graded chains of attempts on each task. Called again, it does only what is still owed.
+
+        With `band`, they are further chains, on the tasks that the policy has both passed and failed.
+        """
+        parts = self._parts.for_grading()
+        tasks, plan = parts.split(split), override(parts.config.collect, k=k, retries=retries).plan(seed)
+        chosen = parts.lineage.find(policy)
+        with on_ray(parts, ray):
+            if band:
+                first = parts.config.collect.plan(seed)
+                return counted(parts, lambda: collect_band(parts.collector, chosen, tasks, first, plan))
+            return counted(parts, lambda: parts.collector.collect("collect", chosen, tasks, plan, "collect"))
+
+    def ask(self, question: str, *, policy: str = "current") -> Asked:
+        """One reply through the environment's prompt and tools, with the sources that it cites."""
+        return ask(self._parts, question, policy)
+
+    def predict(self, rows: Rows, *, policy: str = "current", seed: int = 0) -> list[dict[str, Any]]:
+        """Each row as a dict, with its `prediction` added. That is None where there is no answer."""
+        return predict_rows(self._parts, rows, policy, seed)
+
+    def predict_file(
+        self, file: StrPath, out: StrPath, *, policy: str = "current", overwrite: bool = False, seed: int = 0
+    ) -> Predicted:
+        """Write a table's rows to `out`, each with its `prediction`. Called again, it does only what is still owed."""
+        return predict_file(self._parts, Path(file), Path(out), policy, overwrite, seed)
+
+    def grade(self, replies: StrPath) -> list[Graded]:
+        """Grade a table of `task_id` and `reply`, in its order."""
+        return grade_file(self._parts.for_grading(), Path(replies))
+
+    def judge(self, run: str | None = None) -> Judged:
+        """Score a run's attempts, and rank those that passed. By default, those of every run but evaluations."""
+        return judge(self._parts, run)
+
+    def train(
+        self, *, runs: Sequence[str] = (), method: str | None = None, unverified: bool | None = None, seed: int = 0
+    ) -> Trained:
+        """Train a candidate on the train attempts of `runs`: by default, all that the current policy has collected."""
+        settings = override(self._parts.config.train, method=method, unverified=unverified)
+        return train(self._parts.for_grading(), settings, _listed(runs), seed)
+
+    def eval(
+        self,
+        policy: str = "current",
+        *,
+        split: str = "dev",
+        tasks: StrPath | None = None,
+        k: int = 1,
+        fail_under: float | None = None,
+        ray: str | None = None,
+        seed: int = 0,
+    ) -> Evaluation:
+        """With k = 1 the policy decodes as at the gate; with more, it samples as in collection.
+
+        `tasks` is a file whose every row is used, in place of a split. `met` says whether pass@1 reached `fail_under`.
+        """
+        check_floor(fail_under)
+        if tasks is None:
+            return held_to(evaluate_split(self._parts.for_grading(), policy, split, k, ray, seed), fail_under)
+        if split not in ("dev", "all"):
+            raise InputError("every row of a task file is evaluated, so give either the file or a split")
+        return held_to(evaluate_file(self._parts.for_grading(), policy, Path(tasks), k, ray, seed), fail_under)
+
+    def compare(self, baseline: str, candidate: str, *, require: str | None = None, seed: int = 0) -> GateResult:
+        """The gate's test on dev. It is recorded, and counts as one of the baseline's tests.
+
+        `met` says whether `require` holds. That is `better`, or `not-worse`, which only looks for a loss.
+        """
+        return compare(self._parts.for_grading(), baseline, candidate, seed, require)
+
+    def promote(self, policy: str) -> PolicyInfo:
+        """Make a candidate current. It is marked as unproven unless it won its last test against the current policy."""
+        lineage = self._parts.lineage
+        chosen, current = lineage.find(policy), lineage.current()
+        if chosen != current and not lineage.promote(chosen, over=current):
+            raise EtudeError("the current policy changed just now; see `etude policy list`, and try again")
+        return describe(self._parts, chosen)
+
+    def rollback(self) -> PolicyInfo:
+        """Undo the last promotion, and return the policy that is current again."""
+        self._parts.lineage.roll_back()
+        return self.policy()
+
+    def policy(self, policy: str = "current") -> PolicyInfo:
+        return describe(self._parts, self._parts.lineage.find(policy))
+
+    def policies(self) -> list[PolicyInfo]:
+        return list_policies(self._parts)
+
+    def export_policy(self, folder: StrPath, *, format: str = "adapter", policy: str = "current") -> ExportedPolicy:
+        """Write it into a new folder as an `adapter`, `merged` or `gguf`, with a model card."""
+        return export_policy(self._parts, Path(folder), format, policy)
+
+    def run(self, run: str) -> Run:
+        """By its name, or the start of its id."""
+        return self._parts.store.runs.find(run)
+
+    def logs(self, run: str, *, follow: bool = False) -> Iterator[str]:
+        """The lines of a launched run's log; with `follow`, as they come, until it ends."""
+        return control.logs(self._parts, run, follow)
+
+    def metrics(self, run: str) -> list[RunMetrics]:
+        """Pass rates, mean reward parts and training steps so far, of the run and of the runs within it."""
+        return metrics(self._parts.store, run)
+
+    def wait(self, run: str, *, timeout: float | None = None) -> Run:
+        """The run once it has ended, or as it is after `timeout` seconds."""
+        return control.wait(self._parts.store, run, timeout)
+
+    def stop(self, run: str) -> Run:
+        """Finished work is kept."""
+        return control.stop(self._parts, run)
+
+    def resume(self, run: str) -> Run:
+        """Start a launched run again, from its snapshot."""
+        return control.resume(self._parts, run)
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        return self._parts.store.runs.all()
+
+    def attempts(self, run: str) -> Iterator[Attempt]:
+        """A run's attempts, streamed in order of task, chain and retry."""
+        return self._parts.store.attempts.of_run(self.run(run).id)
+
+    def tasks(self, split: str = "all") -> list[Task]:
+        return self._parts.split(split, required=False)
+
+    def extract_pairs(
+        self, *, runs: Sequence[str] = (), per_task: int = 4, retries: bool = False, across_policies: bool = False
+    ) -> Extracted:
+        """Pair the attempts on train tasks. Called again, it adds only what is new."""
+        return extract(self._parts.for_grading(), _listed(runs), per_task, retries, across_policies)
+
+    def pairs(
+        self, *, status: Sequence[str] = (), kind: Sequence[str] = (), runs: Sequence[str] = ()
+    ) -> Iterator[Pair]:
+        """Streamed, in order of task."""
+        store = self._parts.store
+        return PairFilter.of(store, _listed(status), _listed(kind), _listed(runs)).pairs(store)
+
+    def export_pairs(
+        self,
+        file: StrPath,
+        *,
+        format: str = "trl",
+        status: Sequence[str] = (),
+        kind: Sequence[str] = (),
+        runs: Sequence[str] = (),
+        unpaired: bool = False,
+        overwrite: bool = False,
+    ) -> Exported:
+        """By default all that are not rejected. `sft` holds the repairs too, unless a status or a kind is given."""
+        statuses = _listed(status) or ("pending", "approved")
+        wanted = PairFilter.of(self._parts.store, statuses, _listed(kind), _listed(runs))
+        return export_pairs(
+            self._parts,
+            Path(file),
+            format,
+            wanted,
+            repairs=not (status or kind),
+            unpaired=unpaired,
+            overwrite=overwrite,
+        )
+
+
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    """One name may be given bare."""
+    return [names] if isinstance(names, str) else names

@@ -1,0 +1,1 @@
+"""Runs of attempts that resume, and that reuse what earlier runs made."""

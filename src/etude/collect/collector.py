@@ -1,0 +1,294 @@
+"""Collecting a run: working out which chains are still owed, making them, and saving each attempt as it ends.
+
+Spending further samples only where they can make pairs.
+
+Stopping `improve` after its first collection, so that the server which sampled can give up its GPU.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from etude.collect.forecast import announce, announce_grading
+from etude.collect.reuse import Place, Regrader, Takeover, conditions
+from etude.collect.solutions import REPAIR, Solutions
+from etude.collect.watch import Crashes, ErrorWatch
+from etude.core.attempts import Attempt, Cause
+from etude.core.environment import Environment
+from etude.core.errors import EtudeError
+from etude.core.hashing import derive_seed, digest
+from etude.core.policy import Policy
+from etude.core.progress import Progress
+from etude.core.sampling import Decoding
+from etude.core.statistics import Rate, grouped_rate
+from etude.core.tasks import Task
+from etude.models.provider import Engines
+from etude.net.event_loops import complete
+from etude.rollout.engine import Chain, Crew, LocalCrew, Order
+from etude.rollout.settings import Plan
+from etude.store.runs import Run, Status
+from etude.store.store import Store
+
+_PROBES = 3
+_KIND = "pause"
+
+
+@dataclass(frozen=True, slots=True)
+class Collection:
+    """The totals of a run, resumed work included."""
+
+    run: str
+    policy: str
+    tasks: int
+    attempts: int
+    passed: int
+    failed: int
+    errors: int
+    causes: dict[Cause, int]
+    first_error: str | None
+    reused: int = 0
+    """Of the attempts, those that were taken over from earlier runs."""
+
+    @property
+    def broken(self) -> bool:
+        """Whether no attempt was graded, so that the run says nothing about the policy."""
+        return 0 < self.errors + self.causes.get("crash", 0) == self.attempts
+
+    def require_verdicts(self) -> None:
+        if self.broken:
+            first = f"The first: {self.first_error}" if self.first_error else f"See `etude runs show {self.run}`"
+            raise EtudeError(f"every attempt of run {self.run} ended in an error. {first}")
+
+
+def task_set(tasks: Sequence[Task]) -> str:
+    """A digest of the tasks, whatever their order."""
+    return digest(sorted(task.digest for task in tasks))
+
+
+@dataclass(frozen=True)
+class Collector:
+    store: Store
+    environment: Environment
+    grader: str
+    """A digest of all that decides a verdict: the environment's code, settings and files."""
+    engines: Engines
+    progress: Progress
+    crew: Crew | None = None
+    """Who makes the attempts, if not this process."""
+    former: Set[str] = frozenset()
+    """What `grader` was under earlier versions of a built-in environment, with the same settings and files."""
+
+    @property
+    def solutions(self) -> Solutions:
+        return Solutions(self.store, self.environment, self.grader, self.progress)
+
+    def collect(
+        self,
+        kind: str,
+        policy: Policy,
+        tasks: Sequence[Task],
+        plan: Plan,
+        label: str,
+        only: Sequence[Task] | None = None,
+        spared: Set[str] = frozenset(),
+        tags: Mapping[str, object] | None = None,
+    ) -> Collection:
+        """Make the attempts that the run with these settings does not have yet, and those that ended in an error.
+
+        First it takes over what it can from runs whose settings differ only in `tasks` and `grader`. `only` limits
+        this call to some of the run's tasks, and no model is asked about those whose digest is in `spared`. `tags`
+        join its settings.
+        """
+        wanted = tasks if only is None else only
+        settings = {
+            **(tags or {}),
+            "policy": policy.id,
+            "request": self.engines.request_options(policy),
+            "split": "+".join(sorted({str(task.split) for task in tasks})),
+            "tasks": task_set(tasks),
+            "grader": self.grader,
+            "plan": plan,
+        }
+        with self.store.runs.working_on(kind, settings, self.progress.note) as run:
+            self.store.policies.add(policy)
+            order = Order(run, policy, plan)
+            ungraded = self._take_over(order, wanted)
+            asked = [task for task in wanted if task.digest not in spared]
+            owed = [chain for chain in self._owed(order, asked) if (chain.task.id, chain.number) not in ungraded]
+            announce(self, kind, wanted, {order: len(owed)})
+            if owed:
+                chains = len(wanted) * plan.k
+                with self.progress.bar(label, chains, chains - len(owed)) as advance:
+                    complete(self._make(order, tasks, owed, advance, repair=kind == REPAIR))
+            if kind == "collect" and not tags:
+                self._queue_repairs(run, tasks)
+            collection = self.summary(run, policy, len(tasks))
+            self.store.runs.finish(run, collection, "failed" if collection.broken else "done")
+        reported = kind == "eval" and self.store.runs.innermost  # by the run around it, with all its causes
+        if not reported and 2 * collection.causes.get("cut_off", 0) > collection.passed + collection.failed:
+            self.progress.warn(
+                "Most replies were cut off, and so failed. If a right answer needs more room, raise [collect] "
+                f"max_tokens (now {plan.decoding.max_tokens}) or, with tools, max_turns (now {plan.max_turns})."
+            )
+        return collection
+
+    def runs_of(self, policy: Policy, tasks: Sequence[Task]) -> list[Run]:
+        """Its collections under today's grader, for which those of earlier graders are graded again on `tasks`."""
+        own = [run for run in self.store.runs.all() if run.kind == "collect" and run.settings["policy"] == policy.id]
+        return list({run.id: run for one in own if (run := self.graded_as_now(one, tasks))}.values())
+
+    def graded_as_now(self, run: Run, tasks: Sequence[Task]) -> Run | None:
+        """The run itself or, for a collection of an earlier grader, one with its attempts on `tasks` graded again.
+
+        No model is asked: what cannot be graded again is left to `collect`. None if there is no such run.
+        """
+        if run.settings.get("grader") == self.grader:
+            return run
+        covered = set(self.store.attempts.task_ids([run.id])) if run.kind == "collect" else set()
+        if not (tasks := [task for task in tasks if task.id in covered]):
+            return None
+        runs, stored = self.store.runs, run.settings["plan"]
+        plan = Plan(**stored | {"decoding": Decoding(**stored["decoding"])})
+        settings: Mapping[str, object] = {**run.settings, "tasks": task_set(tasks), "grader": self.grader, "plan": plan}
+        if (known := runs.get(runs.id_of(run.kind, settings))) and known.status == "done":
+            return known
+        policy = next(self.store.policies.ancestry(run.settings["policy"])).policy
+        with runs.working_on(run.kind, settings, self.progress.note) as todays:
+            order = Order(todays, policy, plan)
+            self._take_over(order, tasks)
+            if not run.settings.get("band"):
+                self._queue_repairs(todays, tasks)
+            status: Status = "stopped" if any(self._owed(order, tasks)) else "done"
+            runs.finish(todays, self.summary(todays, policy, len(tasks)), status)
+        return runs.get(todays)
+
+    def unsolved(self, run: str, tasks: Sequence[Task]) -> list[Task]:
+        """Those with a fail and no pass. Errors and crashes alone say nothing of a task."""
+        seen = {(mark.task_id, mark.outcome) for mark in self.store.attempts.marks(run) if mark.cause != "crash"}
+        return [task for task in tasks if (task.id, "fail") in seen and (task.id, "pass") not in seen]
+
+    def first_attempt_rate(self, run: str, tasks: Sequence[Task]) -> Rate | None:
+        """The mean of the tasks' rates, without retries and errors."""
+        groups, tallies = {task.id: task.group for task in tasks}, self.store.tallies.tasks(run)
+        scores = [(groups[one.task_id], one.passed / one.samples) for one in tallies if one.samples]
+        return grouped_rate(scores, len(tasks) - len(scores)) if scores else None
+
+    def summary(self, run: str, policy: Policy, tasks: int) -> Collection:
+        store, totals = self.store, self.store.tallies.totals(run)
+        counts = (totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes)
+        return Collection(run, policy.id, tasks, *counts, store.tallies.first_error(run), store.reuses.count(run))
+
+    def _take_over(self, order: Order, tasks: Sequence[Task]) -> set[Place]:
+        """Returns the chains that were found, and met an error while they were graded again."""
+        policy, run = order.policy, self.store.runs.get(order.run)
+        assert run is not None
+        skill = self.engines.skills.get(policy.skill) if policy.skill else None
+        same_files = {one.id for one in self.store.runs.all() if one.settings.get("grader") in self.former}
+        with closing(Regrader(self.environment, skill, bool(policy.command), same_files)) as regrader:
+            takeover = Takeover(self.store, regrader, self.progress, run, partial(announce_grading, self, tasks))
+            takeover.take(tasks, order.plan.k)
+        return takeover.erred
+
+    def _queue_repairs(self, run: str, tasks: Sequence[Task]) -> None:
+        unsolved = self.unsolved(run, [task for task in tasks if task.split == "train"])
+        self.store.repairs.queue(run, unsolved)
+        self.solutions.find(unsolved)  # so that the queue shows which of an earlier grader's still pass
+
+    def _owed(self, order: Order, tasks: Sequence[Task]) -> Iterator[Chain]:
+        attempts, plan = self.store.attempts, order.plan
+        lasts = {(mark.task_id, mark.chain): mark for mark in attempts.marks(order.run) if mark.outcome != "error"}
+        for task in tasks:
+            for number in range(plan.k):
+                mark = lasts.get((task.id, number))
+                if mark is None:
+                    yield Chain(task, number)
+                elif mark.outcome == "fail" and mark.retry < plan.retries:
+                    last = attempts.get(mark.id)
+                    yield from [Chain(task, number, last)] if last.can_be_retried else []
+
+    async def _make(
+        self, order: Order, tasks: Sequence[Task], owed: Sequence[Chain], advance: Callable[[], None], *, repair: bool
+    ) -> None:
+        crew = self.crew or LocalCrew(self.environment, self.engines)
+        watch, crashes = ErrorWatch.of(self.store, order.run, self.progress), Crashes(self.store)
+
+        def save(attempt: Attempt) -> None:
+            crashes.save(replace(attempt, origin="repair") if repair else attempt)
+            watch.see(attempt)
+            if order.plan.ends_chain(attempt):
+                advance()
+
+        await crew.make(order, owed, save)
+        if crashes.doubted:
+            await self._settle(crashes, crew, order, tasks)
+
+    async def _settle(self, crashes: Crashes, crew: Crew, order: Order, tasks: Sequence[Task]) -> None:
+        """The last crashes count if a chain that worked before still does. If none ever did, they stay errors."""
+        by_id, marks = {task.id: task for task in tasks}, self.store.attempts.marks(order.run)
+        worked = [mark for mark in marks if mark.retry == 0 and mark.outcome != "error" and mark.cause != "crash"]
+        probes: list[Attempt] = []
+        for mark in worked[:_PROBES]:
+            once = replace(order, plan=replace(order.plan, retries=0))
+            await crew.make(once, [Chain(by_id[mark.task_id], mark.chain)], probes.append)
+            if probes[-1].graded:
+                crashes.confirm()
+                return
+        if probes and (verdict := probes[-1].verdict):
+            raise EtudeError(
+                f"attempts now crash even on tasks where they had worked: {verdict.feedback}. "
+                "Mend that, and the same command goes on from here"
+            )
+
+
+def collect_band(collector: Collector, policy: Policy, tasks: Sequence[Task], first: Plan, further: Plan) -> Collection:
+    """More chains on the tasks that the policy has both passed and failed at the first attempt.
+
+    That is judged by its ordinary collections under today's grader. If they miss a task, one is made to `first`.
+    """
+    outcomes = _first_outcomes(collector, policy, tasks)
+    if len(outcomes) < len(tasks):
+        collector.collect("collect", policy, tasks, first, "collect").require_verdicts()
+        outcomes = _first_outcomes(collector, policy, tasks)
+    mixed = [task for task in tasks if outcomes[task.id] == {"pass", "fail"}]
+    collector.progress.note(f"{len(mixed)} of {len(tasks)} tasks have both passed and failed, and get more samples.")
+    unlike_before = replace(further, seed=derive_seed(further.seed, "band"))
+    return collector.collect("collect", policy, mixed, unlike_before, "collect in the band", tags={"band": True})
+
+
+def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task]) -> defaultdict[str, set[str]]:
+    todays = {task.digest for task in tasks}
+    outcomes = defaultdict(set)
+    for run in collector.runs_of(policy, tasks):
+        for mark in () if run.settings.get("band") else collector.store.attempts.marks(run.id):
+            graded = mark.outcome in ("pass", "fail") and mark.cause != "crash"
+            if graded and mark.retry == 0 and mark.task_digest in todays:
+                outcomes[mark.task_id].add(str(mark.outcome))
+    return outcomes
+
+
+def collect_and_pause(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Collection:
+    collection = collector.collect("collect", policy, tasks, plan, "collect")
+    collection.require_verdicts()
+    runs = collector.store.runs
+    with runs.working_on(_KIND, _settings(collector, policy, tasks, plan), collector.progress.note) as run:
+        runs.finish(run, {"collection": collection.run})
+    return collection
+
+
+def collect_unless_paused(
+    collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, label: str
+) -> Collection:
+    """After a pause the server may be gone, so the tasks that met an error before it are taken as they stand."""
+    store, own = collector.store, conditions(_settings(collector, policy, tasks, plan))
+    pauses = (run for run in store.runs.all() if (run.kind, run.status) == (_KIND, "done"))
+    collections = (run.result["collection"] for run in pauses if conditions(run.settings) == own)
+    marks = (mark for run in collections for mark in store.attempts.marks(run))
+    erred = {mark.task_digest for mark in marks if mark.task_digest and mark.outcome == "error"}
+    return collector.collect("collect", policy, tasks, plan, label, spared=erred)
+
+
+def _settings(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> dict[str, object]:
+    request = collector.engines.request_options(policy)
+    return {"policy": policy.id, "request": request, "tasks": task_set(tasks), "grader": collector.grader, "plan": plan}

@@ -1,0 +1,112 @@
+"""What a run of attempts will take, by the project's earlier runs. No model is asked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from pydantic_core import to_jsonable_python
+
+from etude.core.environment import Opening
+from etude.core.errors import EtudeError
+from etude.core.messages import Message, ToolSpec
+from etude.core.policy import Policy
+from etude.core.tasks import Task
+from etude.judge.judge import Judge
+from etude.models.spending import Call, Step, tokens_in
+from etude.models.tool_tags import flatten
+from etude.models.wrappers import show_skill
+from etude.rollout.engine import Order
+from etude.rollout.settings import Plan
+from etude.sandbox.scratch import scratch
+from etude.store.runs import Run
+
+if TYPE_CHECKING:
+    from etude.collect.collector import Collector
+
+_EVALUATIONS = {"train": "held_back", "dev": "gate", "test": "test"}
+_RECENT_RUNS = 5
+_TELLING_IN_PROCESS = 32
+"""In a run of fewer attempts, most of the time goes to loading the model."""
+
+
+def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mapping[Order, int]) -> None:
+    """Before a collection, or several that go on together, with the chains that each has yet to make, if any."""
+    purpose = _EVALUATIONS.get(str(tasks[0].split), kind) if kind == "eval" and tasks else kind
+
+    def steps() -> list[Step]:
+        return [chains(collector, purpose, one.policy, tasks, one.plan, count) for one, count in owed.items()]
+
+    runs = {order.run: len(tasks) * order.plan.k for order in owed}
+    collector.engines.forecast.begin(purpose, steps if any(owed.values()) else None, runs)
+
+
+def announce_grading(collector: Collector, tasks: Sequence[Task], count: int) -> None:
+    """Before so many replies to these tasks are graded apart from any sampling. Only a judge makes that cost calls."""
+    if count and collector.environment.judged and isinstance(judge := collector.environment.judge, Judge):
+        collector.engines.forecast.begin(
+            "judge", lambda: [Step("judge", count, [judge.call(tokens_in(tasks[0].messages))])]
+        )
+
+
+def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan, count: int) -> Step:
+    """So many chains on tasks like these, of which there is at least one."""
+    engines, environment, opening = collector.engines, collector.environment, _opening(collector, tasks[0])
+    prompt = opening.messages
+    with suppress(EtudeError):  # the command may yet make a damaged skill again
+        prompt = show_skill(engines.skills.get(policy.skill), prompt)
+    described = [tool for tool in opening.tools if isinstance(tool, ToolSpec)]
+    prompt = flatten(prompt, described) if described else prompt
+    turns = plan.max_turns if len(opening.tools) > len(described) else 1
+    call, pace = Call(engines.table(policy), tokens_in(prompt), plan.decoding.max_tokens, turns), None
+    if run := _earlier_run(collector, policy):
+        totals = collector.store.tallies.totals(run.id)
+        if graded := totals.passed + totals.failed:
+            if call.elsewhere or graded >= _TELLING_IN_PROCESS:
+                pace = run.seconds / call.waves(totals.attempts)
+            if totals.prompt_tokens is not None and totals.completion_tokens is not None:
+                read, written = totals.prompt_tokens // graded, totals.completion_tokens // graded
+                call = replace(call, prompt_tokens=read, completion_tokens=written, measured=True)
+    calls = [call]
+    if environment.judged and isinstance(environment.judge, Judge):
+        calls.append(environment.judge.call(tokens_in(opening.messages) + call.completion_tokens))
+    return Step(purpose, count, calls, plan.retries, pace=pace)
+
+
+def chains_made(collector: Collector, kind: str, policy: Policy, tasks: str, plan: Plan) -> dict[str, int]:
+    """The chains that such a collection has begun already, by its run. `tasks` is their `task_set`."""
+    wanted = {
+        "policy": policy.id,
+        "request": collector.engines.request_options(policy),
+        "tasks": tasks,
+        "grader": collector.grader,
+        "plan": plan,
+    }
+    settings, store = to_jsonable_python(wanted).items(), collector.store
+    runs = [run.id for run in store.runs.all() if run.kind == kind and settings <= run.settings.items()]
+    return {run: store.tallies.totals(run).samples for run in runs[-1:]}
+
+
+def _opening(collector: Collector, task: Task) -> Opening:
+    """An environment that fails here will say so in the attempt."""
+    with suppress(Exception), scratch() as folder:
+        opening = collector.environment.start(task, folder)
+        if all(isinstance(one, Message) for one in opening.messages):
+            return opening
+    return Opening(task.messages)
+
+
+def _earlier_run(collector: Collector, policy: Policy) -> Run | None:
+    """The longest of the last few on the same model, whatever its skill or adapter."""
+
+    def engine(one: Policy) -> object:
+        return one.model, one.base_url, one.command
+
+    store = collector.store
+    alike = {one.policy.id for one in store.policies.all() if engine(one.policy) == engine(policy)}
+    runs = (run for run in reversed(store.runs.all()) if run.seconds and "request" in run.settings)
+    recent = islice((run for run in runs if run.settings.get("policy") in alike), _RECENT_RUNS)
+    return max(recent, key=lambda run: run.seconds, default=None)

@@ -1,0 +1,1 @@
+"""Training data: targets, pairs, repairs, imports, scores and written questions."""

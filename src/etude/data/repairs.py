@@ -1,0 +1,149 @@
+"""Working through the queue of train tasks that no chain solved.
+
+Verified solutions to tasks that no chain solved: what rescues a model too weak to teach itself.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from etude.collect.collector import Collector
+from etude.collect.solutions import REPAIR, Source
+from etude.core.attempts import Attempt, Verdict
+from etude.core.errors import InputError
+from etude.core.messages import Message
+from etude.core.tasks import Task
+from etude.project.context import Parts
+from etude.rollout.settings import Plan
+from etude.store.reviews import RepairItem
+from etude.store.store import Store
+
+TEACHER_RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Repairer:
+    collector: Collector
+    train: Sequence[Task]
+    plan: Plan
+    """The teacher keeps to its limits, since the model that learns the solution must too."""
+
+    def solve(self, tasks: Sequence[Task], source: Source) -> list[Attempt]:
+        """A solution for as many of the tasks as can have one. Earlier ones, from `source` or a person, come first."""
+        solutions = self.collector.solutions
+        known = {one.task_id for one in solutions.find(tasks, ("person", source))}
+        owed = [task for task in tasks if task.id not in known]
+        if owed and source == "teacher":
+            self._ask_teacher(owed)
+        elif owed:
+            solutions.verify("reference", owed, self.collector.environment.solve)
+        return solutions.find(tasks, ("person", source))
+
+    def submit(self, task: Task, reply: str) -> Verdict:
+        """Grade a person's solution, and keep it if it passes."""
+        [verdict] = self.collector.solutions.verify("person", [task], lambda _: [Message("assistant", reply)])
+        assert verdict is not None
+        return verdict
+
+    def _ask_teacher(self, tasks: Sequence[Task]) -> None:
+        engines = self.collector.engines
+        plan = replace(self.plan, k=1, retries=max(self.plan.retries, TEACHER_RETRIES))
+        teacher = engines.policy(engines.required_teacher("to repair tasks"))
+        made = self.collector.collect(
+            REPAIR, teacher, self.train, plan, "repair", only=tasks, tags={"source": "teacher"}
+        )
+        made.require_verdicts()
+
+
+def checked_source(name: str) -> Source:
+    match name:
+        case "teacher" | "reference":
+            return name
+    raise InputError(f"a repair comes from the teacher or the reference, not {name!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class Solved:
+    source: str
+    solved: list[str]
+    open: list[str]
+    """Tasks for which the source had no solution that passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class RepairView:
+    item: RepairItem
+    failure: Attempt | None
+    """The last of the run's failed first attempts."""
+    solution: Attempt | None
+
+
+def repairer(parts: Parts, seed: int = 0) -> Repairer:
+    return Repairer(parts.collector, parts.split("train", required=False), parts.config.collect.plan(seed))
+
+
+def stored_solutions(parts: Parts, tasks: Sequence[Task]) -> list[Attempt]:
+    return parts.collector.solutions.find(tasks)
+
+
+def list_repairs(store: Store, run: str | None) -> list[RepairItem]:
+    return list(store.repairs.items(run and store.runs.find(run).id))
+
+
+def newest_repairs(store: Store) -> list[RepairItem]:
+    """One item for each task that the model has not passed since, with those that still need a solution first."""
+    newest, outgrown = {item.task_id: item for item in store.repairs.items()}, store.repairs.outgrown()
+    left = (item for item in newest.values() if (item.run, item.task_id) not in outgrown)
+    return sorted(left, key=lambda item: item.status == "solved")
+
+
+def next_open(store: Store, task_id: str) -> str | None:
+    """The next task by id that needs a solution, and after the last one the first."""
+    others = (item.task_id for item in newest_repairs(store) if item.status != "solved" and item.task_id != task_id)
+    return min(others, key=lambda other: (other < task_id, other), default=None)
+
+
+def view_repair(store: Store, task_id: str) -> RepairView:
+    item, attempts = _newest_item(store, task_id), store.attempts
+    failures = [one for one in attempts.of_task(task_id, [item.run]) if (one.outcome, one.retry) == ("fail", 0)]
+    return RepairView(item, failures[-1] if failures else None, attempts.get(item.solution) if item.solution else None)
+
+
+def solve_repairs(parts: Parts, source: str | None, task_ids: Sequence[str], run: str | None, seed: int) -> Solved:
+    """By default the open items, from the teacher if there is one. A named task is solved again from a new source."""
+    chosen = checked_source(source or ("teacher" if parts.config.teacher else "reference"))
+    if task_ids:
+        tasks = [_task_of(parts, _newest_item(parts.store, task_id)) for task_id in dict.fromkeys(task_ids)]
+    else:
+        keys = {item.task_id if item.imported else item.task_digest for item in list_repairs(parts.store, run)}
+        queued = [task for task in parts.learnable if keys & {task.id, task.digest}]
+        known = {solution.task_id for solution in stored_solutions(parts, queued)}
+        tasks = [task for task in queued if task.id not in known]
+    solved = {attempt.task_id for attempt in repairer(parts, seed).solve(tasks, chosen)}
+    ids = [task.id for task in tasks]
+    return Solved(chosen, [one for one in ids if one in solved], [one for one in ids if one not in solved])
+
+
+def submit_repair(parts: Parts, task_id: str, reply: str) -> Verdict:
+    """Grade a person's solution to a queued task. It is kept if it passes."""
+    if not (reply := reply.replace("\r\n", "\n").rstrip()):
+        raise InputError("the solution is empty")
+    item = _newest_item(parts.store, task_id)
+    task = _task_of(parts, item)
+    if not item.imported and item.task_digest != task.digest:
+        raise InputError(f"task {task_id!r} has changed since it was queued. Run `etude collect` to queue it anew")
+    return repairer(parts).submit(task, reply)
+
+
+def _newest_item(store: Store, task_id: str) -> RepairItem:
+    if not (items := list(store.repairs.items(task_id=task_id))):
+        raise InputError(f"task {task_id!r} is not in the queue; see `etude repair list`")
+    return items[-1]
+
+
+def _task_of(parts: Parts, item: RepairItem) -> Task:
+    for task in parts.split("train", required=False):
+        if task.id == item.task_id:
+            return task
+    raise InputError(
+        f"{parts.config.tasks.path} has no train task {item.task_id!r}, so no solution to it can be graded"
+    )

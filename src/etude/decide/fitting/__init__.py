@@ -1,1 +1,0 @@
-"""Learning from labelled rows, and measuring on them."""

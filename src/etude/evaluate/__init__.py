@@ -1,0 +1,1 @@
+"""Measuring: the check, evaluations, and the gate."""

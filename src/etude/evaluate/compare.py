@@ -1,0 +1,77 @@
+"""The gate's test between any two policies."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from etude.collect.collector import task_set
+from etude.collect.forecast import chains, chains_made
+from etude.core.errors import InputError
+from etude.core.policy import Policy
+from etude.core.tasks import Task
+from etude.evaluate.gate import Gate, GateResult, Requirement
+from etude.evaluate.served import OCCASION, is_served, occasion_for
+from etude.models.spending import Step
+from etude.project.context import Parts
+from etude.rollout.settings import Plan
+from etude.store.runs import Run
+
+COMPARE = "compare"
+
+_REQUIREMENTS: dict[str, Requirement] = {"better": "better", "not-worse": "not-worse"}
+
+
+def evaluation_step(parts: Parts, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:
+    """A name on a server, or in a command, is no identity, so its earlier replies do not count."""
+    step = chains(parts.collector, purpose, policy, tasks, plan, len(tasks))
+    if step.calls[0].elsewhere:
+        return step
+    return replace(step, made=chains_made(parts.collector, "eval", policy, task_set(tasks), plan))
+
+
+def announcing_comparison(
+    parts: Parts, baseline: Policy, candidate: Policy, plan: Plan
+) -> AbstractContextManager[None]:
+    sides, dev = (baseline, candidate), parts.split("dev")
+    return parts.engines.forecast.command(lambda: [evaluation_step(parts, "gate", one, dev, plan) for one in sides])
+
+
+def compare(parts: Parts, first: str, second: str, seed: int, require: str | None = None) -> GateResult:
+    if (required := _REQUIREMENTS.get((require or "").strip().lower())) is None and require is not None:
+        raise InputError(f"a comparison can require better or not-worse, not {require!r}")
+    baseline, candidate = parts.lineage.find(first), parts.lineage.find(second)
+    if (baseline.base_url is None) != (candidate.base_url is None):
+        baseline, candidate = (parts.engines.in_process(policy) or policy for policy in (baseline, candidate))
+    if baseline == candidate:
+        raise InputError(f"{first!r} and {second!r} are the same policy, {baseline.id}")
+    if baseline.base_url != candidate.base_url:
+        parts.progress.warn("The two policies run on different engines, so the test compares the engines too.")
+    gate, proving = Gate.of(parts, seed), required != "not-worse"
+    if proving:
+        gate.announce(baseline)
+    with announcing_comparison(parts, baseline, candidate, gate.plan):
+        if is_served(parts.engines, baseline, candidate):
+            result = _anew(gate, baseline, candidate, proving)
+        else:
+            result = (gate.test if proving else gate.look_for_loss)(baseline, candidate, COMPARE)
+    met = result.decision == "better" if proving else result.decision != "worse"
+    return replace(result, require=required, met=met) if required else result
+
+
+def _anew(gate: Gate, baseline: Policy, candidate: Policy, proving: bool) -> GateResult:
+    """On a new occasion, unless the last was cut short or has errors that asking again may still make good."""
+    collector, runs = gate.collector, gate.collector.store.runs
+    settings = {"baseline": baseline.id, "candidate": candidate.id, "proving": proving} | gate.identity
+    settings |= {"tasks": task_set(gate.dev), "grader": collector.grader}
+
+    def is_over(run: Run) -> bool:
+        return run.status == "done" and not run.result["may_mend"]
+
+    settings[OCCASION] = occasion_for(collector.store, COMPARE, settings, is_over)
+    last = runs.get(runs.id_of(COMPARE, settings))
+    with runs.working_on(COMPARE, settings, collector.progress.note) as run:
+        result = (gate.test if proving else gate.look_for_loss)(baseline, candidate, run)
+        errors = sum(sides.errors for sides in (result.dev, *result.guards.values()))
+        before = last.result["errors"] if last and last.status == "done" else 0
+        runs.finish(run, {"decision": result.decision, "errors": errors, "may_mend": errors not in (0, before)})
+    return result

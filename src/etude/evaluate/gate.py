@@ -1,0 +1,257 @@
+"""The gate: a paired test on dev, which gets stricter with each candidate that the same baseline faces.
+
+What a candidate that has won on dev must also show. Each check returns its objection, or None.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+from etude.collect.collector import Collector, task_set
+from etude.core.environment import Environment
+from etude.core.interrupts import in_threads
+from etude.core.messages import Message
+from etude.core.policy import Policy
+from etude.core.statistics import ENOUGH_GROUPS, Decision, decide, gain_p, loss_p
+from etude.core.tasks import Task
+from etude.core.words import one_line, percent, some
+from etude.envs.builtin import BuiltIn
+from etude.evaluate.breakdown import Breakdown, break_down
+from etude.evaluate.comparison import Comparison, SideBySide, side_by_side, value
+from etude.evaluate.room import sample_with_room, with_limit
+from etude.evaluate.served import OCCASION
+from etude.evaluate.tries import ALPHA, Reach, Tries, level
+from etude.project.config import Metric
+from etude.project.context import Parts
+from etude.project.splits import by_file
+from etude.rollout.grading import grade_turns
+from etude.rollout.settings import Plan
+from etude.store.policies import Trial
+from etude.tasks.table import as_label, is_empty
+
+Requirement = Literal["better", "not-worse"]
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    check: Literal["commonest", "recall", "guard"]
+    reason: str
+
+
+def beats_commonest(environment: Environment, train: Sequence[Task], dev: SideBySide, metric: Metric) -> Refusal | None:
+    """Without train tasks it takes dev's commonest answer. Where all tasks have one answer there is nothing to beat."""
+    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
+    tasks = [task for task, _ in rows]
+    counts = Counter(answer for task in train or tasks for answer in _answers(task))
+    answer = min(counts, key=lambda one: (-counts[one], one), default="")
+    if counts[answer] < 2 or all(answer in _answers(task) for task in (*train, *tasks)):
+        return None
+    example = min((task for task in train or tasks if answer in _answers(task)), key=lambda task: len(_answers(task)))
+    # A judge's opinions cost calls, and a task with several answers may be solved with another one.
+    turns = None if environment.judged or len(_answers(example)) > 1 else environment.solve(example)
+
+    def earned(task: Task) -> float:
+        verdict = grade_turns(environment, task, turns) if turns else None
+        if verdict is None or verdict.outcome == "error":
+            return answer in _answers(task)
+        return verdict.score if metric == "score" and verdict.score is not None else verdict.outcome == "pass"
+
+    with in_threads(earned, tasks) as each:
+        floor, own = sum(each) / len(rows), sum(score for _, score in rows) / len(rows)
+    if own > floor + 1e-9:
+        return None
+    return Refusal(
+        "commonest",
+        f'It scores {percent(own)} on dev, and always giving the commonest answer, "{one_line(answer)}", scores '
+        f"{percent(floor)}. Add train tasks with other answers, or start from a stronger model.",
+    )
+
+
+def beats_declining(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
+    """Also where declining is right on every task: all that such tasks teach is never to act."""
+    if not isinstance(environment, BuiltIn) or environment.declining is None:
+        return None
+    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
+    turns = [Message("assistant", environment.declining)]
+    floor = sum(grade_turns(environment, task, turns).outcome == "pass" for task, _ in rows) / len(rows)
+    if (own := sum(score for _, score in rows) / len(rows)) > floor + 1e-9:
+        return None
+    return Refusal(
+        "commonest",
+        f"It scores {percent(own)} on dev, and always declining scores {percent(floor)}. "
+        "Add tasks that must not be declined, or start from a stronger model.",
+    )
+
+
+def keeps_recall(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
+    """Each distinct reference is a label, unless the environment has its own. The labels weigh alike."""
+    rows = [
+        (label, pair)
+        for (task, _, _), pair in zip(dev.rows, dev.paired(metric), strict=True)
+        if (label := _label(environment, task)) and (pair.before, pair.after) != (None, None)
+    ]
+    sizes = Counter(label for label, _ in rows)
+    falls = [(pair.group, -pair.least_gain / sizes[label]) for label, pair in rows]
+    if (p_value := gain_p(falls)) > ALPHA:
+        return None
+    lost = 100 * sum(fall for _, fall in falls) / len(sizes)
+    return Refusal(
+        "recall",
+        f"Mean recall over the {len(sizes)} labels fell by {lost:.1f} points (p = {p_value:.2g}): it "
+        "gains on common labels and loses on rare ones. Add train tasks with the rare labels.",
+    )
+
+
+def holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None:
+    gains = [(task.id, pair.least_gain) for (task, _, _), pair in zip(guard.rows, guard.paired(metric), strict=True)]
+    broken, fixed = [task_id for task_id, gain in gains if gain < 0], sum(gain > 0 for _, gain in gains)
+    if len(broken) <= fixed:
+        return None
+    unknown = sum(None in (pair.before, pair.after) and pair.least_gain < 0 for pair in guard.paired(metric))
+    advice = f"{unknown} of those met an error or a crash: mend that, and run the same command again" * bool(unknown)
+    return Refusal(
+        "guard",
+        f"In the guard {name} it broke {len(broken)} tasks ({some(broken)}) and fixed {fixed}. "
+        f"{advice or 'Add train tasks like those'}.",
+    )
+
+
+def _label(environment: Environment, task: Task) -> frozenset[str]:
+    return frozenset(environment.labels(task) if isinstance(environment, BuiltIn) else ()) or _answers(task)
+
+
+def _answers(task: Task) -> frozenset[str]:
+    given = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
+    return frozenset(" ".join(as_label(one).casefold().split()) for one in given if not is_empty(one))
+
+
+@dataclass(frozen=True, slots=True)
+class GateResult(Breakdown):
+    """Its breakdown is the candidate's, on dev."""
+
+    baseline: str
+    candidate: str
+    decision: Decision
+    p_value: float
+    """One-sided: that of a loss where the decision is `worse` or `number` is 0, and otherwise that of a gain."""
+    alpha: float
+    number: int
+    """How many tests this baseline has faced on this dev set, this one included. 0 if only a loss was looked for."""
+    dev: Comparison
+    judged: bool = False
+    """Whether the verdicts are a judge's opinion."""
+    metric: Metric = "pass"
+    max_tokens: int | None = None
+    """The limit of both sides, where the baseline needed more than `[collect]` gives."""
+    guards: dict[str, Comparison] = field(default_factory=dict)
+    """By file. Only a candidate that wins on dev is tried on them."""
+    refusals: list[Refusal] = field(default_factory=list)
+    """Why a win on dev is not `better`."""
+    require: Requirement | None = None
+    met: bool | None = None
+    """Whether what `compare` was told to require holds."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """An `occasion` names the command's run. What a served policy did on another is never reused."""
+
+    collector: Collector
+    dev: Sequence[Task]
+    plan: Plan
+    metric: Metric = "pass"
+    train: Sequence[Task] = ()
+    """For its commonest answer."""
+    guards: Mapping[str, Sequence[Task]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, parts: Parts, seed: int = 0) -> Self:
+        settings, train = parts.config.gate, parts.split("train", required=False)
+        plan, guards = settings.plan(parts.config.collect, seed), by_file(parts.config, parts.guards)
+        return cls(parts.collector, parts.split("dev"), plan, settings.metric, train, guards)
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """For the settings of a run. What is at its default is left out."""
+        guards = {name: task_set(tasks) for name, tasks in self.guards.items()}
+        rare = {"guards": guards, "metric": self.metric if self.metric != "pass" else None}
+        return {"gate": self.plan} | {name: setting for name, setting in rare.items() if setting}
+
+    def reach(self, baseline: Policy, number: int | None = None) -> Reach:
+        """Of the test with that number, or else of the next one."""
+        tries = Tries(self.collector, baseline, self.dev)
+        return Reach.of(self.dev, number or tries.next_number(), tries.open_groups())
+
+    def announce(self, baseline: Policy) -> None:
+        """Tell the user, before any work, what the next test against `baseline` could detect."""
+        reach, progress = self.reach(baseline), self.collector.progress
+        progress.note(reach.sentence())
+        if not reach.attainable:
+            progress.warn(reach.unattainable())
+        if reach.groups < ENOUGH_GROUPS:
+            progress.warn(
+                f"Dev has fewer than {ENOUGH_GROUPS} groups, so a real gain may go unproven. Add more groups."
+            )
+
+    def test(self, baseline: Policy, candidate: Policy, occasion: str) -> GateResult:
+        """Asking again about the same two runs repeats the answer; it does not count as another test."""
+        dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, {OCCASION: occasion})
+        result, metric, plan = self._decide(baseline, candidate, dev, room), self.metric, with_limit(self.plan, room)
+        if result.decision == "better":
+            environment = self.collector.environment
+            floor = beats_declining(environment, dev, metric) or beats_commonest(environment, self.train, dev, metric)
+            checks = [floor, keeps_recall(environment, dev, metric)]
+            guards = {}
+            for name, tasks in self.guards.items():
+                tags = {OCCASION: occasion, "file": name}
+                guard, _ = sample_with_room(self.collector, baseline, candidate, tasks, plan, tags)
+                guards[name] = guard.comparison(0.95, metric)
+                checks.append(holds_guard(name, guard, metric))
+            result = replace(result, guards=guards, refusals=[refusal for refusal in checks if refusal])
+        return self.record(baseline, candidate, replace(result, **self.break_down(self.dev, dev.runs).parts))
+
+    def record(self, baseline: Policy, candidate: Policy, found: GateResult) -> GateResult:
+        """Settle a result from its stored attempts, at the level that the tests in this store have left by now."""
+        store = self.collector.store
+        dev = SideBySide.stored(store, found.dev.runs, self.dev)
+        with store.transaction():
+            result = self._decide(baseline, candidate, dev, found.max_tokens, found.number)
+            refused = result.decision == "better" and found.refusals
+            decision: Decision = "not enough evidence" if refused else result.decision
+            result = replace(result, decision=decision, guards=found.guards, refusals=found.refusals, **found.parts)
+            store.gates.record(self._trial(baseline, candidate, dev), result.number, decision, result)
+        return result
+
+    def look_for_loss(self, baseline: Policy, candidate: Policy, occasion: str) -> GateResult:
+        """It can prove nothing, so it is never `better`, and is neither counted nor recorded."""
+        dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, {OCCASION: occasion})
+        p_value = loss_p(dev.paired(self.metric))
+        decision: Decision = "worse" if p_value <= ALPHA else "not enough evidence"
+        sides, judged = dev.comparison(1 - 2 * ALPHA, self.metric), self.collector.environment.judged
+        result = GateResult(baseline.id, candidate.id, decision, p_value, ALPHA, 0, sides, judged, self.metric, room)
+        return replace(result, **self.break_down(self.dev, dev.runs).parts)
+
+    def report(
+        self, before: Policy, after: Policy, tasks: Sequence[Task], occasion: str, room: int | None
+    ) -> Comparison:
+        """On other tasks, sampled as on dev. It decides nothing."""
+        sides = side_by_side(self.collector, before, after, tasks, with_limit(self.plan, room), {OCCASION: occasion})
+        return sides.comparison(0.95, self.metric)
+
+    def break_down(self, tasks: Sequence[Task], runs: Sequence[str]) -> Breakdown:
+        """Of the second run, beside the first."""
+        return break_down(self.collector, tasks, runs[1], runs[0]) if runs else Breakdown()
+
+    def _decide(
+        self, baseline: Policy, candidate: Policy, dev: SideBySide, room: int | None, least: int = 1
+    ) -> GateResult:
+        tries, judged = Tries(self.collector, baseline, self.dev), self.collector.environment.judged
+        number = max(least, tries.number(self._trial(baseline, candidate, dev), self.metric))
+        evidence = decide(dev.paired(self.metric), alpha := level(number))
+        sides = dev.comparison(1 - 2 * alpha, self.metric)  # each end of the interval is a one-sided test at alpha
+        test = (evidence.decision, evidence.p_value, alpha, number)
+        return GateResult(baseline.id, candidate.id, *test, sides, judged, self.metric, room)
+
+    def _trial(self, baseline: Policy, candidate: Policy, dev: SideBySide) -> Trial:
+        return Trial(baseline.id, candidate.id, task_set(self.dev), *dev.runs)

@@ -1,0 +1,1 @@
+"""The main job: rounds of a method, the gate, and promotion."""

@@ -1,1 +1,0 @@
-"""Tasks from users' files."""

@@ -1,1 +1,0 @@
-"""Questions about a corpus, written by a teacher and then filtered."""

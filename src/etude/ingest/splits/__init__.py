@@ -1,1 +1,0 @@
-"""Dealing tasks to train, dev and test, once and for all."""

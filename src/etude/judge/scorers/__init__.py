@@ -1,1 +1,0 @@
-"""The kinds of model that can judge."""

@@ -1,0 +1,1 @@
+"""`improve`, detached from the terminal, on a snapshot of the project."""

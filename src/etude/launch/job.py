@@ -1,0 +1,278 @@
+"""A launch as a Ray job. The job works on a copy of the store; a process here follows it and brings its work home.
+
+The job does not depend on that process. One that is started later finds the job again, and catches up.
+
+The gate and the promotion of a Ray job, decided again in the project's own store.
+
+The actor on a Ray job's node through which the project sends the job's files, and reads back what it has made.
+"""
+
+import secrets
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from etude.core.errors import EtudeError
+from etude.evaluate.gate import Gate
+from etude.files.bundle import PARCEL_BYTES, Bundle, files_under, mirrored
+from etude.files.writing import STATE, write_text
+from etude.improve.loop import Improvement, stored_improvement
+from etude.launch.control import command
+from etude.launch.record import Launch, LaunchFolder, Posting
+from etude.models.provider import Adapters
+from etude.project.cluster import mirrored_models, model_files
+from etude.project.context import Parts
+from etude.rollout.ray.connection import connected, gist, live_nodes, start_actor
+from etude.rollout.ray.worker import Depot
+from etude.store.database import FILE
+from etude.store.runs import Run
+from etude.store.store import Bookmark, News, Store
+
+_OVERTAKEN = "It won in the Ray job, but since the launch the current policy has changed or has faced other tests."
+_POLL_SECONDS = 1.0
+_NODE_LABEL = "ray.io/node-id"
+_QUIET_STOP = "RAY_DISABLE_FAILURE_SIGNAL_HANDLER=1"  # or a stop would leave a stack dump in the log
+
+
+def regate(parts: Parts, order: Launch, improvement: Improvement) -> Improvement:
+    """From the job's attempts alone. Only here is it known how many tests the baseline has faced by now."""
+    if improvement.candidate is None or improvement.gate is None:
+        return improvement
+    lineage, gate = parts.lineage, Gate.of(parts)
+    baseline, candidate = lineage.find(improvement.baseline), lineage.find(improvement.candidate)
+    result = gate.record(baseline, candidate, improvement.gate)
+    with parts.store.transaction():
+        current = lineage.current()
+        if result.decision == "better" and current.id == order.policy:
+            lineage.promote(candidate, over=current)
+        promoted = result.decision == "better" and lineage.current() == candidate
+        advice = [] if promoted else improvement.advice or [_OVERTAKEN]
+        adapter, skill = parts.engines.adapter_folder(candidate), parts.engines.skill_folder(candidate)
+        improvement = replace(improvement, promoted=promoted, gate=result, adapter=adapter, skill=skill, advice=advice)
+        parts.store.runs.finish(improvement.run, improvement)
+    return improvement
+
+
+class Courier(Depot):
+    def __init__(self, token: str, project: Path) -> None:
+        super().__init__(token)
+        self._state = mirrored(self._mirror, project) / STATE
+
+    def python(self) -> str:
+        return sys.executable
+
+    def has_store(self) -> bool:
+        return (self._state / FILE).exists()
+
+    def install_store(self, sent: Path) -> None:
+        mirrored(self._mirror, sent).rename(self._state / FILE)
+
+    def news(self, run: str, since: Bookmark) -> tuple[News, Run | None]:
+        with closing(Store(self._state)) as store:
+            return store.transfer.news(run, since), store.runs.get(run)
+
+    def adapter_files(self, adapter: str) -> list[str]:
+        folder = self._adapter(adapter)
+        return [path.relative_to(folder).as_posix() for path in files_under(folder)]
+
+    def read_adapter(self, adapter: str, name: str, offset: int) -> bytes:
+        with (self._adapter(adapter) / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(PARCEL_BYTES)
+
+    def _adapter(self, adapter: str) -> Path:
+        return Adapters(self._state / "adapters").folder(adapter)
+
+
+class _State(BaseModel):
+    """Saved after every step, in the launch's folder."""
+
+    node: str
+    token: str
+    gpus: int
+    posting: Posting
+    bookmark: dict[str, int]
+    """How far the job's store has been read."""
+    submission: str | None = None
+    logged: int = 0
+
+
+def run_as_job(parts: Parts, folder: LaunchFolder) -> Improvement:
+    with _reach(parts, folder) as job:
+        job.start()
+        improvement = regate(parts, folder.read(), job.follow())
+        job.clear()
+    return improvement
+
+
+def stop_job(parts: Parts, folder: LaunchFolder) -> None:
+    with _reach(parts, folder) as job, folder.log.open("a", encoding="utf-8") as job.log:
+        if job.find():
+            job.stop()
+
+
+@contextmanager
+def _reach(parts: Parts, folder: LaunchFolder) -> Iterator["_Job"]:
+    address = str(folder.read().ray)
+    with connected(address):
+        from ray.exceptions import RayError
+
+        try:
+            yield _Job(parts, folder, address)
+        except (RayError, RuntimeError, ConnectionError) as error:  # the last two are the job client's
+            raise EtudeError(
+                f"lost touch with the Ray job: {gist(error)}. `etude runs resume` finds it, or starts it again"
+            ) from error
+
+
+class _Job:
+    _state: _State
+    _courier: Any
+
+    def __init__(self, parts: Parts, folder: LaunchFolder, address: str) -> None:
+        import ray
+        from ray.job_submission import JobSubmissionClient
+
+        self._parts, self._folder, self._get = parts, folder, ray.get
+        self.log = sys.stderr
+        try:
+            self._client = JobSubmissionClient(address)
+        except (ValueError, RuntimeError, ConnectionError) as error:
+            raise EtudeError(
+                f"the cluster at {address} takes no jobs from here: {gist(error)}. Its head needs the dashboard; if "
+                "that has another address from this machine, put it in RAY_API_SERVER_ADDRESS"
+            ) from error
+
+    def find(self) -> bool:
+        """Whether an earlier job's files are still on a live node."""
+        if not self._folder.job.exists():
+            return False
+        self._state = _State.model_validate_json(self._folder.job.read_bytes())
+        if self._state.node not in live_nodes():
+            return False
+        self._call_at(self._state.node, self._state.token)
+        return bool(self._ask("has_store"))
+
+    def start(self) -> None:
+        """Take up the job that is running, or submit one: on the files of the last, or on new ones."""
+        if not self.find():
+            self._send()
+        elif self._running():
+            return self._parts.progress.note(f"Following Ray job {self._state.submission} again.")
+        elif (run := self._catch_up()) and run.status == "done":
+            return None
+        state = self._state
+        project = mirrored(self._ask("site").mirror, self._folder.project)
+        words = command(LaunchFolder(project, self._folder.run), self._ask("python"))
+        state.submission, state.logged = f"etude-{self._folder.run}-{secrets.token_hex(3)}", 0
+        self._save()
+        self._client.submit_job(
+            entrypoint=f"exec env {_QUIET_STOP} {shlex.join([*words, state.posting.model_dump_json()])}",
+            submission_id=state.submission,
+            entrypoint_num_gpus=state.gpus or None,
+            entrypoint_label_selector={_NODE_LABEL: state.node},
+        )
+        return self._parts.progress.note(f"Submitted Ray job {state.submission}.")
+
+    def follow(self) -> Improvement:
+        run = self._until_ended()
+        if run and run.status == "done":
+            return stored_improvement(run)
+        told = run.result["error"] if run and run.status == "failed" else "its process was stopped, or died"
+        raise EtudeError(f"Ray job {self._state.submission} failed: {told}")
+
+    def stop(self) -> None:
+        if self._running():
+            self._client.stop_job(str(self._state.submission))
+        self._until_ended()
+
+    def clear(self) -> None:
+        self._ask("clear")
+        self._folder.job.unlink()
+
+    def _until_ended(self) -> Run | None:
+        while self._running():
+            self._catch_up()
+            time.sleep(_POLL_SECONDS)
+        return self._catch_up()
+
+    def _status(self) -> Any:
+        """None for a job that Ray never got."""
+        try:
+            return self._client.get_job_status(self._state.submission) if self._state.submission else None
+        except RuntimeError as error:
+            if "status code 404" not in str(error):
+                raise
+            return None
+
+    def _running(self) -> bool:
+        return bool((status := self._status()) and not status.is_terminal())
+
+    def _send(self) -> None:
+        parts, folder, nodes = self._parts, self._folder, live_nodes()
+        node, gpus, workers = parts.config.ray.place_driver(nodes)
+        self._call_at(node, token := secrets.token_hex(8))
+        (site := self._ask("site")).require_same_etude()
+
+        folder.read().require_policy(current := parts.lineage.current())
+        policies = [current, parts.engines.trainable(current)]
+        if parts.config.teacher and parts.config.train.repair == "teacher":
+            policies.append(parts.engines.policy(parts.config.teacher))
+        bundle, models = model_files(parts, policies)
+        with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
+            start = parts.store.transfer.copy(store := Path(scratch) / "store")
+            for parcel in (bundle | Bundle.whole(folder.snapshot) | Bundle.of([folder.order, store])).parcels():
+                self._ask("receive", parcel)
+            self._ask("install_store", store)
+        posting = Posting(models=mirrored_models(site.mirror, models), workers=workers)
+        self._state = _State(node=node, token=token, gpus=gpus, posting=posting, bookmark=dict(start))
+
+    def _catch_up(self) -> Run | None:
+        """Bring home what is new, and return the launch as the job's store has it."""
+        state = self._state
+        if state.submission and self._status():
+            text = self._client.get_job_logs(state.submission)
+            print(text[state.logged :], end="", file=self.log, flush=True)
+            state.logged = len(text)
+        while True:
+            news, run = self._ask("news", self._folder.run, state.bookmark)
+            for adapter in news.adapters:
+                self._fetch(adapter)
+            self._parts.store.transfer.take(news)
+            moved, state.bookmark = news.bookmark != state.bookmark, dict(news.bookmark)
+            self._save()
+            if not moved:
+                found: Run | None = run
+                return found
+
+    def _fetch(self, adapter: str) -> None:
+        adapters = self._parts.engines.adapters
+        if adapters.folder(adapter).exists() or not (names := self._ask("adapter_files", adapter)):
+            return
+        with tempfile.TemporaryDirectory(dir=self._folder.path) as scratch:
+            for name in names:
+                (path := Path(scratch) / name).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    while content := self._ask("read_adapter", adapter, name, file.tell()):
+                        file.write(content)
+            adapters.add(Path(scratch))
+
+    def _call_at(self, node: str, token: str) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        place = NodeAffinitySchedulingStrategy(node, soft=False)
+        self._courier = start_actor(Courier, token, self._folder.project, num_cpus=0, scheduling_strategy=place)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        return self._get(getattr(self._courier, method).remote(*arguments))
+
+    def _save(self) -> None:
+        write_text(self._folder.job, self._state.model_dump_json(indent=2))

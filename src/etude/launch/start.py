@@ -1,0 +1,217 @@
+"""From a request to a detached run: validate, take the snapshot, show the work, ask, start.
+
+Two real attempts, and what they say of the rewards and of the work ahead.
+"""
+
+import re
+import shutil
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from etude.core.attempts import Attempt
+from etude.core.errors import EtudeError, InputError
+from etude.core.policy import Policy
+from etude.core.tasks import Task
+from etude.evaluate.check import unfit_for_training
+from etude.evaluate.gate import Gate
+from etude.launch.control import detach
+from etude.launch.overrides import changed, few, miniature, smoke_tasks, with_eval
+from etude.launch.record import Launch, LaunchFolder
+from etude.methods.estimate import training_steps
+from etude.models.spending import Estimate
+from etude.project.cluster import UNLISTED_FILES, on_ray
+from etude.project.context import Parts
+from etude.project.snapshot import Snapshot, SnapshotParts
+
+TRIAL = "trial"
+
+_PASS = "pass"
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    low: float
+    high: float
+    attempts: int
+    """How many of the two have this part."""
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """What is still owed, if each round gives a candidate."""
+
+    stages: Mapping[str, int]
+    """Chains, by what they are for."""
+    attempts: int
+    most_attempts: int
+    """With every retry, and every repair by the teacher."""
+    prompt_tokens: int | None
+    """At the trial's mean. None where the server gives no counts."""
+    completion_tokens: int | None
+    most_completion_tokens: int
+    """If `most_attempts` all run into the limits."""
+    model_calls: int
+    """One for each attempt, and one more where a judge grades it."""
+    seconds: float | None
+    """For those calls, without training. None where no run so far gives the pace."""
+    cost: float | None
+    """In US dollars, of the models whose list price is known."""
+
+
+def trial(parts: Parts, policy: Policy, train: Sequence[Task], seed: int) -> list[Attempt]:
+    """On two tasks, or twice on the only one."""
+    tasks = few(train, 2)
+    plan = replace(parts.config.collect.plan(seed), k=2 // len(tasks), retries=0)
+    with parts.engines.forecast.command(None):
+        collection = parts.collector.collect(TRIAL, policy, tasks, plan, TRIAL)
+    if collection.errors:
+        hint = f". {UNLISTED_FILES}" if "FileNotFoundError" in str(collection.first_error) else ""
+        raise EtudeError(f"a trial attempt ended in an error, so nothing was launched: {collection.first_error}{hint}")
+    return list(parts.store.attempts.of_run(collection.run))
+
+
+def spreads(attempts: Sequence[Attempt]) -> dict[str, Spread]:
+    """Of each reward part, and of the outcome as `pass`."""
+    parts = [{_PASS: float(one.outcome == "pass"), **(one.verdict.rewards if one.verdict else {})} for one in attempts]
+    names = dict.fromkeys(name for rewards in parts for name in rewards)
+    values = {name: [rewards[name] for rewards in parts if name in rewards] for name in names}
+    return {name: Spread(min(seen), max(seen), len(seen)) for name, seen in values.items()}
+
+
+def constant(rewards: Mapping[str, Spread]) -> list[str]:
+    return [name for name, spread in rewards.items() if spread.attempts > 1 and spread.low == spread.high]
+
+
+def work_ahead(parts: Parts, train: Sequence[Task], tried: Sequence[Attempt], seed: int) -> Work:
+    """Which the user is told too."""
+    steps = list(training_steps(parts, parts.config.train, train, seed))
+    estimate, stages = Estimate.of(steps), Counter[str]()
+    parts.progress.note(estimate.sentences(training=True))
+    for step in steps:
+        stages[step.purpose] += step.owed
+    return Work(
+        stages=dict(+stages),
+        attempts=stages.total(),
+        most_attempts=sum(step.most for step in steps),
+        prompt_tokens=_scaled([one.transcript.prompt_tokens for one in tried], stages.total()),
+        completion_tokens=_scaled([one.transcript.completion_tokens for one in tried], stages.total()),
+        most_completion_tokens=sum(step.most * step.calls[0].most for step in steps) * parts.config.collect.max_tokens,
+        model_calls=estimate.total,
+        seconds=estimate.seconds,
+        cost=sum(estimate.costs.values()) if estimate.costs else None,
+    )
+
+
+def _scaled(counts: Sequence[int | None], attempts: int) -> int | None:
+    known = [count for count in counts if count is not None]
+    return round(fmean(known) * attempts) if known else None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    name: str | None
+    settings: Mapping[str, Any]
+    env_args: Mapping[str, Any]
+    eval_file: Path | None
+    ray: str | None
+    smoke: bool
+    check: bool
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Launched:
+    run: str
+    name: str | None
+    policy: str
+    snapshot: Path
+    rewards: Mapping[str, Spread]
+    """Over the two trial attempts."""
+    work: Work
+
+
+def launch(project: Parts, request: Request, confirm: Callable[[Launched], bool] | None) -> Launched | None:
+    """None if `confirm` declines. A launch that does not start leaves no snapshot behind."""
+    if request.name is not None and not _NAME.fullmatch(request.name):
+        raise InputError(f"a name is 1 to 64 letters, digits, dots, dashes and underscores, not {request.name[:80]!r}")
+    config = changed(project.config, request.settings, request.env_args)
+    with closing(Parts(project.folder, project.progress, miniature(config) if request.smoke else config)) as parts:
+        policy = parts.lineage.current()
+        _check_settings(parts, policy)
+        if request.eval_file:
+            parts.tasks = with_eval(parts, parts.tasks, request.eval_file)
+        if request.smoke:
+            parts.tasks = smoke_tasks(parts.tasks)
+        snapshot, bundle = Snapshot.of(parts)
+    order = Launch(request.name, policy.id, snapshot.digest, request.seed, request.check, request.smoke, request.ray)
+    _require_new(project, order)
+
+    folder = LaunchFolder(project.folder, order.id)
+    try:
+        if not folder.snapshot.exists():
+            snapshot.save(folder.snapshot, bundle)
+        launched = _validate(project, folder, order, policy)
+        if confirm and not confirm(launched):
+            return None
+        folder.write(order)
+        detach(project.store, folder)
+        return launched
+    finally:
+        if not folder.order.exists():
+            shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def _check_settings(parts: Parts, policy: Policy) -> None:
+    settings = parts.config.train
+    parts.engines.trainable(policy)
+    if settings.takes_repairs and settings.repair == "teacher":
+        parts.engines.required_teacher("to repair tasks")
+
+
+def _require_new(project: Parts, order: Launch) -> None:
+    """One that was stopped, or failed, may be launched again, which resumes it."""
+    runs = project.store.runs
+    if (other := runs.named(order.name) if order.name else None) and other.id != order.id:
+        raise InputError(f"run {other.id} is named {other.name} already, and has other settings. Choose another name")
+    if (same := runs.get(order.id)) and same.status in ("running", "done"):
+        raise InputError(
+            f"this was launched before, as run {same.id}, which is {same.status}. See `etude runs show {same.id}`, "
+            "or give another --seed"
+        )
+
+
+def _validate(project: Parts, folder: LaunchFolder, order: Launch, policy: Policy) -> Launched:
+    """On the snapshot, since that is what will run."""
+    snapshot = Snapshot.load(folder.snapshot)
+    with closing(SnapshotParts(snapshot, folder.mirror, project.folder, project.progress)) as parts:
+        try:
+            _ = parts.environment
+        except InputError as error:
+            raise InputError(f"the snapshot does not work: {error} {UNLISTED_FILES}") from None
+        unfit = unfit_for_training(parts) if order.check else set()
+        if not (train := [task for task in parts.learnable if task.id not in unfit]):
+            raise InputError("no train task is fit to learn from; see `etude check`")
+        if order.check and not order.ray:
+            from etude.train.fit import check_ready
+
+            check_ready(parts.engines, policy, parts.config.train)
+        gate = Gate.of(parts)
+        if not order.smoke:
+            gate.announce(parts.engines.trainable(policy))
+        with on_ray(parts, order.ray):
+            tried = trial(parts, policy, train, order.seed)
+        rewards = spreads(tried)
+        if flat := constant(rewards):
+            parts.progress.warn(
+                f"Constant over both trial attempts: {', '.join(flat)}. A reward that never varies teaches nothing; "
+                "`etude collect` and `etude stats` show whether it varies over more."
+            )
+        return Launched(
+            order.id, order.name, policy.id, folder.snapshot, rewards, work_ahead(parts, train, tried, order.seed)
+        )

@@ -1,1 +1,0 @@
-"""Collecting into runs, the gate, promotion, and `improve`, which joins them."""

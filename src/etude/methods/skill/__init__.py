@@ -1,0 +1,1 @@
+"""Learning in words: edits to a SKILL.md."""

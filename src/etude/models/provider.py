@@ -1,0 +1,276 @@
+"""Which policies the settings name, and the engine that runs each.
+
+The project's LoRA adapters: one ordinary PEFT folder each, named by a digest of what is loaded from it.
+"""
+
+import json
+import shlex
+import shutil
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from etude.core.errors import EtudeError, InputError
+from etude.core.hashing import digest, short_id
+from etude.core.policy import Policy
+from etude.core.progress import Progress
+from etude.core.sampling import Budget, Meter, Model
+from etude.files.cache import Stage, StageCache, file_digest, source_digest
+from etude.files.skills import Skills, read_skill
+from etude.files.writing import STATE, copy_folder, make_folder, saving
+from etude.models.command import Command
+from etude.models.loading import Checkpoint, hub_revision
+from etude.models.settings import ModelSettings
+from etude.models.spending import Forecast
+from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
+
+
+@dataclass(frozen=True, slots=True)
+class Adapters:
+    root: Path
+
+    def folder(self, adapter: str) -> Path:
+        return self.root / adapter
+
+    def add(self, source: Path) -> str:
+        """Keep a copy of the adapter in `source`, and return its digest."""
+        adapter = _digest(source)
+        with saving(self.root), FileLock(make_folder(self.root) / ".lock"):
+            if not self._intact(adapter):
+                shutil.rmtree(self.folder(adapter), ignore_errors=True)
+                copy_folder(source, self.folder(adapter))
+        return adapter
+
+    def verified(self, adapter: str) -> Path:
+        if not self._intact(adapter):
+            raise EtudeError(
+                f"the adapter in {self.folder(adapter)} is missing or was changed. "
+                "Restore it, or leave it with `etude policy rollback`"
+            )
+        return self.folder(adapter)
+
+    def _intact(self, adapter: str) -> bool:
+        try:
+            return _digest(self.folder(adapter)) == adapter
+        except (OSError, ValueError, KeyError):
+            return False
+
+
+def _digest(folder: Path) -> str:
+    # The rest of the configuration holds a path, and the names of the layers in an order that varies.
+    config = json.loads((folder / "adapter_config.json").read_bytes())
+    return short_id(file_digest(folder / "adapter_model.safetensors"), config["r"], config["lora_alpha"])
+
+
+@dataclass(frozen=True)
+class Engines:
+    model: ModelSettings
+    teacher: ModelSettings | None
+    root: Path
+    """The project's folder. Model folders are named relative to it."""
+    progress: Progress
+    folders: Mapping[str, Path] = field(default_factory=dict, kw_only=True)
+    """Where the folders of models and skills are, by name, on a machine that they were copied to."""
+    _resolved: dict[str, Policy] = field(default_factory=dict, init=False)
+    """A name stands for one revision from its first use on, even if the hub moves in the middle of a run."""
+    _own_skills: dict[str, str] = field(default_factory=dict, init=False)
+    budget: Budget = field(default_factory=Budget, kw_only=True)
+    """Every call to a model that is opened here counts against it."""
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return Forecast(self.budget, self.progress)
+
+    @property
+    def adapters(self) -> Adapters:
+        return Adapters(self.root / STATE / "adapters")
+
+    @property
+    def skills(self) -> Skills:
+        return Skills(self.root / STATE / "skills")
+
+    @property
+    def cache(self) -> StageCache:
+        return StageCache(self.root / STATE / "cache")
+
+    def policy(self, settings: ModelSettings) -> Policy:
+        """The model that a table names, as it is now."""
+        skill = self.own_skill(settings)
+        if settings.command:
+            revision = Command(settings, self.root).revision()
+            return Policy(settings.name, revision, skill=skill, command=shlex.join(settings.command))
+        if settings.base_url:
+            return Policy(settings.name, base_url=settings.base_url.rstrip("/"), skill=skill)
+        return replace(self._weights(settings.name), skill=skill)
+
+    def place(self, name: str) -> Path:
+        """Of a folder that the settings name."""
+        return self.folders.get(name) or self.root / Path(name).expanduser()
+
+    def own_skill(self, settings: ModelSettings) -> str | None:
+        """The digest of the folder that a table names, as it was when first asked for. A copy of it is kept."""
+        if settings.skill and settings.skill not in self._own_skills:
+            folder = self.place(settings.skill)
+            if self.root.resolve().is_relative_to(folder.resolve()):
+                raise InputError(
+                    f"the skill {folder} holds the project and its references. Give it a folder of its own"
+                )
+            self._own_skills[settings.skill] = self.skills.add(read_skill(folder))
+        return self._own_skills.get(settings.skill or "")
+
+    def forget_skills(self) -> None:
+        """After their folders were changed."""
+        self._own_skills.clear()
+
+    def required_teacher(self, purpose: str) -> ModelSettings:
+        if self.teacher is None:
+            raise InputError(f"etude.toml has no [teacher] table. Add one, with the keys of [model], {purpose}")
+        return self.teacher
+
+    def in_process(self, policy: Policy) -> Policy | None:
+        """The policy itself or, for a served one, its `weights`. None if there are none."""
+        if policy.base_url is None:
+            return None if policy.command else policy
+        weights = self._settings(policy).weights
+        return replace(self._weights(weights), skill=policy.skill) if weights else None
+
+    def trainable(self, policy: Policy) -> Policy:
+        if local := self.in_process(policy):
+            return local
+        if policy.command:
+            raise InputError("[model] is a command, so Etude has no weights to train. Try `etude skill improve`")
+        raise InputError(
+            f"{policy.model!r} runs on a server, so Etude has no weights to train. "
+            'Name them in etude.toml: [model] weights = "org/model" or a folder'
+        )
+
+    def on_vllm(self, policy: Policy) -> bool:
+        """With `load_adapters`, the server runs its weights and their adapters too, and so both sides of the gate."""
+        model = self.model
+        return model.load_adapters and self._settings(policy) is model and policy.model in (model.name, model.weights)
+
+    def request_options(self, policy: Policy) -> object:
+        """Settings outside the policy that change its replies."""
+        if policy.command:
+            return self.command(policy).settings.skills_folder
+        if policy.base_url is None:
+            if self.on_vllm(policy):
+                return [self.model.base_url, self.request_options(self.policy(self.model))]
+            return {"four_bit": True} if self._settings(policy).four_bit else None
+        settings = self._settings(policy)
+        return settings.extra_body if settings.tool_calls == "native" else [settings.extra_body, settings.tool_calls]
+
+    def adapter_folder(self, policy: Policy) -> str | None:
+        return str(self.adapters.folder(policy.adapter)) if policy.adapter else None
+
+    def skill_folder(self, policy: Policy) -> str | None:
+        return str(self.skills.folder(policy.skill)) if policy.skill else None
+
+    def command(self, policy: Policy) -> Command:
+        """Only one that `etude.toml` names today is ever run."""
+        for table in filter(None, (self.model, self.teacher)):
+            if (table.name, shlex.join(table.command or ())) == (policy.model, policy.command):
+                return Command(table, self.root)
+        raise InputError(f"policy {policy.id} runs `{policy.command}`, which etude.toml no longer names")
+
+    def with_skill(self, policy: Policy, model: Model) -> Model:
+        """`open` does this itself. It is for a model from elsewhere, such as a trainer's."""
+        return SkilledModel(model, self.skills.get(policy.skill)) if policy.skill else model
+
+    def checkpoint(self, policy: Policy) -> Checkpoint:
+        settings, folder = self._settings(policy), self._folder(policy.model)
+        if folder and not self._is_unchanged(folder, policy.revision):
+            raise InputError(
+                f"the weights in {folder} have changed since policy {policy.id} was made from them. "
+                "Restore them, or go back to the base model with `etude policy rollback`"
+            )
+        return Checkpoint(
+            location=str(folder or policy.model),
+            revision=None if folder else policy.revision,
+            adapter=self.adapters.verified(policy.adapter) if policy.adapter else None,
+            device=settings.device,
+            four_bit=settings.four_bit,
+            trust_remote_code=settings.trust_remote_code and policy.model in (settings.name, settings.weights),
+        )
+
+    def meter(self, policy: Policy) -> Meter:
+        return Meter(policy.model, self.budget)
+
+    def table(self, policy: Policy) -> ModelSettings:
+        """The settings under which it is called: a server's `weights` run in this process."""
+        if policy.command:
+            return self.command(policy).settings
+        settings = self._settings(policy)
+        base_url = settings.base_url if self.on_vllm(policy) else policy.base_url
+        return settings.model_copy(update={"name": policy.model, "base_url": base_url, "command": None})
+
+    @asynccontextmanager
+    async def open(self, policy: Policy) -> AsyncIterator[Model]:
+        """Weights are loaded for the block alone, so that only one model is in memory at a time."""
+        async with self._open(policy) as model:
+            yield self.with_skill(policy, model)
+
+    @asynccontextmanager
+    async def _open(self, policy: Policy) -> AsyncIterator[Model]:
+        settings, meter = self._settings(policy), self.meter(policy)
+        if policy.command:
+            yield MeteredModel(self.command(policy), meter)
+        elif self.on_vllm(policy):
+            from etude.models.server import VllmModel
+
+            adapter = self.adapters.verified(policy.adapter) if policy.adapter else None
+            async with VllmModel(settings, self.progress, adapter, meter) as loaded:
+                yield TaggedTools(loaded, native=settings.tool_calls == "native")
+        elif policy.base_url:
+            from etude.models.server import ServerModel
+
+            async with ServerModel(settings, self.progress, meter=meter) as served:
+                yield TaggedTools(served, native=settings.tool_calls == "native")
+        else:
+            from etude.models.local import LocalModel
+
+            async with LocalModel.load(self.checkpoint(policy), settings.memory_gb) as local:
+                yield MeteredModel(local, meter)
+
+    def _settings(self, policy: Policy) -> ModelSettings:
+        tables = [table for table in (self.model, self.teacher) if table]
+        if policy.base_url is None:
+            return next((table for table in tables if policy.model in (table.name, table.weights)), self.model)
+        on_server = [table for table in tables if (table.base_url or "").rstrip("/") == policy.base_url]
+        if named := next((table for table in on_server if table.name == policy.model), None):
+            return named
+        if on_server:
+            return on_server[0].model_copy(update={"name": policy.model, "weights": None})
+        # No key goes to a server that it was not meant for.
+        return ModelSettings(name=policy.model, base_url=policy.base_url)
+
+    def _weights(self, name: str) -> Policy:
+        if name not in self._resolved:
+            folder = self._folder(name)
+            self._resolved[name] = Policy(name, self._folder_revision(folder) if folder else hub_revision(name))
+        return self._resolved[name]
+
+    def _folder(self, name: str) -> Path | None:
+        folder = self.place(name)
+        if folder.is_dir() and not (folder / "config.json").is_file():
+            raise InputError(f"{folder} has no config.json, so it is not a Hugging Face model folder")
+        return folder if folder.is_dir() else None
+
+    def _is_unchanged(self, folder: Path, revision: str | None) -> bool:
+        """A policy of release 0.1.0 has the digest of the exact bytes, line ends included."""
+        return revision == self._folder_revision(folder) or revision == self._folder_revision(folder, file_digest)
+
+    def _folder_revision(self, folder: Path, digest_of: Callable[[Path], str] = source_digest) -> str:
+        """Weights take long to hash, so the digest is kept for as long as no file's size or times change."""
+        files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+        stats = [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in files]
+
+        def produce(artifacts: Path, _work: Path) -> None:
+            (artifacts / "revision").write_text(digest({path.name: digest_of(path) for path in files}))
+
+        stage = Stage("revision", "1", stats, "exact" if digest_of is file_digest else None)
+        return self.cache.run(stage, produce, lambda done: (done / "revision").read_text()).value

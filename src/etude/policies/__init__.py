@@ -1,0 +1,1 @@
+"""Opening a policy as a model, and promoting one."""

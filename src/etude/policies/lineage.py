@@ -1,0 +1,95 @@
+"""Which policy is current, and the ways in which that changes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from etude.core.errors import InputError
+from etude.core.policy import Policy
+from etude.models.provider import Engines
+from etude.store.policies import Promotion, StoredPolicy
+from etude.store.store import Store
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """The model that `etude.toml` names, and the promotions made on it. Naming another model starts another line."""
+
+    store: Store
+    engines: Engines
+
+    @property
+    def base(self) -> Policy:
+        return self.engines.policy(self.engines.model)
+
+    @property
+    def _name(self) -> str:
+        return self.engines.model.weights or self.engines.model.name
+
+    def current(self) -> Policy:
+        return self._today(self.store.policies.promoted(self._name))
+
+    def previous(self) -> Policy:
+        """What a rollback would make current."""
+        standing = [one.policy for one in self.promotions() if not one.rolled_back][-2:-1]
+        return self._today(next((one.policy for one in self.store.policies.all() if one.policy.id in standing), None))
+
+    def builds_on_own_skill(self, policy: Policy) -> bool:
+        """Whether the user's folder holds the policy's skill, or one from which that was learned."""
+        own = self.engines.own_skill(self.engines.model)
+        return self.engines.skills.is_among(own, [policy.skill, *(step.policy.skill for step in self.ancestry(policy))])
+
+    def ancestry(self, policy: Policy) -> Iterator[StoredPolicy]:
+        return self.store.policies.ancestry(policy.id)
+
+    def _today(self, promoted: Policy | None) -> Policy:
+        """A learned skill goes with the model wherever that runs today, and gives way to the user's later edits."""
+        if promoted is None:
+            return self.base
+        policy = promoted if promoted.adapter else replace(self.base, skill=promoted.skill)
+        if self.builds_on_own_skill(promoted):
+            return policy
+        return replace(policy, skill=self.engines.own_skill(self.engines.model))
+
+    def promotions(self) -> list[Promotion]:
+        return self.store.policies.promotions(self._name)
+
+    def find(self, name: str) -> Policy:
+        """By `current`, `base`, `teacher`, or the start of an id."""
+        name = name.strip().lower()
+        if name in ("current", "base"):
+            return self.current() if name == "current" else self.base
+        if name == "teacher":
+            return self.engines.policy(self.engines.required_teacher("to use that name"))
+        known = {stored.policy for stored in self.store.policies.all()} | {self.base, self.current()}
+        matches = [policy for policy in known if name and policy.id.startswith(name)]
+        if len(matches) != 1:
+            raise InputError(
+                f"{'several policies match' if matches else 'no policy matches'} {name!r}. "
+                "Use current, base, teacher, or an id from `etude policy list`"
+            )
+        return matches[0]
+
+    def promote(self, policy: Policy, *, over: Policy) -> bool:
+        """Make `policy` current, if `over` still is. It counts as proven if it won its last test against `over`."""
+        if policy.adapter and policy.model == self._name:
+            self.engines.adapters.verified(policy.adapter)
+        elif not policy.skill or policy != replace(self.base, skill=policy.skill):
+            raise InputError(
+                f"policy {policy.id} is not an adapter or a skill for {self._name!r}. To go back, use `etude policy "
+                "rollback`; to use another model, name it under [model] in etude.toml"
+            )
+        if not self.builds_on_own_skill(policy):
+            raise InputError(f"policy {policy.id} was not made from the skill that [model] has now. Improve that one")
+        self.engines.skills.get(policy.skill)
+        baselines = {over.id, (self.engines.in_process(over) or over).id}
+        with self.store.transaction():
+            if (now := self.current()) != over:
+                return now == policy  # another process may have promoted the same one
+            if policy != over:
+                self.store.policies.add(policy)
+                self.store.policies.promote(self._name, policy, self.store.gates.proof(baselines, policy.id))
+        return True
+
+    def roll_back(self) -> None:
+        if not self.store.policies.roll_back(self._name):
+            raise InputError("nothing to roll back: the current policy is the base model")

@@ -1,0 +1,1 @@
+"""Answers to questions and rows that have no reference."""

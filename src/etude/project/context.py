@@ -1,0 +1,165 @@
+"""The parts of a project, wired together. Each is built when it is first needed."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from etude.collect.collector import Collector
+from etude.core.environment import Environment
+from etude.core.errors import InputError
+from etude.core.hashing import digest
+from etude.core.progress import Progress
+from etude.core.tasks import SPLITS, Task
+from etude.envs.function import FUNCTION, FunctionEnvironment, Reward
+from etude.envs.function_digest import function_digest
+from etude.envs.loading import EnvironmentSpec, validate_tasks
+from etude.files.cache import source_digest
+from etude.files.writing import STATE
+from etude.judge.judge import Judge
+from etude.judge.settings import JudgeSettings
+from etude.models.provider import Engines
+from etude.policies.lineage import Lineage
+from etude.project.config import FILE, Config, read_config
+from etude.project.progress import RecordedProgress
+from etude.project.splits import current_deal, read_guards, unguarded
+from etude.store.store import Store
+from etude.tasks.deal import Deal
+from etude.tasks.loading import load_tasks
+from etude.tasks.settings import SplitSettings
+
+
+class Parts:
+    def __init__(self, folder: Path, progress: Progress, config: Config | None = None) -> None:
+        self.folder = folder.expanduser().resolve()
+        self.progress = RecordedProgress(progress, lambda: self.store)
+        self.reward: Reward | None = None
+        """The function that grades, where the project was created with one in this process."""
+        self.configured = bool(config) or (self.folder / FILE).exists() or not (self.folder / STATE).is_dir()
+        """False for a folder that holds imported attempts and no `etude.toml`. What needs no tasks works there."""
+        if self.configured:
+            self.config = config or read_config(self.folder)
+
+    def close(self) -> None:
+        if "judge" in vars(self):
+            self.judge.close()
+        if "store" in vars(self):
+            self.store.close()
+
+    @cached_property
+    def config(self) -> Config:
+        return read_config(self.folder)
+
+    @property
+    def has_tasks(self) -> bool:
+        return self.configured and "tasks" in self.config.model_fields_set
+
+    @property
+    def shares(self) -> SplitSettings:
+        return self.config.tasks.splits if self.configured else SplitSettings()
+
+    @cached_property
+    def spec(self) -> EnvironmentSpec:
+        return EnvironmentSpec(self.config.tasks.env, self.config.env, self.folder, self.config.judge)
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.config.judge if self.configured else JudgeSettings(), self.folder, self.progress)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.folder / STATE)
+
+    @cached_property
+    def environment(self) -> Environment:
+        environment = self.spec.build(self.judge)
+        if isinstance(environment, FunctionEnvironment):
+            environment.reward = self.reward
+        return environment
+
+    def for_grading(self) -> Self:
+        """Call it before work that grades. A notebook may have changed what the function uses, and so the grader."""
+        if not self.configured or self.config.tasks.env != FUNCTION:
+            return self
+        assert isinstance(self.environment, FunctionEnvironment)
+        if (now := function_digest(self.environment.required_reward())) != self.spec.options["digest"]:
+            self.spec = replace(self.spec, options={**self.spec.options, "digest": now})
+            for stale in ("_graders", "collector"):
+                vars(self).pop(stale, None)
+        return self
+
+    @cached_property
+    def read_tasks(self) -> list[Task]:
+        """As the file has them, checked by the environment. Only some may have a split."""
+        if "tasks" not in self.config.model_fields_set:
+            raise InputError(f'{self.folder / FILE} has no [tasks] table. Add one, with path = "tasks.jsonl"')
+        tasks = load_tasks(self.config.tasks, self.folder, self.progress.note)
+        validate_tasks(self.environment, tasks)
+        return tasks
+
+    @cached_property
+    def shared_tools(self) -> object | None:
+        """The `tools` of the tasks, if all have the same."""
+        first, *others = (task.fields.get("tools") for task in self.read_tasks)
+        return first if all(tools == first for tools in others) else None
+
+    @cached_property
+    def deal(self) -> Deal:
+        return current_deal(self.folder, self.read_tasks, self.shares.shares(), self.store.groups, self.progress)
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        """Each with its split, and in one group with its near copies."""
+        return unguarded(self.deal.tasks, self.guards, self.progress)
+
+    @cached_property
+    def learnable(self) -> list[Task]:
+        """The train tasks that a learner gets. Warns, once, of near copies in dev or test."""
+        if warning := self.deal.warning():
+            self.progress.warn(warning)
+        withheld = self.deal.withheld
+        return [task for task in self.split("train") if task.id not in withheld]
+
+    @cached_property
+    def guards(self) -> list[Task]:
+        if guards := read_guards(self.config, self.folder, self.read_tasks):
+            validate_tasks(self.environment, guards)
+        return guards
+
+    @cached_property
+    def engines(self) -> Engines:
+        return Engines(self.config.model, self.config.teacher, self.folder, self.progress, budget=self.judge.budget)
+
+    @cached_property
+    def _graders(self) -> list[str]:
+        """Today's digest, and those under earlier versions of a built-in."""
+        files = {path for task in (*self.read_tasks, *self.guards) for path in self.environment.files(task)}
+        opinion = [self.judge.version] if self.environment.judged else []
+        read = [source_digest(Path(path)) for path in sorted(files)]
+        return [digest(code, read, *opinion) for code in (self.spec.digest(), *self.spec.former_digests())]
+
+    @property
+    def grader(self) -> str:
+        """Known even where this process cannot grade."""
+        return self._graders[0]
+
+    @cached_property
+    def collector(self) -> Collector:
+        grader, *former = self.for_grading()._graders
+        return Collector(self.store, self.environment, grader, self.engines, self.progress, former=set(former))
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self.store, self.engines)
+
+    def split(self, name: str, *, required: bool = True) -> list[Task]:
+        if name not in (*SPLITS, "all"):
+            raise InputError(f"a split is train, dev, test or all, not {name!r}")
+        tasks = [task for task in self.tasks if name in (task.split, "all")]
+        if required and not tasks:
+            groups = len({task.group for task in self.tasks})
+            raise InputError(
+                f"the {name} split is empty: there are {len(self.tasks)} tasks in {groups} groups, and a group is "
+                f'never divided or moved. Add new tasks, or give some the split "{name}"'
+            )
+        return tasks

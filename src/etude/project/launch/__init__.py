@@ -1,1 +1,0 @@
-"""`improve`, validated first and then run detached from a snapshot: on this machine, or as a Ray job."""

@@ -1,1 +1,0 @@
-"""What a new project is made from. Each way gives a `Start`, which `init` writes."""

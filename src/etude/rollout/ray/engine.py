@@ -1,0 +1,202 @@
+"""The driver's side: it starts workers, sends them files and chains, and replaces those that are lost.
+
+Which worker holds which chain, and how far each has come.
+"""
+
+import asyncio
+import math
+import secrets
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from etude.core.attempts import Attempt
+from etude.core.errors import EtudeError
+from etude.core.policy import Policy
+from etude.core.progress import Progress
+from etude.core.sampling import Budget
+from etude.core.tasks import Task
+from etude.files.bundle import Bundle
+from etude.rollout.engine import Chain, Order
+from etude.rollout.ray.connection import gist, start_actor
+from etude.rollout.ray.worker import Delivery, Rebuild, Site, Worker
+from etude.rollout.settings import Plan, Shape
+
+_IDLE_SECONDS = 0.05
+_PATIENCE_SECONDS = 30
+_PARTING_SECONDS = 5
+_LOSSES_PER_WORKER = 3
+
+
+class Ledger:
+    """A chain is waiting, with exactly one worker, or finished. Only a delivered attempt moves it on."""
+
+    def __init__(self, chains: Iterable[Chain], plan: Plan) -> None:
+        self._waiting, self._plan = deque(chains), plan
+        self._held: defaultdict[Hashable, dict[tuple[str | None, int], Chain]] = defaultdict(dict)
+        self.unfinished = len(self._waiting)
+
+    def holds(self, worker: Hashable) -> int:
+        return len(self._held[worker])
+
+    def lend(self, worker: Hashable, most: int) -> list[Chain]:
+        """Fill the worker up to `most` chains, and return the new ones."""
+        chains = [self._waiting.popleft() for _ in range(min(most - self.holds(worker), len(self._waiting)))]
+        self._held[worker].update({(chain.task.id, chain.number): chain for chain in chains})
+        return chains
+
+    def settle(self, worker: Hashable, attempt: Attempt) -> None:
+        held, key = self._held[worker], (attempt.task_id, attempt.chain)
+        if self._plan.ends_chain(attempt):
+            del held[key]
+            self.unfinished -= 1
+        else:
+            held[key] = replace(held[key], last=attempt)
+
+    def take_back(self, worker: Hashable) -> int:
+        """A lost worker's chains wait again, last in line in case one of them is what killed it."""
+        chains = self._held.pop(worker, {}).values()
+        self._waiting.extend(chains)
+        return len(chains)
+
+
+@dataclass(frozen=True, slots=True)
+class Kit:
+    """All that it takes to run a policy elsewhere."""
+
+    shape: Shape
+    bundle: Bundle
+    rebuild: Rebuild
+    tasks: Mapping[str, Task]
+    """Packed, by id."""
+
+
+@dataclass(eq=False)
+class _Seat:
+    actor: Any
+    site: Site | None = None
+    """None while Ray has found no room for it."""
+
+
+class RayCrew:
+    """Workers live until `close`, so that the runs of one command start them, and send each file, only once."""
+
+    def __init__(self, equip: Callable[[Policy], Kit], progress: Progress, budget: Budget) -> None:
+        self._equip, self._progress, self._budget = equip, progress, budget
+        self._token = secrets.token_hex(8)
+        self._seats: list[_Seat] = []
+        self._shape: Shape | None = None
+        self._sent: defaultdict[str, set[Path]] = defaultdict(set)
+        self._warned: set[str] = set()
+
+    async def make(self, order: Order, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
+        kit = self._equip(order.policy)
+        if kit.shape != self._shape:
+            self.close()
+            self._shape = kit.shape
+        workers = min(kit.shape.workers, len(chains))
+        self._seats += [_Seat(self._start(kit.shape)) for _ in range(workers - len(self._seats))]
+        ledger = Ledger((replace(chain, task=kit.tasks[chain.task.id]) for chain in chains), order.plan)
+        work = _Work(order, kit, ledger, math.ceil(len(chains) / workers), on_attempt, defaultdict(asyncio.Lock))
+
+        tasks = [asyncio.create_task(self._tend(seat, work)) for seat in self._seats[:workers]]
+        tasks.append(asyncio.create_task(self._mind_the_wait(kit.shape)))
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in ended:
+                task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            _await_all([seat.actor.end.remote() for seat in self._seats if seat.site])
+
+    def close(self) -> None:
+        _await_all([seat.actor.clear.remote() for seat in self._seats if seat.site])
+        for seat in self._seats:
+            ray.kill(seat.actor)
+        self._seats.clear()
+        self._sent.clear()
+
+    def _start(self, shape: Shape) -> Any:
+        options = {"num_cpus": shape.cpus, "num_gpus": shape.gpus, "scheduling_strategy": "SPREAD"}
+        return start_actor(Worker, self._token, shape.cpus, **options)
+
+    async def _tend(self, seat: _Seat, work: "_Work") -> None:
+        """Keep a worker in the seat until every chain has ended."""
+        while True:
+            try:
+                return await self._employ(seat, work)
+            except RayTaskError as error:
+                kind = type(error.cause) if isinstance(error.cause, EtudeError) else EtudeError
+                raise kind(f"on a Ray worker: {error.cause}") from error
+            except RayError as error:
+                ray.kill(seat.actor)  # it may only be out of reach. Nothing that it says from now on is read
+                work.losses += 1
+                if work.losses >= _LOSSES_PER_WORKER * work.kit.shape.workers:
+                    raise EtudeError(
+                        f"{work.losses} Ray workers in a row were lost, the last with: {gist(error)}. Every node needs "
+                        "Etude installed and memory for the model. The same command goes on from here"
+                    ) from error
+                self._progress.warn(f"A Ray worker was lost. Its {work.ledger.take_back(seat)} chains go to others.")
+                seat.actor, seat.site = self._start(work.kit.shape), None
+
+    async def _employ(self, seat: _Seat, work: "_Work") -> None:
+        actor, ledger = seat.actor, work.ledger
+        site = seat.site = await actor.site.remote()
+        site.require_same_etude()
+        async with work.sending[site.node]:
+            for parcel in work.kit.bundle.without(self._sent[site.node]).parcels():
+                await actor.receive.remote(parcel)
+            self._sent[site.node].update(work.kit.bundle.files)
+        most = min(work.share, await actor.begin.remote(work.order, work.kit.rebuild))
+        while ledger.unfinished:
+            chains = ledger.lend(seat, most)
+            if ledger.holds(seat):
+                self._accept(await actor.exchange.remote(chains), seat, work)
+            else:
+                await asyncio.sleep(_IDLE_SECONDS)  # another worker may yet be lost
+
+    def _accept(self, delivery: Delivery, seat: _Seat, work: "_Work") -> None:
+        self._budget.add(*delivery.usage)
+        for warning in set(delivery.warnings) - self._warned:
+            self._warned.add(warning)
+            self._progress.warn(warning)
+        for attempt in delivery.attempts:
+            work.on_attempt(attempt)
+            work.ledger.settle(seat, attempt)
+            work.losses = 0
+
+    async def _mind_the_wait(self, shape: Shape) -> None:
+        while True:
+            await asyncio.sleep(_PATIENCE_SECONDS)
+            if not any(seat.site for seat in self._seats):
+                self._progress.warn(
+                    f"Still waiting for a Ray node with {shape.cpus:g} CPUs and {shape.gpus:g} GPUs free. "
+                    "[ray] cpus and gpus set what a worker takes."
+                )
+
+
+@dataclass
+class _Work:
+    order: Order
+    kit: Kit
+    ledger: Ledger
+    share: int
+    """A worker takes no more at once, so that the first to start does not take all of a small run."""
+    on_attempt: Callable[[Attempt], None]
+    sending: Mapping[str, asyncio.Lock]
+    """By node: its workers share one mirror."""
+    losses: int = 0
+    """Since the last attempt was delivered."""
+
+
+def _await_all(calls: list[Any]) -> None:
+    """Whether they succeed makes no difference."""
+    if calls:
+        ray.wait(calls, num_returns=len(calls), timeout=_PARTING_SECONDS)

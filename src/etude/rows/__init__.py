@@ -1,1 +1,0 @@
-"""Pure functions from attempts to pairs and training rows."""

@@ -1,0 +1,1 @@
+"""`etude serve`: the current policy, decisions and corpora over HTTP."""

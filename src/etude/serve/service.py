@@ -1,0 +1,201 @@
+"""The current policy, answering clients. It has a thread of its own, so that loading a model holds up nothing else.
+
+The current policy's model, kept open across promotions and rollbacks that other processes make.
+"""
+
+import asyncio
+import secrets
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from etude.core.attempts import Transcript
+from etude.core.errors import EtudeError, InputError
+from etude.core.hashing import derive_seed
+from etude.core.messages import Message
+from etude.core.policy import Policy
+from etude.core.sampling import Decoding, Model
+from etude.core.tasks import Task
+from etude.models.endpoint import BusyError, UpstreamError
+from etude.models.faults import RefusedError
+from etude.policies.lineage import Lineage
+from etude.predict.ask import as_task, opening_of
+from etude.project.context import Parts
+from etude.rollout.agents import ChatAgent
+from etude.serve.recorder import Feedback, NotRecordedError, Rated, Recorder
+from etude.serve.streaming import Relay
+from etude.web.chat import Answer, Chat, Piece
+
+T = TypeVar("T")
+
+_CLOSING_SECONDS = 15
+
+
+class Follower:
+    """Only one model is in memory: after a change, new users wait until the old one's are done and the new is open."""
+
+    def __init__(self, lineage: Lineage) -> None:
+        self._lineage = lineage
+        self._door, self._unused = asyncio.Lock(), asyncio.Event()
+        self._exits = AsyncExitStack()
+        self._open: tuple[Policy, Model] | None = None
+        self._users = 0
+
+    @asynccontextmanager
+    async def current(self) -> AsyncIterator[tuple[Policy, Model]]:
+        async with self._door:
+            opened = self._open if self._open and self._open[0] == self._lineage.current() else await self._switch()
+            self._users += 1
+            self._unused.clear()
+        try:
+            yield opened
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._unused.set()
+
+    async def aclose(self) -> None:
+        self._open = None
+        await self._exits.aclose()
+
+    async def _switch(self) -> tuple[Policy, Model]:
+        if self._users:
+            await self._unused.wait()
+        await self.aclose()
+        policy, engines = self._lineage.current(), self._lineage.engines
+        self._open = policy, await self._exits.enter_async_context(engines.open(policy))
+        engines.progress.note(f"Policy {policy.id} answers from now on.")
+        return self._open
+
+
+class Service:
+    """Use it in a `with` block, which takes `parts` over. Await its methods from one event loop."""
+
+    def __init__(self, parts: Parts, *, record: bool, capacity: int) -> None:
+        self._parts, self._capacity, self._follower = parts, capacity, Follower(parts.lineage)
+        self._recorder = Recorder(parts.store, parts.progress) if record else None
+        self._loop, self._closed = asyncio.new_event_loop(), asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="etude-policy", daemon=True)
+        self._in_progress = 0
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.call_soon_threadsafe(self._closed.set)
+        self._thread.join(_CLOSING_SECONDS)  # a download cannot be interrupted
+
+    def preload(self) -> None:
+        """Returns at once."""
+        asyncio.run_coroutine_threadsafe(self._preload(), self._loop)
+
+    async def answer(self, chat: Chat, tell: Callable[[Piece], None] | None = None) -> Answer:
+        """`tell` is called on the caller's loop, with all the text before this returns. Cancelling drops the work."""
+        if self._in_progress >= self._capacity:
+            raise BusyError(f"{self._capacity} chats are in progress already. Try again shortly")
+        here = asyncio.get_running_loop()
+        self._in_progress += 1
+        try:
+            return await self._over_there(
+                self._answer(chat, tell and (lambda piece: here.call_soon_threadsafe(tell, piece)))
+            )
+        finally:
+            self._in_progress -= 1
+
+    async def rate(self, feedback: Feedback) -> Rated:
+        return await self._over_there(self._rate(feedback))
+
+    async def _over_there(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    def _run(self) -> None:
+        async def wait() -> None:
+            async with aclosing(self._follower):
+                await self._closed.wait()
+
+        with closing(self._parts), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(wait())
+
+    async def _preload(self) -> None:
+        try:
+            async with self._follower.current():
+                pass
+        except EtudeError as error:
+            self._parts.progress.warn(f"{error}.")
+
+    async def _rate(self, feedback: Feedback) -> Rated:
+        if self._recorder is None:
+            raise NotRecordedError("this server records nothing. Start it with --record")
+        return self._recorder.rate(feedback)
+
+    async def _answer(self, chat: Chat, tell: Callable[[Piece], object] | None) -> Answer:
+        task = await asyncio.to_thread(self._task, chat.messages) if chat.agent else None
+        seed = secrets.randbits(64) if chat.seed is None else chat.seed
+        async with self._follower.current() as (policy, model):
+            if policy.command:
+                raise InputError("the policy is an agent command, which is never run for a client. Serve a model")
+
+            def choice(number: int) -> Coroutine[Any, Any, Transcript]:
+                def pass_on(text: str, reasoning: str) -> None:
+                    if tell:
+                        tell(Piece(policy.id, number, text, reasoning))
+
+                relay = Relay(model, chat.options, pass_on if tell else None)
+                return self._choice(chat, task, relay, derive_seed(seed, number))
+
+            try:
+                choices = await _together(choice, chat.n)
+            except EtudeError as error:
+                raise self._blamed(policy, error) from None
+        try:
+            if self._recorder:
+                self._recorder.record(chat.id, policy, chat.messages, choices)
+        except (EtudeError, OSError) as error:
+            self._parts.progress.warn(f"A conversation was answered but not recorded: {error}.")
+        return Answer(policy.id, choices)
+
+    async def _choice(self, chat: Chat, task: Task | None, model: Model, seed: int) -> Transcript:
+        if task is None:
+            [reply] = await model.sample(chat.messages, chat.tools, self._decoding(chat), [seed])
+            sent, counts = reply.sent or chat.messages, (reply.prompt_tokens, reply.completion_tokens)
+            return Transcript(sent, (reply.message,), chat.tools, "length" if reply.cut_off else "stop", *counts)
+        agent = ChatAgent(model, self._decoding(chat), self._parts.config.collect.max_turns)
+        with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
+            opening = await asyncio.to_thread(opening_of, self._parts, task, Path(folder))
+            return await agent.act(opening, Path(folder), seed)
+
+    def _decoding(self, chat: Chat) -> Decoding:
+        """As in `eval`: one choice is decoded as at the gate, and several as in collection."""
+        config = self._parts.config
+        plan = config.gate.plan(config.collect) if chat.n == 1 else config.collect.plan(0)
+        return replace(plan.decoding, **chat.decoding)
+
+    def _task(self, messages: tuple[Message, ...]) -> Task:
+        """A conversation without a system message of its own gets the project's, and its template."""
+        *earlier, last = messages
+        if messages[0].role == "system":
+            return Task("ask", messages, root=self._parts.folder)
+        task = as_task(self._parts, last.text)
+        return replace(task, messages=(*task.messages[:-1], *earlier, task.messages[-1]))
+
+    def _blamed(self, policy: Policy, error: EtudeError) -> EtudeError:
+        remote = policy.base_url or self._parts.engines.on_vllm(policy)
+        return UpstreamError(error) if remote and not isinstance(error, InputError | RefusedError) else error
+
+
+async def _together(make: Callable[[int], Coroutine[Any, Any, T]], count: int) -> list[T]:
+    """The first error ends them all."""
+    tasks = []
+    try:
+        async with asyncio.TaskGroup() as group:
+            for number in range(count):
+                tasks.append(group.create_task(make(number)))
+                await asyncio.sleep(0)  # a huge prompt is refused before every choice has tokenised it
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

@@ -1,1 +1,0 @@
-"""Learning in words: from attempts to edits of a SKILL.md. Start at `learner.py`."""

@@ -1,0 +1,1 @@
+"""Tasks from users' files, and their splits."""

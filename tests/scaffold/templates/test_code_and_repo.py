@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+from etude import Project
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.files.cache import folder_digests
+from etude.project.context import Parts
+from etude.rollout.grading import grade_turns
+from etude.scaffold.init import Wishes, init
+
+LIBRARY = {
+    "words.py": 'def shout(text):\n    """Louder."""\n    return text.upper()\n\n\ndef untested():\n    return 1\n',
+    "tests/test_words.py": "import words\ndef test_shout():\n    assert words.shout('a') == 'A'\n"
+    "def test_broken():\n    assert False\ndef test_other():\n    assert words\n",
+    "tests/test_else.py": "def test_else():\n    assert True\n",
+}
+
+
+@pytest.fixture
+def library(tmp_path):
+    (tmp_path / "library" / "tests").mkdir(parents=True)
+    for name, text in LIBRARY.items():
+        (tmp_path / "library" / name).write_text(text)
+    return tmp_path / "library"
+
+
+def test_the_code_template(tmp_path):
+    assert init(tmp_path, Wishes("code"), Progress()).tasks == 144
+    parts = Parts(tmp_path, Progress())
+    assert len({task.group for task in parts.read_tasks}) == 24
+    for task in parts.read_tasks:
+        assert len({test.rpartition("==")[2] for test in task.fields["tests"]}) > 1, "a constant would pass"
+    for task in parts.read_tasks[::7]:
+        assert grade_turns(parts.environment, task, parts.environment.solve(task)).outcome == "pass"
+
+
+def test_repo_tasks_are_functions_that_tests_miss(library, tmp_path):
+    before = folder_digests(library)
+    started = init(tmp_path / "project", Wishes("repo", library), Progress())
+    assert 'raise NotImplementedError("shout")' in started.preview[0].text
+    assert "upper" not in started.preview[0].text
+    [row] = map(json.loads, (tmp_path / "project" / "tasks.jsonl").read_text().splitlines())
+    assert (row["id"], row["group"]) == ("words.py:shout", "words.py")
+    assert row["tests"] == ["tests/test_words.py::test_shout", "tests/test_words.py::test_other"]
+    parts = Parts(tmp_path / "project", Progress())
+    [task] = parts.read_tasks
+    assert grade_turns(parts.environment, task, parts.environment.solve(task)).outcome == "pass"
+    assert folder_digests(library) == before
+
+
+def test_a_repository_that_gives_no_tasks_is_explained(library, tmp_path):
+    with pytest.raises(InputError, match="--from DIR"):
+        init(tmp_path / "project", Wishes("repo"), Progress())
+    with pytest.raises(InputError, match="folder of its own"):
+        init(library, Wishes("repo", library), Progress())
+    (library / "conftest.py").write_text("import missing_package")
+    with pytest.raises(InputError, match="No module named 'missing_package'"):
+        init(tmp_path / "project", Wishes("repo", library), Progress())
+    assert not (tmp_path / "project").exists()
+
+
+@pytest.mark.real_model
+def test_a_real_models_functions_get_verdicts(tmp_path):
+    init(tmp_path, Wishes("code"), Progress())
+    tasks = tmp_path / "tasks.jsonl"
+    tasks.write_text("".join(tasks.read_text().splitlines(keepends=True)[:2]))
+    with Project(tmp_path) as project:
+        collection = project.collect(split="all", k=2)
+    assert (collection.attempts, collection.errors) == (4, 0)
