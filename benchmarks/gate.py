@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtri
 
-from etude.core.statistics import Paired, World, decide, detectable_gain, gain_interval, promotion_rate, sign_flip_p
+from etude.core.statistics import Paired, Scenario, decide, detectable_gain, gain_interval, promotion_rate, sign_flip_p
 from etude.evaluate.tries import level
 from etude.files.rows import Row
 from etude.tasks.deal import grouped
@@ -43,7 +43,7 @@ def first_candidates():
     for name, variances in WORLDS.items():
         print(f"\n{name}\ntasks groups" + "".join(f"{gain:>+8}" for gain in GAINS))
         for tasks, groups in DEV_SETS:
-            worlds = [World(BASE, BASE + gain / 100, **variances) for gain in GAINS]
+            worlds = [Scenario(BASE, BASE + gain / 100, **variances) for gain in GAINS]
             rates = [promotion_rate(world, sizes(tasks, groups), level(1), TRIALS) for world in worlds]
             print(f"{tasks:>5} {groups:>6}" + "".join(f"{rate:>8.1%}" for rate in rates), flush=True)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from etude import Project
 from etude.improve.loop import improve_project
 from etude.project.config import override
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.progress import TerminalProgress
 
 
@@ -44,9 +44,9 @@ def main():
     arguments = parser.parse_args()
     if not arguments.folder.exists():
         Project.init(arguments.folder, template="sql")
-    parts = Parts(arguments.folder, Printing())
-    settings = override(parts.config.train, method="grpo", learning_rate=arguments.learning_rate)
-    report(improve_project(parts, settings, True, arguments.seed))
+    context = ProjectContext(arguments.folder, Printing())
+    settings = override(context.config.train, method="grpo", learning_rate=arguments.learning_rate)
+    report(improve_project(context, settings, True, arguments.seed))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"{time.perf_counter() - Printing.started:.0f} s, peak memory {peak:.1f} GB")
 

@@ -22,14 +22,14 @@ from etude.envs.rubric import RubricEnvironment
 from etude.judge.cases import Case, Opinion
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FEW = 4
 
 
-def agreement(parts: Parts) -> None:
-    train, dev, test = (labelled_attempts(parts, (), split) for split in SPLITS)
+def agreement(context: ProjectContext) -> None:
+    train, dev, test = (labelled_attempts(context, (), split) for split in SPLITS)
     held_out = dev + test
     for name, rows in (("train", train), ("held out", held_out)):
         print(f"{name}: {len(rows)} rows, of which {sum(row.label == 'true' for row in rows)} pass")
@@ -41,21 +41,21 @@ def agreement(parts: Parts) -> None:
         print(f"with a probe: {evaluate(Decider(into), held_out, 'fitted').metrics}", flush=True)
 
 
-def cheats(parts: Parts) -> None:
-    judge = Judge(JudgeSettings(), parts.folder)
+def cheats(context: ProjectContext) -> None:
+    judge = Judge(JudgeSettings(), context.folder)
     accepted = Counter(
         name
-        for task in parts.split("test")[:FEW]
+        for task in context.split("test")[:FEW]
         for name, reply in RubricEnvironment().cheats(task).items()
         if judge.grade(task, Transcript(task.messages, (Message("assistant", reply),))).outcome == "pass"
     )
     print(f"cheats that the untrained judge accepts, on {FEW} tasks: {dict(accepted)}", flush=True)
 
 
-def chat(parts: Parts) -> None:
-    run = parts.store.runs.all()[0].id
-    attempts = [one for one in parts.store.attempts.of_run(run) if one.chain == 0][:FEW]
-    with closing(Judge(JudgeSettings(kind="chat", name=CHAT, max_tokens=48), parts.folder)) as judge:
+def chat(context: ProjectContext) -> None:
+    run = context.store.runs.all()[0].id
+    attempts = [one for one in context.store.attempts.of_run(run) if one.chain == 0][:FEW]
+    with closing(Judge(JudgeSettings(kind="chat", name=CHAT, max_tokens=48), context.folder)) as judge:
         opinions = judge.opinions([Case.of(one.transcript, "", None) for one in attempts])
     for attempt, opinion in zip(attempts, opinions, strict=True):
         print(f"{CHAT}: {attempt.outcome}, {opinion.value if isinstance(opinion, Opinion) else opinion}")
@@ -65,10 +65,10 @@ def main(folder: Path) -> None:
     if not (folder / "etude.toml").exists():
         with Project.init(folder, template="sql") as project:
             project.collect(split="all", k=2)
-    with closing(Parts(folder, Progress())) as parts:
-        agreement(parts)
-        cheats(parts)
-        chat(parts)
+    with closing(ProjectContext(folder, Progress())) as context:
+        agreement(context)
+        cheats(context)
+        chat(context)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,8 @@ from pathlib import Path
 from etude.core.progress import Progress
 from etude.project.cluster import on_ray
 from etude.project.config import Config
-from etude.project.context import Parts
-from etude.scaffold.init import Wishes, init
+from etude.project.context import ProjectContext
+from etude.scaffold.init import InitOptions, init
 from tests.loopback import ChatServer
 from tests.projects import write_project
 from tests.ray_cluster import Cluster
@@ -51,38 +51,38 @@ def served(folder, replies):
     command = [sys.executable, "-m", "benchmarks.ray_workers", "serve", file]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         model = {"name": "scripted", "base_url": server.stdout.readline().strip()}
-        settings = Parts(folder, Progress()).config.model_dump(exclude_unset=True) | {"model": model}
-        with closing(Parts(folder, Progress(), Config.model_validate(settings))) as parts:
-            yield parts
+        settings = ProjectContext(folder, Progress()).config.model_dump(exclude_unset=True) | {"model": model}
+        with closing(ProjectContext(folder, Progress(), Config.model_validate(settings))) as context:
+            yield context
 
 
-def collect(parts, k, tag):
+def collect(context, k, tag):
     """The attempts, the seconds that they took, and this process's CPU seconds. Each tag makes a run of its own."""
-    plan = replace(parts.config.collect.plan(0), k=k, retries=0)
+    plan = replace(context.config.collect.plan(0), k=k, retries=0)
     wall, cpu = time.perf_counter(), time.process_time()
-    run = parts.collector.collect("eval", parts.lineage.current(), parts.tasks, plan, "", tags={"tag": tag}).run
+    run = context.collector.collect("eval", context.lineage.current(), context.tasks, plan, "", tags={"tag": tag}).run
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    return [replace(attempt, run="") for attempt in parts.store.attempts.of_run(run)], wall, cpu
+    return [replace(attempt, run="") for attempt in context.store.attempts.of_run(run)], wall, cpu
 
 
 def grading(folder, address):
-    init(folder, Wishes("code"), Progress())
-    with closing(Parts(folder, Progress())) as parts:
-        solved = {task.prompt: parts.environment.solve(task)[0].text for task in parts.read_tasks}
+    init(folder, InitOptions("code"), Progress())
+    with closing(ProjectContext(folder, Progress())) as context:
+        solved = {task.prompt: context.environment.solve(task)[0].text for task in context.read_tasks}
     replies = {prompt: [right, right.replace("return ", "return not ")] for prompt, right in solved.items()}
-    with served(folder, replies) as parts:
-        local = parts.collector
-        collect(parts, 1, "warm")
+    with served(folder, replies) as context:
+        local = context.collector
+        collect(context, 1, "warm")
         start = time.perf_counter()
-        with on_ray(parts, address):
-            remote, ratios = parts.collector, []
-            collect(parts, 1, "warm on Ray")
+        with on_ray(context, address):
+            remote, ratios = context.collector, []
+            collect(context, 1, "warm on Ray")
             print(f"Connecting, starting workers and a first small run: {time.perf_counter() - start:.1f} s")
             for number in range(ROUNDS):
-                parts.collector = local
-                here, here_seconds, _ = collect(parts, GRADING_K, f"local {number}")
-                parts.collector = remote
-                there, there_seconds, _ = collect(parts, GRADING_K, f"ray {number}")
+                context.collector = local
+                here, here_seconds, _ = collect(context, GRADING_K, f"local {number}")
+                context.collector = remote
+                there, there_seconds, _ = collect(context, GRADING_K, f"ray {number}")
                 ratios.append(here_seconds / there_seconds)
                 outcomes = [attempt.outcome for attempt in here]
                 print(
@@ -96,9 +96,9 @@ def grading(folder, address):
 
 def writer(folder, address):
     rows = [{"prompt": f"{number} " + "word " * 800, "reference": "yes"} for number in range(WRITER_TASKS)]
-    with served(write_project(folder, rows), {}) as parts, on_ray(parts, address):
-        collect(parts, 1, "warm")
-        made, wall, cpu = collect(parts, WRITER_K, "measured")
+    with served(write_project(folder, rows), {}) as context, on_ray(context, address):
+        collect(context, 1, "warm")
+        made, wall, cpu = collect(context, WRITER_K, "measured")
     print(
         f"{len(made)} attempts with 4 KB prompts at {len(made) / wall:.0f}/s. The driver spends "
         f"{1e6 * cpu / len(made):.0f} microseconds of CPU on each, so one core writes {len(made) / cpu:.0f}/s"

@@ -11,7 +11,7 @@ from pathlib import Path
 from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.progress import Progress
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 
 TASKS = 12_500
 K = 8
@@ -42,11 +42,11 @@ def collect(folder, first_reference=0, options=""):
     rows[0]["reference"] = first_reference
     (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "etude.toml").write_text(SETTINGS + options)
-    with closing(Parts(folder, Progress())) as parts:
-        collector, tasks = replace(parts.collector, crew=Instant()), parts.tasks
+    with closing(ProjectContext(folder, Progress())) as context:
+        collector, tasks = replace(context.collector, engine=Instant()), context.tasks
         start = time.process_time()
-        result = collector.collect("collect", parts.lineage.current(), tasks, parts.config.collect.plan(0), "")
-        return time.process_time() - start, collector.crew.made, result
+        result = collector.collect("collect", context.lineage.current(), tasks, context.config.collect.plan(0), "")
+        return time.process_time() - start, collector.engine.made, result
 
 
 def main():

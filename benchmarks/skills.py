@@ -36,7 +36,7 @@ from etude.evaluate.gate import Gate
 from etude.files.skills import read_skill, write_skill
 from etude.models.loading import Checkpoint
 from etude.models.local import LocalModel
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.scaffold.templates.sql_tasks import sql_tasks
 from tests.loopback import ChatServer, completion
 
@@ -147,8 +147,8 @@ def write_project(folder, url, rows, tables, text):
     return folder
 
 
-def with_skill(parts, skill):
-    return replace(parts.lineage.base, skill=parts.engines.skills.add(skill))
+def with_skill(context, skill):
+    return replace(context.lineage.base, skill=context.provider.skills.add(skill))
 
 
 def run_etude(folder, seed, teacher):
@@ -165,14 +165,14 @@ class Adapter:
 
     propose_new_texts = None
 
-    def __init__(self, parts):
-        self._parts = parts
+    def __init__(self, context):
+        self._context = context
 
     def evaluate(self, batch, candidate, capture_traces=False):
-        parts, tasks = self._parts, list({task.id: task for task in batch}.values())
-        policy = with_skill(parts, skill_of(candidate["skill"]))
-        run = parts.collector.collect("eval", policy, tasks, Gate.of(parts).plan, "eval").run
-        attempts = {attempt.task_id: attempt for attempt in parts.store.attempts.of_run(run)}
+        context, tasks = self._context, list({task.id: task for task in batch}.values())
+        policy = with_skill(context, skill_of(candidate["skill"]))
+        run = context.collector.collect("eval", policy, tasks, Gate.of(context).plan, "eval").run
+        attempts = {attempt.task_id: attempt for attempt in context.store.attempts.of_run(run)}
         made = [(task, attempts[task.id]) for task in batch]
         scores = [float(attempt.outcome == "pass") for _, attempt in made]
         return gepa.EvaluationBatch([attempt.transcript.reply for _, attempt in made], scores, made)
@@ -187,8 +187,8 @@ class Adapter:
 
 
 def run_gepa(folder, seed, models):
-    with closing(Parts(folder, Progress())) as parts:
-        teacher, seeds = parts.config.teacher, random.Random(seed)
+    with closing(ProjectContext(folder, Progress())) as context:
+        teacher, seeds = context.config.teacher, random.Random(seed)
         client = OpenAI(base_url=teacher.base_url, api_key="unused", timeout=teacher.timeout)
 
         def reflect(prompt):
@@ -201,10 +201,10 @@ def run_gepa(folder, seed, models):
             )
 
         result = gepa.optimize(
-            {"skill": parts.engines.skills.get(parts.lineage.base.skill).instructions},
-            parts.split("train"),
-            parts.split("dev"),
-            Adapter(parts),
+            {"skill": context.provider.skills.get(context.lineage.base.skill).instructions},
+            context.split("train"),
+            context.split("dev"),
+            Adapter(context),
             reflection_lm=reflect,
             reflection_minibatch_size=MINIBATCH,
             stop_callbacks=lambda _: models.calls[folder.name] >= BUDGET,
@@ -217,9 +217,11 @@ def run_gepa(folder, seed, models):
 
 
 def on_test(folder, skill):
-    with closing(Parts(folder, Progress())) as parts:
-        base, plan = parts.lineage.base, parts.config.gate.plan(parts.config.collect)
-        sides = side_by_side(parts.collector, base, with_skill(parts, skill) if skill else base, parts.tasks, plan)
+    with closing(ProjectContext(folder, Progress())) as context:
+        base, plan = context.lineage.base, context.config.gate.plan(context.config.collect)
+        sides = side_by_side(
+            context.collector, base, with_skill(context, skill) if skill else base, context.tasks, plan
+        )
     test, p_value = sides.comparison(0.95), decide(sides.paired(), 0.05).p_value
     return f"{test.before:.1%} -> {test.after:.1%} of {test.n} (p = {p_value:.2g}; fixed {test.fixed_from})"
 

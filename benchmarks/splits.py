@@ -16,7 +16,7 @@ from pathlib import Path
 
 from etude.clean.copies import near_copies
 from etude.core.progress import Progress
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 
 DATA = Path(os.environ["ETUDE_DATA"])
 COPIES = 5
@@ -109,11 +109,11 @@ def seconds(work):
 
 def cost(rows):
     def command():
-        with closing(Parts(folder, Progress())) as parts:
+        with closing(ProjectContext(folder, Progress())) as context:
             return (
-                seconds(lambda: parts.read_tasks),
-                seconds(lambda: parts.tasks),
-                Counter(t.group for t in parts.tasks),
+                seconds(lambda: context.read_tasks),
+                seconds(lambda: context.tasks),
+                Counter(t.group for t in context.tasks),
             )
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,7 @@ import openai
 
 from etude import Project
 from etude.core.progress import Progress
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.serve import chat
 from etude.serve.service import Service
 from tests.serving import serving
@@ -20,7 +20,7 @@ ALL_TRAIN = {"splits": {"train": 1, "dev": 0, "test": 0}}
 def chatting(folder, *routers, record=False, capacity=256, progress=None):
     """Yields a plain client. Its `ask` and `streamed` go through OpenAI's, which is `official`."""
     with (
-        Service(Parts(folder, progress or Progress()), record=record, capacity=capacity) as service,
+        Service(ProjectContext(folder, progress or Progress()), record=record, capacity=capacity) as service,
         serving(chat.router(service), *routers) as client,
         openai.OpenAI(base_url=f"{client.url}/v1", api_key="any", max_retries=0) as official,
     ):

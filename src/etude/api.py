@@ -40,11 +40,11 @@ from etude.methods.train import Trained, train
 from etude.predict.ask import Asked, ask
 from etude.predict.table import Predicted, predict_file, predict_rows
 from etude.project.cluster import on_ray
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.policies import PolicyInfo, describe, list_policies
 from etude.project.progress import TerminalProgress
 from etude.scaffold.create import Creation, create
-from etude.scaffold.init import Wishes, init
+from etude.scaffold.init import InitOptions, init
 from etude.store.runs import Run
 
 StrPath = str | PathLike[str]
@@ -59,8 +59,8 @@ class Collected(Collection):
     usage: list[Usage] = field(compare=False)
 
 
-def counted(parts: Parts, collect: Callable[[], Collection]) -> Collected:
-    with (budget := parts.engines.budget).capped(None):
+def counted(context: ProjectContext, collect: Callable[[], Collection]) -> Collected:
+    with (budget := context.provider.budget).capped(None):
         collection = collect()
     totals = {one.name: getattr(collection, one.name) for one in fields(collection)}
     return Collected(**totals, model_calls=budget.calls, usage=budget.usage)
@@ -74,7 +74,7 @@ class Project:
     """
 
     def __init__(self, folder: StrPath = ".", *, quiet: bool = False) -> None:
-        self._parts = Parts(Path(folder), Progress() if quiet else TerminalProgress())
+        self._context = ProjectContext(Path(folder), Progress() if quiet else TerminalProgress())
 
     @classmethod
     def init(
@@ -94,8 +94,10 @@ class Project:
     ) -> Self:
         """Start a project from a template, or from the table in `source`. No file is ever overwritten."""
         path = source if isinstance(source, str | None) else Path(source)
-        wishes = Wishes(template, path, _listed(prompt), reference, model, base_url, False, match, layout, decimal)
-        init(Path(folder), wishes, Progress())
+        options = InitOptions(
+            template, path, _listed(prompt), reference, model, base_url, False, match, layout, decimal
+        )
+        init(Path(folder), options, Progress())
         return cls(folder, quiet=quiet)
 
     @classmethod
@@ -122,22 +124,22 @@ class Project:
         as `collect.k`.
         """
         reading = {"match": match, "layout": layout, "decimal": decimal}
-        wishes = Wishes(None, None, _listed(prompt), reference, model, base_url, False, **reading)
-        wanted = Creation(tasks, reward, wishes, settings or {})
+        options = InitOptions(None, None, _listed(prompt), reference, model, base_url, False, **reading)
+        wanted = Creation(tasks, reward, options, settings or {})
         create(Path(folder), wanted, Progress() if quiet else TerminalProgress())
         project = cls(folder, quiet=quiet)
-        project._parts.reward = reward
+        project._context.reward = reward
         return project
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._parts.close()
+        self._context.close()
 
     def check(self, *, repeats: int = 2) -> Checked:
         """Grade each reference `repeats` times and each cheat once, and look for duplicates. No model is asked."""
-        return check(self._parts.for_grading(), repeats)
+        return check(self._context.for_grading(), repeats)
 
     def improve(
         self,
@@ -151,13 +153,13 @@ class Project:
         seed: int = 0,
     ) -> Improvement:
         """Collect and learn on train, gate the best candidate once on dev, and promote it if it wins."""
-        parts = self._parts.for_grading()
+        context = self._context.for_grading()
         if method == "skill":
-            with on_ray(parts, ray):
-                return improve_in_words(parts, rounds, repair, unverified, check, seed)
-        settings = override(parts.config.train, rounds=rounds, method=method, repair=repair, unverified=unverified)
-        with on_ray(parts, ray):
-            return improve_project(parts, settings, check, seed)
+            with on_ray(context, ray):
+                return improve_in_words(context, rounds, repair, unverified, check, seed)
+        settings = override(context.config.train, rounds=rounds, method=method, repair=repair, unverified=unverified)
+        with on_ray(context, ray):
+            return improve_project(context, settings, check, seed)
 
     def launch(
         self,
@@ -175,7 +177,7 @@ class Project:
         """Validate, and start `improve` detached on a snapshot. None if `confirm`, shown the work ahead, declines."""
         file = None if eval_file is None else Path(eval_file)
         return launch(
-            self._parts, Request(name, settings or {}, env_args or {}, file, ray, smoke, check, seed), confirm
+            self._context, Request(name, settings or {}, env_args or {}, file, ray, smoke, check, seed), confirm
         )
 
     def improve_skill(
@@ -189,12 +191,12 @@ class Project:
         seed: int = 0,
     ) -> SkillImprovement:
         """Edit a copy of the skill's folder, and promote it if it wins. It makes at most `budget` model calls."""
-        settings = override(self._parts.config.skill, rounds=rounds, teacher=teacher)
-        return improve_skill(self._parts.for_grading(), settings, repair, budget, check, seed)
+        settings = override(self._context.config.skill, rounds=rounds, teacher=teacher)
+        return improve_skill(self._context.for_grading(), settings, repair, budget, check, seed)
 
     def apply_skill(self, policy: str = "current") -> Applied:
         """Write a policy's skill to the folder that `[model] skill` names. Nothing else ever changes that folder."""
-        return apply_skill(self._parts, policy)
+        return apply_skill(self._context, policy)
 
     def collect(
         self,
@@ -211,43 +213,43 @@ class Project:
 
         With `band`, they are further chains, on the tasks that the policy has both passed and failed.
         """
-        parts = self._parts.for_grading()
-        tasks, plan = parts.split(split), override(parts.config.collect, k=k, retries=retries).plan(seed)
-        chosen = parts.lineage.find(policy)
-        with on_ray(parts, ray):
+        context = self._context.for_grading()
+        tasks, plan = context.split(split), override(context.config.collect, k=k, retries=retries).plan(seed)
+        chosen = context.lineage.find(policy)
+        with on_ray(context, ray):
             if band:
-                first = parts.config.collect.plan(seed)
-                return counted(parts, lambda: collect_band(parts.collector, chosen, tasks, first, plan))
-            return counted(parts, lambda: parts.collector.collect("collect", chosen, tasks, plan, "collect"))
+                first = context.config.collect.plan(seed)
+                return counted(context, lambda: collect_band(context.collector, chosen, tasks, first, plan))
+            return counted(context, lambda: context.collector.collect("collect", chosen, tasks, plan, "collect"))
 
     def ask(self, question: str, *, policy: str = "current") -> Asked:
         """One reply through the environment's prompt and tools, with the sources that it cites."""
-        return ask(self._parts, question, policy)
+        return ask(self._context, question, policy)
 
     def predict(self, rows: Rows, *, policy: str = "current", seed: int = 0) -> list[dict[str, Any]]:
         """Each row as a dict, with its `prediction` added. That is None where there is no answer."""
-        return predict_rows(self._parts, rows, policy, seed)
+        return predict_rows(self._context, rows, policy, seed)
 
     def predict_file(
         self, file: StrPath, out: StrPath, *, policy: str = "current", overwrite: bool = False, seed: int = 0
     ) -> Predicted:
         """Write a table's rows to `out`, each with its `prediction`. Called again, it does only what is still owed."""
-        return predict_file(self._parts, Path(file), Path(out), policy, overwrite, seed)
+        return predict_file(self._context, Path(file), Path(out), policy, overwrite, seed)
 
     def grade(self, replies: StrPath) -> list[Graded]:
         """Grade a table of `task_id` and `reply`, in its order."""
-        return grade_file(self._parts.for_grading(), Path(replies))
+        return grade_file(self._context.for_grading(), Path(replies))
 
     def judge(self, run: str | None = None) -> Judged:
         """Score a run's attempts, and rank those that passed. By default, those of every run but evaluations."""
-        return judge(self._parts, run)
+        return judge(self._context, run)
 
     def train(
         self, *, runs: Sequence[str] = (), method: str | None = None, unverified: bool | None = None, seed: int = 0
     ) -> Trained:
         """Train a candidate on the train attempts of `runs`: by default, all that the current policy has collected."""
-        settings = override(self._parts.config.train, method=method, unverified=unverified)
-        return train(self._parts.for_grading(), settings, _listed(runs), seed)
+        settings = override(self._context.config.train, method=method, unverified=unverified)
+        return train(self._context.for_grading(), settings, _listed(runs), seed)
 
     def eval(
         self,
@@ -266,87 +268,87 @@ class Project:
         """
         check_floor(fail_under)
         if tasks is None:
-            return held_to(evaluate_split(self._parts.for_grading(), policy, split, k, ray, seed), fail_under)
+            return held_to(evaluate_split(self._context.for_grading(), policy, split, k, ray, seed), fail_under)
         if split not in ("dev", "all"):
             raise InputError("every row of a task file is evaluated, so give either the file or a split")
-        return held_to(evaluate_file(self._parts.for_grading(), policy, Path(tasks), k, ray, seed), fail_under)
+        return held_to(evaluate_file(self._context.for_grading(), policy, Path(tasks), k, ray, seed), fail_under)
 
     def compare(self, baseline: str, candidate: str, *, require: str | None = None, seed: int = 0) -> GateResult:
         """The gate's test on dev. It is recorded, and counts as one of the baseline's tests.
 
         `met` says whether `require` holds. That is `better`, or `not-worse`, which only looks for a loss.
         """
-        return compare(self._parts.for_grading(), baseline, candidate, seed, require)
+        return compare(self._context.for_grading(), baseline, candidate, seed, require)
 
     def promote(self, policy: str) -> PolicyInfo:
         """Make a candidate current. It is marked as unproven unless it won its last test against the current policy."""
-        lineage = self._parts.lineage
+        lineage = self._context.lineage
         chosen, current = lineage.find(policy), lineage.current()
         if chosen != current and not lineage.promote(chosen, over=current):
             raise EtudeError("the current policy changed just now; see `etude policy list`, and try again")
-        return describe(self._parts, chosen)
+        return describe(self._context, chosen)
 
     def rollback(self) -> PolicyInfo:
         """Undo the last promotion, and return the policy that is current again."""
-        self._parts.lineage.roll_back()
+        self._context.lineage.roll_back()
         return self.policy()
 
     def policy(self, policy: str = "current") -> PolicyInfo:
-        return describe(self._parts, self._parts.lineage.find(policy))
+        return describe(self._context, self._context.lineage.find(policy))
 
     def policies(self) -> list[PolicyInfo]:
-        return list_policies(self._parts)
+        return list_policies(self._context)
 
     def export_policy(self, folder: StrPath, *, format: str = "adapter", policy: str = "current") -> ExportedPolicy:
         """Write it into a new folder as an `adapter`, `merged` or `gguf`, with a model card."""
-        return export_policy(self._parts, Path(folder), format, policy)
+        return export_policy(self._context, Path(folder), format, policy)
 
     def run(self, run: str) -> Run:
         """By its name, or the start of its id."""
-        return self._parts.store.runs.find(run)
+        return self._context.store.runs.find(run)
 
     def logs(self, run: str, *, follow: bool = False) -> Iterator[str]:
         """The lines of a launched run's log; with `follow`, as they come, until it ends."""
-        return control.logs(self._parts, run, follow)
+        return control.logs(self._context, run, follow)
 
     def metrics(self, run: str) -> list[RunMetrics]:
         """Pass rates, mean reward parts and training steps so far, of the run and of the runs within it."""
-        return metrics(self._parts.store, run)
+        return metrics(self._context.store, run)
 
     def wait(self, run: str, *, timeout: float | None = None) -> Run:
         """The run once it has ended, or as it is after `timeout` seconds."""
-        return control.wait(self._parts.store, run, timeout)
+        return control.wait(self._context.store, run, timeout)
 
     def stop(self, run: str) -> Run:
         """Finished work is kept."""
-        return control.stop(self._parts, run)
+        return control.stop(self._context, run)
 
     def resume(self, run: str) -> Run:
         """Start a launched run again, from its snapshot."""
-        return control.resume(self._parts, run)
+        return control.resume(self._context, run)
 
     def runs(self) -> list[Run]:
         """Oldest first."""
-        return self._parts.store.runs.all()
+        return self._context.store.runs.all()
 
     def attempts(self, run: str) -> Iterator[Attempt]:
         """A run's attempts, streamed in order of task, chain and retry."""
-        return self._parts.store.attempts.of_run(self.run(run).id)
+        return self._context.store.attempts.of_run(self.run(run).id)
 
     def tasks(self, split: str = "all") -> list[Task]:
-        return self._parts.split(split, required=False)
+        return self._context.split(split, required=False)
 
     def extract_pairs(
         self, *, runs: Sequence[str] = (), per_task: int = 4, retries: bool = False, across_policies: bool = False
     ) -> Extracted:
         """Pair the attempts on train tasks. Called again, it adds only what is new."""
-        return extract(self._parts.for_grading(), _listed(runs), per_task, retries, across_policies)
+        return extract(self._context.for_grading(), _listed(runs), per_task, retries, across_policies)
 
     def pairs(
         self, *, status: Sequence[str] = (), kind: Sequence[str] = (), runs: Sequence[str] = ()
     ) -> Iterator[Pair]:
         """Streamed, in order of task."""
-        store = self._parts.store
+        store = self._context.store
         return PairFilter.of(store, _listed(status), _listed(kind), _listed(runs)).pairs(store)
 
     def export_pairs(
@@ -362,9 +364,9 @@ class Project:
     ) -> Exported:
         """By default all that are not rejected. `sft` holds the repairs too, unless a status or a kind is given."""
         statuses = _listed(status) or ("pending", "approved")
-        wanted = PairFilter.of(self._parts.store, statuses, _listed(kind), _listed(runs))
+        wanted = PairFilter.of(self._context.store, statuses, _listed(kind), _listed(runs))
         return export_pairs(
-            self._parts,
+            self._context,
             Path(file),
             format,
             wanted,

@@ -71,7 +71,7 @@ def test_a_store_that_cannot_be_written_fails_before_the_first_model_call(tmp_pa
         write_project(tmp_path, questions(2), model=served(server))
         with Project(tmp_path, quiet=True) as project:
             project.tasks()
-            project._parts.store.runs._database.execute("PRAGMA query_only = ON")
+            project._context.store.runs._database.execute("PRAGMA query_only = ON")
             with pytest.raises(EtudeError, match="writable"):
                 project.collect()
     assert server.requests == []

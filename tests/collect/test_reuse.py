@@ -19,8 +19,8 @@ from etude.core.progress import Progress
 from etude.envs.answer.environment import AnswerEnvironment
 from etude.envs.repo.environment import RepoEnvironment
 from etude.methods.weights import WeightLearner
-from etude.models.provider import Engines
-from etude.project.context import Parts
+from etude.models.provider import ModelProvider
+from etude.project.context import ProjectContext
 from etude.store.store import Store
 from tests.loopback import ChatServer, Response, completion
 from tests.projects import etude, in_turn, invoke, questions, read_jsonl, served, start, write_project
@@ -124,16 +124,16 @@ def test_replies_follow_their_prompts_when_ids_shift(write, server):
 
 
 def test_other_settings_kinds_and_tags_are_not_taken_over(write, server, heard):
-    with closing(Parts(write(), heard)) as parts:
-        policy, tasks, plan = parts.lineage.current(), parts.tasks, parts.config.collect.plan(0)
+    with closing(ProjectContext(write(), heard)) as context:
+        policy, tasks, plan = context.lineage.current(), context.tasks, context.config.collect.plan(0)
 
         def reused(kind, tasks, plan, **tags):
-            return parts.collector.collect(kind, policy, tasks, plan, "", tags=tags).reused
+            return context.collector.collect(kind, policy, tasks, plan, "", tags=tags).reused
 
         reused("eval", tasks, plan, day=1)
         assert reused("eval", tasks[:2], plan, day=2) == reused("eval", tasks[:2], plan) == 0
         assert reused("collect", tasks[:2], plan, day=1) == 0
-        assert reused("eval", tasks[:2], parts.config.collect.plan(1), day=1) == 0
+        assert reused("eval", tasks[:2], context.config.collect.plan(1), day=1) == 0
         assert reused("eval", tasks[:2], plan, day=1) == 4
 
 
@@ -263,7 +263,7 @@ def shown(monkeypatch):
         raise NothingToLearn(json.dumps([(one.task_id, one.transcript.reply, one.outcome) for one in train.attempts]))
 
     monkeypatch.setattr(WeightLearner, "propose", propose)
-    monkeypatch.setattr(Engines, "trainable", lambda engines, policy: policy)
+    monkeypatch.setattr(ModelProvider, "trainable", lambda provider, policy: policy)
     return lambda folder, *options: json.loads(etude(folder, "train", *options, status=1)["error"])
 
 
@@ -337,8 +337,10 @@ def test_the_band_goes_by_todays_verdicts_on_every_earlier_collection(write, ser
 
 def test_a_pause_outlives_a_change_of_grader(write, server, heard):
     def collect(folder, how, *more):
-        with closing(Parts(folder, heard)) as parts:
-            return how(parts.collector, parts.lineage.current(), parts.tasks, parts.config.collect.plan(0), *more)
+        with closing(ProjectContext(folder, heard)) as context:
+            return how(
+                context.collector, context.lineage.current(), context.tasks, context.config.collect.plan(0), *more
+            )
 
     server.respond = lambda body: Response(500) if "train 0" in str(body) else "yes"
     assert collect(write(), collect_and_pause).errors == 2
@@ -353,10 +355,13 @@ def test_what_a_copy_of_the_store_took_over_is_known_as_such_at_home(write, tmp_
         write(edited(questions(3), reference="no"))
         for name in ("etude.toml", "tasks.jsonl", "own.py"):
             shutil.copy(folder / name, away.parent)
-        with closing(Parts(away.parent, Progress())) as parts, parts.store.runs.working_on("job", {}, print) as job:
-            plan = parts.config.collect.plan(0)
-            run = parts.collector.collect("collect", parts.lineage.current(), parts.tasks, plan, "").run
+        with (
+            closing(ProjectContext(away.parent, Progress())) as context,
+            context.store.runs.working_on("job", {}, print) as job,
+        ):
+            plan = context.config.collect.plan(0)
+            run = context.collector.collect("collect", context.lineage.current(), context.tasks, plan, "").run
             home.transfer.take(
-                replace(news := parts.store.transfer.news(job, bookmark), rows={"runs": news.rows["runs"]})
+                replace(delta := context.store.transfer.delta(job, bookmark), rows={"runs": delta.rows["runs"]})
             )
         assert home.reuses.count(run) == 6

@@ -6,7 +6,7 @@ import pytest
 
 from etude.core.statistics import (
     Paired,
-    World,
+    Scenario,
     decide,
     detectable_gain,
     gain_interval,
@@ -99,7 +99,7 @@ def test_the_interval_covers_the_true_gain_with_lopsided_groups():
 
 @pytest.mark.parametrize("knack", [0, 0.4])
 def test_equally_good_policies_are_promoted_one_time_in_twenty_at_most(knack):
-    assert promotion_rate(World(0.4, 0.4, knack=knack), [7] * 15, 0.05, trials=2000) <= 0.05
+    assert promotion_rate(Scenario(0.4, 0.4, knack=knack), [7] * 15, 0.05, trials=2000) <= 0.05
 
 
 def test_the_detectable_gain_shrinks_with_more_tasks_and_grows_with_a_stricter_test():

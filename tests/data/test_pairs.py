@@ -99,7 +99,7 @@ def test_a_pair_leaves_the_export_when_its_task_leaves_train_or_its_failure_is_f
     with Project(folder, quiet=True) as project:
         project.extract_pairs()
         flagged = list(project.pairs())[-1].rejected.id
-        project._parts.store.scores.add([Score(flagged, "judge", "1", 0, environment_fault=True)])
+        project._context.store.scores.add([Score(flagged, "judge", "1", 0, environment_fault=True)])
     rows = read_jsonl(folder / "tasks.jsonl")
     rows[0]["split"] = "test"
     (folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))

@@ -33,7 +33,7 @@ def test_a_file_deals_no_split_and_needs_no_tasks_of_the_project(tmp_path, serve
     files = set(tmp_path.iterdir())
     with Project(tmp_path, quiet=True) as project:
         assert project.eval(tasks=tmp_path / "cases.jsonl", fail_under=0.9).met is False
-        assert project._parts.store.groups._database.value("SELECT count(*) FROM groups") == 0
+        assert project._context.store.groups._database.value("SELECT count(*) FROM groups") == 0
     assert set(tmp_path.iterdir()) == files | {tmp_path / ".etude"}
     (tmp_path / "tasks.jsonl").unlink()
     assert etude(tmp_path, "eval", "--tasks", tmp_path / "cases.jsonl")["met"] is None

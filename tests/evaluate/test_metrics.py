@@ -1,13 +1,13 @@
 from contextlib import closing
 
 from etude.core.progress import Progress
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from tests.projects import etude, invoke, questions, write_project
 
 
 def test_training_steps_show_under_the_runs_around_them_while_they_go_on(tmp_path):
-    with closing(Parts(write_project(tmp_path, questions()), Progress())) as parts:
-        runs, progress = parts.store.runs, parts.engines.progress
+    with closing(ProjectContext(write_project(tmp_path, questions()), Progress())) as context:
+        runs, progress = context.store.runs, context.provider.progress
         progress.metrics(1, {"loss": 9})  # of no run
         with runs.working_on("improve", {}, print) as outer, runs.working_on("train", {}, print) as inner:
             for step in [*range(1, 46), 2]:

@@ -4,7 +4,7 @@ from etude import Message, Transcript
 from etude.core.attempts import is_stuck
 from etude.evaluate.comparison import SideBySide
 from etude.evaluate.room import _in_vain, _wins_anyway
-from etude.store.attempts import Mark
+from etude.store.attempts import AttemptSummary
 from tests.gating import solves, thinks
 from tests.loopback import ChatServer, Response, completion
 from tests.projects import etude, questions
@@ -95,18 +95,18 @@ def test_a_baseline_in_process_gets_room_too(promoted):
 
 @pytest.mark.parametrize(("cut_off", "anyway"), [(2, True), (10, False)])
 def test_a_long_search_is_spared_only_where_the_cut_off_replies_cannot_matter(cut_off, anyway):
-    def mark(outcome, cause=None):
-        return Mark("", "", 0, 0, outcome, cause, None)
+    def summary(outcome, cause=None):
+        return AttemptSummary("", "", 0, 0, outcome, cause, None)
 
-    rows = [(task(n), mark("fail", "cut_off" if n < cut_off else "wrong"), mark("pass")) for n in range(20)]
+    rows = [(task(n), summary("fail", "cut_off" if n < cut_off else "wrong"), summary("pass")) for n in range(20)]
     assert _wins_anyway(SideBySide((), rows)) == anyway
 
 
 @pytest.mark.parametrize(("ended", "right", "in_vain"), [(60, 2, True), (60, 4, False), (40, 0, False)])
 def test_the_search_ends_where_many_longer_replies_were_all_but_never_right(ended, right, in_vain):
     def sides(causes):
-        marks = [Mark("", "", 0, 0, "fail" if cause else "pass", cause, None) for cause in causes]
-        return SideBySide((), [(task(n), mark, mark) for n, mark in enumerate(marks)])
+        summaries = [AttemptSummary("", "", 0, 0, "fail" if cause else "pass", cause, None) for cause in causes]
+        return SideBySide((), [(task(n), summary, summary) for n, summary in enumerate(summaries)])
 
     now = [None] * right + ["wrong"] * (ended - right) + ["cut_off"] * (100 - ended)
     assert _in_vain(sides(["cut_off"] * 100), sides(now)) == in_vain

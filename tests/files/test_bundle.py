@@ -15,12 +15,12 @@ def test_a_mirror_has_the_same_files_from_parcels_of_bounded_size(tmp_path, monk
     (source / "a/b/run.sh").chmod(0o755)
     (source / "link").symlink_to("a/b")
     (source / "bare").mkdir()
-    parcels = list(Bundle.whole(source).parcels())
-    for parcel in parcels * 2:
-        parcel.unpack(tmp_path / "mirror")
+    batches = list(Bundle.whole(source).batches())
+    for batch in batches * 2:
+        batch.unpack(tmp_path / "mirror")
     copy = mirrored(tmp_path / "mirror", source)
     assert folder_digests(copy) == folder_digests(source)
-    assert max(sum(len(piece.content) for piece in parcel.pieces) for parcel in parcels) < 2 * 4096
+    assert max(sum(len(piece.content) for piece in batch.pieces) for batch in batches) < 2 * 4096
     assert os.access(copy / "link/run.sh", os.X_OK)
     assert (copy / "link").is_symlink()
     assert (copy / "bare").is_dir()

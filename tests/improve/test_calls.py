@@ -127,9 +127,9 @@ def test_a_question_gets_the_tools_that_all_tasks_share(tmp_path):
 
 def test_on_a_snapshot_the_loss_falls_on_the_call_alone(tmp_path):
     (home := tmp_path / "home").mkdir()
-    parts = moved(write_project(home / "project", lamp_rows("train", [7]), tasks=CALL))
-    [task], tokenizer = parts.tasks, tiny_tokenizer()
-    transcript, verdict = play(parts.environment, task, parts.environment.solve(task))
+    context = moved(write_project(home / "project", lamp_rows("train", [7]), tasks=CALL))
+    [task], tokenizer = context.tasks, tiny_tokenizer()
+    transcript, verdict = play(context.environment, task, context.environment.solve(task))
     [tokens] = ChatFormat(tokenizer).training_tokens(transcript)
     learned = tokenizer.decode([token for token, loss in zip(tokens.ids, tokens.loss, strict=True) if loss])
     assert (

@@ -102,7 +102,7 @@ def test_a_run_is_detached_keeps_its_snapshot_and_survives_a_stop_and_a_death(tm
                 (tmp_path / name).unlink()
             assert etude(tmp_path, "runs", "resume", "night")["status"] == "running"
             eventually(lambda: len(server.requests) == 7)
-            project._parts.store.runs.process(run).kill()
+            project._context.store.runs.process(run).kill()
             assert project.wait(run).died
             assert "interrupted (its process died)" in invoke(tmp_path, "runs", "list").stdout
 
@@ -122,7 +122,7 @@ def test_a_failure_is_in_the_log_and_a_resume_needs_the_same_policy(tmp_path):
         assert "api_key_env" in list(project.logs(run, follow=True))[-1]
         assert project.run(run).status == "failed"
 
-        policies = project._parts.store.policies
+        policies = project._context.store.policies
         policies.add(other := Policy("weights", adapter="other"))
         policies.promote("weights", other, None)
         project.resume(run)

@@ -86,7 +86,7 @@ def test_a_job_outlives_its_follower_and_can_be_stopped_and_resumed(cluster, tmp
             eventually(lambda: collected(project, run) == 3)
             assert {one.status for one in project.runs() if one.kind == "collect"} == {"running"}
 
-            project._parts.store.runs.process(run).kill()
+            project._context.store.runs.process(run).kill()
             assert project.wait(run).died
             assert job_processes(cluster)
             assert project.stop(run).status == "stopped"

@@ -11,7 +11,7 @@ from etude.core.policy import Policy
 from etude.core.progress import Progress
 from etude.core.skill import Skill
 from etude.files import cache
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.models.settings import ModelSettings
 from tests.loopback import ChatServer
 from tests.projects import etude, questions, write_project
@@ -111,16 +111,16 @@ def test_an_environment_its_files_and_an_agents_script_keep_their_attempts(tmp_p
 
 
 def test_a_model_folder_keeps_its_policy(tmp_path):
-    def engines():
-        return Engines(ModelSettings(name="model"), None, tmp_path, Progress())
+    def provider():
+        return ModelProvider(ModelSettings(name="model"), None, tmp_path, Progress())
 
     files = {"config.json": b"{\n}\n", "model.safetensors": BINARY}
     folder = write_files(tmp_path / "model", files)
-    policy = engines().policy(engines().model)
+    policy = provider().policy(provider().model)
     write_files(folder, ending(b"\r\n", files))
-    assert engines().policy(engines().model) == policy
+    assert provider().policy(provider().model) == policy
     of_the_first_release = Policy("model", digest(cache.folder_digests(folder)))
-    assert engines().checkpoint(of_the_first_release) == engines().checkpoint(policy)
+    assert provider().checkpoint(of_the_first_release) == provider().checkpoint(policy)
     write_files(folder, {"model.safetensors": BINARY.replace(b"\r", b"")})
     with pytest.raises(InputError, match="have changed"):
-        engines().checkpoint(policy)
+        provider().checkpoint(policy)

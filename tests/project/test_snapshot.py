@@ -10,8 +10,8 @@ import pytest
 
 from etude.core.progress import Progress
 from etude.envs.repo.actions import Write, spell
-from etude.project.context import Parts
-from etude.project.snapshot import Snapshot, SnapshotParts
+from etude.project.context import ProjectContext
+from etude.project.snapshot import Snapshot, SnapshotContext
 from etude.rollout.grading import play
 from tests.documents import indexed, write
 from tests.launches import OWN
@@ -27,20 +27,20 @@ def home(tmp_path):
 def moved(project):
     """The project's parts, from a snapshot alone."""
     home = next(folder for folder in project.parents if folder.name == "home")
-    with closing(Parts(project, Progress())) as parts:
-        snapshot, bundle = Snapshot.of(parts)
+    with closing(ProjectContext(project, Progress())) as context:
+        snapshot, bundle = Snapshot.of(context)
         snapshot.save(saved := home.parent / "saved", bundle)
-        digests, grader = [(task.digest, task.split) for task in parts.tasks], parts.collector.grader
+        digests, grader = [(task.digest, task.split) for task in context.tasks], context.collector.grader
     shutil.rmtree(home)
     loaded = Snapshot.load(saved)
-    with closing(SnapshotParts(loaded, saved / "files", home.parent, Progress())) as copy:
+    with closing(SnapshotContext(loaded, saved / "files", home.parent, Progress())) as copy:
         assert loaded.digest == snapshot.digest
         assert ([(task.digest, task.split) for task in copy.tasks], copy.collector.grader) == (digests, grader)
     return copy
 
 
-def outcomes(parts):
-    return [play(parts.environment, task, parts.environment.solve(task))[1].outcome for task in parts.tasks]
+def outcomes(context):
+    return [play(context.environment, task, context.environment.solve(task))[1].outcome for task in context.tasks]
 
 
 def test_databases_however_they_are_named(home):

@@ -18,9 +18,9 @@ from etude.data.repairs import repairer
 from etude.data.trainable import Trainable
 from etude.evaluate.gate import Gate
 from etude.launch.overrides import with_eval
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.progress import TerminalProgress
-from etude.project.snapshot import Snapshot, SnapshotParts
+from etude.project.snapshot import Snapshot, SnapshotContext
 from tests.help_desk import requests, with_copies
 from tests.loopback import ChatServer
 from tests.projects import etude, invoke, read_jsonl, served, write_project
@@ -42,12 +42,12 @@ def keyed(rows, start=0):
 def opened(folder, rows=None, **tasks):
     if rows is not None:
         write_project(folder, rows, env=EXACT, tasks=tasks)
-    return closing(Parts(folder, Progress()))
+    return closing(ProjectContext(folder, Progress()))
 
 
 def splits(folder, rows=None, **tasks):
-    with opened(folder, rows, **tasks) as parts:
-        return {task.fields["key"]: task.split for task in parts.tasks}
+    with opened(folder, rows, **tasks) as context:
+        return {task.fields["key"]: task.split for task in context.tasks}
 
 
 def said(folder, rows):
@@ -104,12 +104,12 @@ def test_sums_without_ids_are_known_by_their_numbers(tmp_path):
 def test_a_clone_of_a_grown_project_has_its_splits_and_groups_and_writes_nothing(tmp_path):
     rows = keyed(with_copies(requests(30)))
     for count in (20, 70, 150):
-        with opened(tmp_path / "mine", rows[:count]) as parts:
-            mine = [(task.id, task.group, task.split) for task in parts.tasks]
+        with opened(tmp_path / "mine", rows[:count]) as context:
+            mine = [(task.id, task.group, task.split) for task in context.tasks]
     file = clone(tmp_path / "mine", tmp_path / "theirs") / "etude.splits"
     file.write_bytes(with_crlf := file.read_bytes().replace(b"\n", b"\r\n"))
-    with opened(tmp_path / "theirs") as parts:
-        assert [(task.id, task.group, task.split) for task in parts.tasks] == mine
+    with opened(tmp_path / "theirs") as context:
+        assert [(task.id, task.group, task.split) for task in context.tasks] == mine
     assert file.read_bytes() == with_crlf
 
 
@@ -134,8 +134,8 @@ def test_a_row_that_bridges_train_and_dev_brings_both_to_train(tmp_path):
     trained, held = (next(row for row in rows if before[row["key"]] == split) for split in ("train", "dev"))
     bridge = {"prompt": f"{trained['prompt']} {held['prompt']}", "reference": "login", "key": -1}
     assert "1 tasks moved from dev to train" in said(tmp_path, [*rows, bridge])
-    with opened(tmp_path) as parts:
-        groups = {task.fields["key"]: task.group for task in parts.tasks}
+    with opened(tmp_path) as context:
+        groups = {task.fields["key"]: task.group for task in context.tasks}
     assert groups[-1] == groups[trained["key"]] == groups[held["key"]]
     assert splits(tmp_path, rows) == before | {held["key"]: "train"}
 
@@ -169,8 +169,8 @@ def test_a_tasks_own_split_takes_its_group_along_and_a_group_in_two_is_refused(t
 def test_near_copies_that_the_file_keeps_apart_are_shown_and_a_free_one_joins_train(tmp_path, capsys, own):
     first, second, free = IDS["ids"](keyed(with_copies(requests(1))))[:3]
     write_project(tmp_path, [first | {"split": "train"} | own, second | {"split": "dev"}], env=EXACT)
-    with closing(Parts(tmp_path, TerminalProgress())) as parts:
-        assert parts.learnable == parts.learnable == parts.split("train")
+    with closing(ProjectContext(tmp_path, TerminalProgress())) as context:
+        assert context.learnable == context.learnable == context.split("train")
     assert capsys.readouterr().err.count("1 dev or test tasks have a near copy in train") == 1
     assert etude(tmp_path, "check")["near_copies"] == [["k0", "k1"]]
     assert "Near copies in more than one split: 1\n  k0, k1" in invoke(tmp_path, "check").stdout
@@ -199,8 +199,8 @@ def test_dev_is_carved_from_a_published_layout_by_article(tmp_path):
         | {"split": "train" if n < 16 else "test"}
         for n, row in enumerate(ROWS[:20])
     ]
-    with opened(tmp_path, rows) as parts:
-        assert Counter(split for _, split in {(t.group, t.split) for t in parts.tasks}) == {
+    with opened(tmp_path, rows) as context:
+        assert Counter(split for _, split in {(t.group, t.split) for t in context.tasks}) == {
             "train": 6, "dev": 2, "test": 2
         }  # fmt: skip
 
@@ -237,8 +237,8 @@ def test_two_branches_that_add_rows_merge_and_their_near_copies_are_noticed(tmp_
     for key, split in merged.items():
         assert split == min((one[key] for one in (mine, theirs) if key in one), key=list(SHARES).index)
     apart = sum(merged[row["key"]] != merged[-row["key"]] for row in copies)
-    with opened(tmp_path / "mine") as parts:
-        assert len(parts.deal.straddling) == apart > 0
+    with opened(tmp_path / "mine") as context:
+        assert len(context.deal.straddling) == apart > 0
 
 
 def test_commands_at_once_agree(tmp_path):
@@ -249,8 +249,8 @@ def test_commands_at_once_agree(tmp_path):
 
 
 def test_near_copies_are_held_back_together(tmp_path):
-    with opened(tmp_path, keyed(with_copies(requests(50)))) as parts:
-        learn, held = ({task.fields["key"] // 5 for task in part} for part in hold_back(parts.split("train"), 0.2))
+    with opened(tmp_path, keyed(with_copies(requests(50)))) as context:
+        learn, held = ({task.fields["key"] // 5 for task in part} for part in hold_back(context.split("train"), 0.2))
     assert (len(learn), len(held), learn & held) == (24, 6, set())
 
 
@@ -264,19 +264,19 @@ def test_a_candidate_that_only_memorised_train_is_not_promoted_and_a_real_gain_i
 
     with ChatServer(reply) as server:
         models = {"model": served(server), "teacher": served(server, name="candidate")}
-        with opened(write_project(tmp_path, keyed(with_copies(originals)), env=EXACT, **models)) as parts:
-            seen = [originals[task.fields["key"] // 5] for task in parts.split(learned)]
-            assert Counter(Counter(task.group for task in Gate.of(parts).dev).values()) == {5: 8}
+        with opened(write_project(tmp_path, keyed(with_copies(originals)), env=EXACT, **models)) as context:
+            seen = [originals[task.fields["key"] // 5] for task in context.split(learned)]
+            assert Counter(Counter(task.group for task in Gate.of(context).dev).values()) == {5: 8}
         known |= {row["prompt"]: row["reference"] for row in seen}
         assert etude(tmp_path, "compare", "base", "teacher")["decision"] == decision
 
 
 def test_train_gives_up_near_copies_of_an_eval_file_whose_own_copies_are_grouped(tmp_path):
-    with opened(tmp_path, ROWS) as parts:
-        first, *rest = parts.split("train")
+    with opened(tmp_path, ROWS) as context:
+        first, *rest = context.split("train")
         held = with_copies([{"prompt": first.prompt, "reference": first.reference}])[1:]
         (file := tmp_path / "held.jsonl").write_text("\n".join(map(json.dumps, held)))
-        tasks = with_eval(parts, parts.tasks, file)
+        tasks = with_eval(context, context.tasks, file)
     assert [task for task in tasks if task.split == "train"] == rest
     assert list(Counter(task.group for task in tasks if task.split == "test").values()) == [4]
 
@@ -287,8 +287,8 @@ def from_before_the_file(folder, rows, collect="train"):
     old = assign_splits(Counter(names), {"test": 0.2, "dev": 0.2, "train": 0.6}, {})  # not as it would be dealt today
     with ChatServer(lambda body: "no") as server:
         write_project(folder, rows, env=EXACT, model=served(server))
-        with opened(folder) as parts:
-            parts.store.groups.remember(old)
+        with opened(folder) as context:
+            context.store.groups.remember(old)
         run = etude(folder, "collect", "-k", 1, "--split", collect)["run"]
     (folder / "etude.splits").unlink()
     return {row["key"]: old[name] for row, name in zip(rows, names, strict=True)}, run
@@ -313,29 +313,29 @@ def test_old_near_copies_on_both_sides_stay_and_are_not_trained_on_even_from_a_s
     before, run = from_before_the_file(tmp_path, rows := IDS["ids"](keyed(with_copies(requests(20)))))
     held = {key // 5 for key, split in before.items() if split != "train"}
     leaking = {f"k{key}" for key, split in before.items() if split == "train" and key // 5 in held}
-    with opened(tmp_path) as parts:
-        assert {task.id for task in parts.split("train") if task not in parts.learnable} == leaking != set()
-        trainable = Trainable(parts)
-        assert {one.task_id for one in parts.store.attempts.of_run(run) if trainable.why_not(one)} == leaking
-        dev = parts.split("dev")
+    with opened(tmp_path) as context:
+        assert {task.id for task in context.split("train") if task not in context.learnable} == leaking != set()
+        trainable = Trainable(context)
+        assert {one.task_id for one in context.store.attempts.of_run(run) if trainable.why_not(one)} == leaking
+        dev = context.split("dev")
         assert len({task.group for task in dev}) == len({task.fields["key"] // 5 for task in dev}) < len(dev)
-        snapshot, bundle = Snapshot.of(parts)
+        snapshot, bundle = Snapshot.of(context)
     assert splits(tmp_path, [row | {"shop": "Leeds"} for row in rows], template="{shop}: {prompt}") == before
 
     snapshot.save(saved := tmp_path / "snapshot", bundle)
     (tmp_path / "etude.splits").unlink()
-    with closing(SnapshotParts(Snapshot.load(saved), saved / "files", tmp_path, Progress())) as parts:
-        assert (parts.deal.withheld, parts.split("dev")) == (leaking, dev)
-        assert [task.group for task in parts.split("dev")] == [task.group for task in dev]
+    with closing(SnapshotContext(Snapshot.load(saved), saved / "files", tmp_path, Progress())) as context:
+        assert (context.deal.withheld, context.split("dev")) == (leaking, dev)
+        assert [task.group for task in context.split("dev")] == [task.group for task in dev]
     assert not (tmp_path / "etude.splits").exists()
 
 
 def test_no_repair_of_such_a_copy_is_exported(tmp_path):
     from_before_the_file(tmp_path, IDS["ids"](keyed(with_copies(requests(20)))))
-    with opened(tmp_path) as parts:
-        train, withheld = parts.split("train"), parts.deal.withheld
-        parts.store.repairs.queue(parts.store.runs.all()[0].id, train)
-        assert len(repairer(parts, 0).solve(train, "reference")) == len(train)
+    with opened(tmp_path) as context:
+        train, withheld = context.split("train"), context.deal.withheld
+        context.store.repairs.queue(context.store.runs.all()[0].id, train)
+        assert len(repairer(context, 0).solve(train, "reference")) == len(train)
     etude(tmp_path, "pairs", "export", tmp_path / "rows.jsonl", "--format", "sft")
     exported = {row["task_id"] for row in read_jsonl(tmp_path / "rows.jsonl.sources")}
     assert exported == {task.id for task in train} - withheld != {task.id for task in train}

@@ -22,8 +22,8 @@ from etude.files.cache import StageCache
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
 from etude.launch.record import Launch
-from etude.models.provider import Engines
-from etude.project.context import Parts
+from etude.models.provider import ModelProvider
+from etude.project.context import ProjectContext
 from etude.project.snapshot import Snapshot
 from etude.serve.recorder import Recorder
 from tests.data.test_blitz import database
@@ -53,7 +53,7 @@ def scripted(monkeypatch):
     async def opened(*_):
         yield ScriptedModel(reply)
 
-    monkeypatch.setattr(Engines, "_open", opened)
+    monkeypatch.setattr(ModelProvider, "_open", opened)
 
 
 def with_weights(folder, **tables):
@@ -63,8 +63,8 @@ def with_weights(folder, **tables):
 
 def stored_ids(folder):
     """Without those that follow from trained weights, whose last bits depend on the processor."""
-    with closing(Parts(folder, Progress())) as parts:
-        store = parts.store
+    with closing(ProjectContext(folder, Progress())) as context:
+        store = context.store
         adapted = {one.policy.id for one in store.policies.all() if one.policy.adapter}
         yield from (f"policy {one.policy.id}" for one in store.policies.all() if not one.policy.adapter)
         for run in store.runs.all():
@@ -130,8 +130,8 @@ def imported(folder):
     write_project(folder, questions(2), model=SERVED)
     etude(folder, "logs", "import", write_lines(folder / "log.jsonl", [chat("May I?", "No.", reward=1)]), "--jobs", 1)
     etude(folder, "import", "blitz", database(folder / "blitz.db"))
-    with closing(Parts(folder, Progress())) as parts:
-        Recorder(parts.store, Progress()).record("completion", Policy("served"), [], [])
+    with closing(ProjectContext(folder, Progress())) as context:
+        Recorder(context.store, Progress()).record("completion", Policy("served"), [], [])
     return stored_ids(folder)
 
 
@@ -151,11 +151,11 @@ def pretrained(folder):
 
 
 def records(folder):
-    with closing(Parts(write_project(folder, questions(6, 2, 2), model=SERVED), Progress())) as parts:
-        tasks: list[Task] = parts.tasks
+    with closing(ProjectContext(write_project(folder, questions(6, 2, 2), model=SERVED), Progress())) as context:
+        tasks: list[Task] = context.tasks
         yield f"task {tasks[0].digest}"
-        yield f"grader {parts.grader}"
-        yield f"snapshot {Snapshot.of(parts)[0].digest}"
+        yield f"grader {context.grader}"
+        yield f"snapshot {Snapshot.of(context)[0].digest}"
     yield f"launch {Launch('name', 'policy', 'snapshot', 1, True, False, None).id}"
     yield f"judge {Judge(JudgeSettings(kind='chat', **SERVED), folder, Progress()).version}"
     yield f"skill {skill().digest}"

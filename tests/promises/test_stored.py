@@ -10,7 +10,7 @@ import pytest
 from etude import Verdict
 from etude.corpus.corpora import Corpora
 from etude.corpus.vectors import Vectors
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.store.store import Store
 from etude.viewer.app import viewer_app
 from tests.projects import etude
@@ -66,7 +66,7 @@ def test_finished_work_is_not_done_again(copy, monkeypatch, commands):
 
     before = trained()
     assert len(before) == 2
-    monkeypatch.setattr(Engines, "open", lambda *_: pytest.fail("a model was asked"))
+    monkeypatch.setattr(ModelProvider, "open", lambda *_: pytest.fail("a model was asked"))
     results = {command: etude(folder, *command.split()) for command in commands}
     assert (trained(), results["collect"]["attempts"], results["collect"]["errors"]) == (before, 4 * 2, 0)
 

@@ -8,7 +8,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.files.hub import HubDataset
 from etude.project.config import read_config
-from etude.scaffold.init import Wishes, init
+from etude.scaffold.init import InitOptions, init
 from etude.scaffold.starts import holds_documents
 from tests.documents import write
 
@@ -39,25 +39,25 @@ def sums(tmp_path):
 
 
 def test_init_says_what_it_read(tmp_path, sums):
-    started = init(tmp_path / "project", Wishes(source=sums), Progress())
+    started = init(tmp_path / "project", InitOptions(source=sums), Progress())
     assert started.tasks == 8
     assert "From sums, Etude reads train.jsonl as train, test.jsonl as test." in started.notes
 
 
 def test_a_test_split_without_answers_is_left_out(tmp_path, sums):
     write(sums, {"test.jsonl": json.dumps({"question": "What is twice 50?", "answer": None})})
-    started = init(tmp_path / "project", Wishes(source=sums), Progress())
+    started = init(tmp_path / "project", InitOptions(source=sums), Progress())
     assert started.tasks == 6
     assert not [note for note in started.notes if "Mend" in note]
 
 
 def test_the_settings_name_a_data_set_by_its_commit(tmp_path, sums, monkeypatch):
     monkeypatch.setattr(HubDataset, "folder", lambda _: sums)
-    assert init(tmp_path / "project", Wishes(source=f"school/sums@{'a' * 40}"), Progress()).tasks == 8
+    assert init(tmp_path / "project", InitOptions(source=f"school/sums@{'a' * 40}"), Progress()).tasks == 8
     assert read_config(tmp_path / "project").tasks.path == f"hf:school/sums@{'a' * 40}"
 
 
 def test_a_mistyped_path_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.delattr(HubDataset, "pinned")
     with pytest.raises(InputError, match=r"sums\.csv does not exist"):
-        init(tmp_path, Wishes(source="dta/sums.csv"), Progress())
+        init(tmp_path, InitOptions(source="dta/sums.csv"), Progress())

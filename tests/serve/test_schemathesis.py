@@ -15,7 +15,7 @@ from etude.corpus.corpora import Corpora
 from etude.corpus.writer import Upload
 from etude.decide.decider import Decider
 from etude.decide.registry import Registry
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.serve import chat, corpora, decisions
 from etude.serve.decisions import DecisionsBody
 from etude.serve.recorder import Feedback
@@ -111,8 +111,8 @@ def test_the_routes_of_serve(tmp_path, tiny):
     [hit] = indexed(tmp_path).search(Search.of("ferries")).results
     decider = Decider(Registry.parse({"models": {"m": {"model": tiny("llama")}}}, tmp_path))
     with ChatServer(lambda body: "yes") as server:
-        parts = Parts(write_project(tmp_path, questions(), model=served(server)), Progress())
-        with Service(parts, record=True, capacity=8) as service:
+        context = ProjectContext(write_project(tmp_path, questions(), model=served(server)), Progress())
+        with Service(context, record=True, capacity=8) as service:
             app = create_app([chat.router(service), decisions.router(decider), corpora.router(Corpora(tmp_path))])
             known = {"corpus": ["docs"], "chunk": [hit.id], "model": ["m"], "assets": [None], "name": ["new"]}
             assert fuzz(app, known, check) == {"POST /v1/feedback"}

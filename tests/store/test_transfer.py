@@ -13,11 +13,11 @@ def test_news_comes_home_in_portions_with_replaced_errors_and_never_twice(store,
 
     def catch_up(bookmark):
         while True:
-            store.transfer.take(news := away.transfer.news(launch, bookmark))
-            assert len(news.attempts) <= 3
-            if news.bookmark == bookmark:
+            store.transfer.take(delta := away.transfer.delta(launch, bookmark))
+            assert len(delta.attempts) <= 3
+            if delta.bookmark == bookmark:
                 return bookmark
-            bookmark = news.bookmark
+            bookmark = delta.bookmark
 
     (tmp_path / "away").mkdir()
     with store.runs.working_on("launch", {}, print) as launch:
@@ -51,5 +51,5 @@ def test_a_score_comes_home_and_so_does_an_attempt_that_was_made_again_beside_an
     ):
         for score in (0.25, 0.75):
             away.attempts.put([replace(attempt("a", run=run), verdict=Verdict.failed(score=score))])
-            store.transfer.take(away.transfer.news(launch, start))
+            store.transfer.take(away.transfer.delta(launch, start))
             assert [one.verdict.score for one in store.attempts.of_run(run)] == [score]

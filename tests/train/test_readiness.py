@@ -5,7 +5,7 @@ import pytest
 
 from etude import Project
 from etude.models.loading import Checkpoint, load_model
-from etude.train.memory import GB, Footprint, Room
+from etude.train.memory import GB, DeviceMemory, Footprint
 from etude.train.settings import TrainSettings
 from tests.loopback import ChatServer, Response
 from tests.projects import etude, invoke, questions, quick_learner, served, write_project
@@ -21,7 +21,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(Footprint, "of", lambda *arguments: replace(measure(*arguments), **large))
 
     def machine(free, total=24):
-        monkeypatch.setattr(Room, "of", lambda *_: Room("cuda", free * GB, total * GB, gpus=1))
+        monkeypatch.setattr(DeviceMemory, "of", lambda *_: DeviceMemory("cuda", free * GB, total * GB, gpus=1))
 
     return machine
 

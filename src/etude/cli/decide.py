@@ -176,12 +176,12 @@ def _attempts(
 ) -> tuple[list[Labelled], str | None, Path | None]:
     """The project's graded attempts as rows, and its judge's model and registry where the options name none."""
     from etude.data.judge import labelled_attempts
-    from etude.project.context import Parts
+    from etude.project.context import ProjectContext
 
     if any(context.params[name] for name in ("column", "ask", "option", "level", "questions")):
         raise InputError("name the table of rows. Without one, attempts are asked the question of [judge] rubric")
-    with closing(Parts(context.obj, TerminalProgress())) as parts:
-        judge, labelled = parts.judge.settings, labelled_attempts(parts, runs or (), split)
+    with closing(ProjectContext(context.obj, TerminalProgress())) as project:
+        judge, labelled = project.judge.settings, labelled_attempts(project, runs or (), split)
     own = context.obj / Path(judge.registry or _REGISTRY).expanduser()
     registry = registry or (own if judge.registry or own.exists() else None)
     if model is None and judge.kind == "decision":

@@ -41,10 +41,10 @@ def stats(
     json: Json = False,
 ) -> None:
     """Show each run's pass rates, failures, tokens, pairs and repairs."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.evaluate.stats import stats
 
-        runs = stats(parts.store, run)
+        runs = stats(project.store, run)
     emit(json, {"runs": runs}, [line for one in runs for line in _run(one, run is not None)] or ["No attempts yet."])
 
 

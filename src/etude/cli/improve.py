@@ -47,11 +47,11 @@ def improve(
             "use `etude collect --ray`, whose attempts improve then finds", param_hint="--collect-only"
         )
     if collect_only:
-        with wired(context, json) as parts:
+        with wired(context, json) as project:
             from etude.core.settings import override
             from etude.improve.loop import collect_for_improve
 
-            collection = collect_for_improve(parts, override(parts.config.train, **options), check, seed)
+            collection = collect_for_improve(project, override(project.config.train, **options), check, seed)
         then = "Next: stop the server, and run the same command without --collect-only"
         emit(json, collection, [*show.collection(collection), then])
         return

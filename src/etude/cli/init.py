@@ -31,12 +31,12 @@ def init(
     """Start a project, and preview one prompt."""
     folder = context.obj / folder
     with working(json):
-        from etude.scaffold.init import Wishes, init, write_agent_skill
+        from etude.scaffold.init import InitOptions, init, write_agent_skill
 
-        wishes = Wishes(
+        options = InitOptions(
             template, source, prompt or (), reference, model, base_url, bool(agent_skill), match, layout, decimal
         )
-        started = init(folder, wishes, TerminalProgress())
+        started = init(folder, options, TerminalProgress())
     offer, present = agent_skill is None and not json, sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
     emit(json, started, show.started(started, folder, _OFFER if offer and not present else None))
     if offer and present and _agrees(f"\nWrite {_OFFER}?"):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from etude.core.attempts import Verdict
     from etude.core.messages import Message
     from etude.core.sampling import Usage
-    from etude.project.context import Parts
+    from etude.project.context import ProjectContext
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -73,13 +73,13 @@ def opened(context: typer.Context, as_json: bool) -> Iterator[Project]:
 
 
 @contextmanager
-def wired(context: typer.Context, as_json: bool) -> Iterator[Parts]:
+def wired(context: typer.Context, as_json: bool) -> Iterator[ProjectContext]:
     """For the operations that are no part of the Python interface."""
     with working(as_json):
-        from etude.project.context import Parts
+        from etude.project.context import ProjectContext
 
-        with closing(Parts(context.obj, TerminalProgress())) as parts:
-            yield parts
+        with closing(ProjectContext(context.obj, TerminalProgress())) as project:
+            yield project
 
 
 def explained(error: OSError) -> str:

@@ -81,8 +81,8 @@ def show(
     context: typer.Context, pair: Annotated[str, typer.Argument(help="The start of its id.")], json: Json = False
 ) -> None:
     """Show a pair's prompt and both sides."""
-    with wired(context, json) as parts:
-        found = parts.store.pairs.find(pair)
+    with wired(context, json) as project:
+        found = project.store.pairs.find(pair)
     sides = {
         name: {"id": side.id} | asdict(side) for name, side in (("chosen", found.chosen), ("rejected", found.rejected))
     }
@@ -128,10 +128,10 @@ def export(
 
 
 def _review(context: typer.Context, ids: list[str], status: str, json: bool) -> None:
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.data.pairs import review
 
-        pairs = review(parts.store, ids, status)
+        pairs = review(project.store, ids, status)
     emit(json, {"pairs": [_brief(pair) for pair in pairs]}, [f"Pair {pair.id} is {status}." for pair in pairs])
 
 

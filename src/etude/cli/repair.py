@@ -25,10 +25,10 @@ _MOST_BYTES = 10**7
 @app.command("list")
 def list_queue(context: typer.Context, run: Run = None, json: Json = False) -> None:
     """List the queue, oldest first."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.data.repairs import list_repairs
 
-        items = list_repairs(parts.store, run)
+        items = list_repairs(project.store, run)
     rows = [(item.task_id, item.run, item.status, item.source or "") for item in items]
     emit(json, {"repairs": items}, table(("task", "run", "status", "by"), rows) if rows else ["The queue is empty."])
 
@@ -36,10 +36,10 @@ def list_queue(context: typer.Context, run: Run = None, json: Json = False) -> N
 @app.command()
 def show(context: typer.Context, task: TaskId, json: Json = False) -> None:
     """Show a task's prompt, one failure and any solution."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.data.repairs import view_repair
 
-        view = view_repair(parts.store, task)
+        view = view_repair(project.store, task)
     emit(json, view, _viewed(view))
 
 
@@ -55,10 +55,10 @@ def solve(
     json: Json = False,
 ) -> None:
     """Get solutions, and keep those that pass the grader."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.data.repairs import solve_repairs
 
-        result = solve_repairs(parts, source, tasks or (), run, seed)
+        result = solve_repairs(project, source, tasks or (), run, seed)
     emit(json, result, _solved(result, context.obj))
 
 
@@ -70,11 +70,11 @@ def submit(
     json: Json = False,
 ) -> None:
     """Grade your own solution, and keep it if it passes."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.data.repairs import submit_repair
         from etude.files.text import read_text
 
-        verdict = submit_repair(parts, task, read_text(file, "the solution", _MOST_BYTES))
+        verdict = submit_repair(project, task, read_text(file, "the solution", _MOST_BYTES))
     emit(json, verdict, conversation((), verdict))
     if verdict.outcome != "pass":
         fail("the solution did not pass, so it was not kept", 1)

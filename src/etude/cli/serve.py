@@ -79,12 +79,12 @@ def serve(
 
 def _service(folder: Path, record: bool, capacity: int) -> Service | None:
     from etude.project.config import FILE
-    from etude.project.context import Parts
+    from etude.project.context import ProjectContext
     from etude.serve.service import Service
 
     if not record and not (folder.expanduser() / FILE).exists():
         return None
-    return Service(Parts(folder, TerminalProgress()), record=record, capacity=capacity)
+    return Service(ProjectContext(folder, TerminalProgress()), record=record, capacity=capacity)
 
 
 def _keys(variable: str | None) -> list[str]:

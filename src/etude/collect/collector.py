@@ -24,9 +24,9 @@ from etude.core.progress import Progress
 from etude.core.sampling import Decoding
 from etude.core.statistics import Rate, grouped_rate
 from etude.core.tasks import Task
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.net.event_loops import complete
-from etude.rollout.engine import Chain, Crew, LocalCrew, Order
+from etude.rollout.engine import Chain, Engine, LocalEngine, RolloutRequest
 from etude.rollout.settings import Plan
 from etude.store.runs import Run, Status
 from etude.store.store import Store
@@ -73,9 +73,9 @@ class Collector:
     environment: Environment
     grader: str
     """A digest of all that decides a verdict: the environment's code, settings and files."""
-    engines: Engines
+    provider: ModelProvider
     progress: Progress
-    crew: Crew | None = None
+    engine: Engine | None = None
     """Who makes the attempts, if not this process."""
     former: Set[str] = frozenset()
     """What `grader` was under earlier versions of a built-in environment, with the same settings and files."""
@@ -105,7 +105,7 @@ class Collector:
         settings = {
             **(tags or {}),
             "policy": policy.id,
-            "request": self.engines.request_options(policy),
+            "request": self.provider.request_options(policy),
             "split": "+".join(sorted({str(task.split) for task in tasks})),
             "tasks": task_set(tasks),
             "grader": self.grader,
@@ -113,7 +113,7 @@ class Collector:
         }
         with self.store.runs.working_on(kind, settings, self.progress.note) as run:
             self.store.policies.add(policy)
-            order = Order(run, policy, plan)
+            order = RolloutRequest(run, policy, plan)
             ungraded = self._take_over(order, wanted)
             asked = [task for task in wanted if task.digest not in spared]
             owed = [chain for chain in self._owed(order, asked) if (chain.task.id, chain.number) not in ungraded]
@@ -156,7 +156,7 @@ class Collector:
             return known
         policy = next(self.store.policies.ancestry(run.settings["policy"])).policy
         with runs.working_on(run.kind, settings, self.progress.note) as todays:
-            order = Order(todays, policy, plan)
+            order = RolloutRequest(todays, policy, plan)
             self._take_over(order, tasks)
             if not run.settings.get("band"):
                 self._queue_repairs(todays, tasks)
@@ -166,7 +166,11 @@ class Collector:
 
     def unsolved(self, run: str, tasks: Sequence[Task]) -> list[Task]:
         """Those with a fail and no pass. Errors and crashes alone say nothing of a task."""
-        seen = {(mark.task_id, mark.outcome) for mark in self.store.attempts.marks(run) if mark.cause != "crash"}
+        seen = {
+            (summary.task_id, summary.outcome)
+            for summary in self.store.attempts.summaries(run)
+            if summary.cause != "crash"
+        }
         return [task for task in tasks if (task.id, "fail") in seen and (task.id, "pass") not in seen]
 
     def first_attempt_rate(self, run: str, tasks: Sequence[Task]) -> Rate | None:
@@ -180,11 +184,11 @@ class Collector:
         counts = (totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes)
         return Collection(run, policy.id, tasks, *counts, store.tallies.first_error(run), store.reuses.count(run))
 
-    def _take_over(self, order: Order, tasks: Sequence[Task]) -> set[Place]:
+    def _take_over(self, order: RolloutRequest, tasks: Sequence[Task]) -> set[Place]:
         """Returns the chains that were found, and met an error while they were graded again."""
         policy, run = order.policy, self.store.runs.get(order.run)
         assert run is not None
-        skill = self.engines.skills.get(policy.skill) if policy.skill else None
+        skill = self.provider.skills.get(policy.skill) if policy.skill else None
         same_files = {one.id for one in self.store.runs.all() if one.settings.get("grader") in self.former}
         with closing(Regrader(self.environment, skill, bool(policy.command), same_files)) as regrader:
             takeover = Takeover(self.store, regrader, self.progress, run, partial(announce_grading, self, tasks))
@@ -196,22 +200,32 @@ class Collector:
         self.store.repairs.queue(run, unsolved)
         self.solutions.find(unsolved)  # so that the queue shows which of an earlier grader's still pass
 
-    def _owed(self, order: Order, tasks: Sequence[Task]) -> Iterator[Chain]:
+    def _owed(self, order: RolloutRequest, tasks: Sequence[Task]) -> Iterator[Chain]:
         attempts, plan = self.store.attempts, order.plan
-        lasts = {(mark.task_id, mark.chain): mark for mark in attempts.marks(order.run) if mark.outcome != "error"}
+        lasts = {
+            (summary.task_id, summary.chain): summary
+            for summary in attempts.summaries(order.run)
+            if summary.outcome != "error"
+        }
         for task in tasks:
             for number in range(plan.k):
-                mark = lasts.get((task.id, number))
-                if mark is None:
+                summary = lasts.get((task.id, number))
+                if summary is None:
                     yield Chain(task, number)
-                elif mark.outcome == "fail" and mark.retry < plan.retries:
-                    last = attempts.get(mark.id)
+                elif summary.outcome == "fail" and summary.retry < plan.retries:
+                    last = attempts.get(summary.id)
                     yield from [Chain(task, number, last)] if last.can_be_retried else []
 
     async def _make(
-        self, order: Order, tasks: Sequence[Task], owed: Sequence[Chain], advance: Callable[[], None], *, repair: bool
+        self,
+        order: RolloutRequest,
+        tasks: Sequence[Task],
+        owed: Sequence[Chain],
+        advance: Callable[[], None],
+        *,
+        repair: bool,
     ) -> None:
-        crew = self.crew or LocalCrew(self.environment, self.engines)
+        engine = self.engine or LocalEngine(self.environment, self.provider)
         watch, crashes = ErrorWatch.of(self.store, order.run, self.progress), Crashes(self.store)
 
         def save(attempt: Attempt) -> None:
@@ -220,18 +234,22 @@ class Collector:
             if order.plan.ends_chain(attempt):
                 advance()
 
-        await crew.make(order, owed, save)
+        await engine.make(order, owed, save)
         if crashes.doubted:
-            await self._settle(crashes, crew, order, tasks)
+            await self._settle(crashes, engine, order, tasks)
 
-    async def _settle(self, crashes: Crashes, crew: Crew, order: Order, tasks: Sequence[Task]) -> None:
+    async def _settle(self, crashes: Crashes, engine: Engine, order: RolloutRequest, tasks: Sequence[Task]) -> None:
         """The last crashes count if a chain that worked before still does. If none ever did, they stay errors."""
-        by_id, marks = {task.id: task for task in tasks}, self.store.attempts.marks(order.run)
-        worked = [mark for mark in marks if mark.retry == 0 and mark.outcome != "error" and mark.cause != "crash"]
+        by_id, summaries = {task.id: task for task in tasks}, self.store.attempts.summaries(order.run)
+        worked = [
+            summary
+            for summary in summaries
+            if summary.retry == 0 and summary.outcome != "error" and summary.cause != "crash"
+        ]
         probes: list[Attempt] = []
-        for mark in worked[:_PROBES]:
+        for summary in worked[:_PROBES]:
             once = replace(order, plan=replace(order.plan, retries=0))
-            await crew.make(once, [Chain(by_id[mark.task_id], mark.chain)], probes.append)
+            await engine.make(once, [Chain(by_id[summary.task_id], summary.chain)], probes.append)
             if probes[-1].graded:
                 crashes.confirm()
                 return
@@ -261,10 +279,10 @@ def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task])
     todays = {task.digest for task in tasks}
     outcomes = defaultdict(set)
     for run in collector.runs_of(policy, tasks):
-        for mark in () if run.settings.get("band") else collector.store.attempts.marks(run.id):
-            graded = mark.outcome in ("pass", "fail") and mark.cause != "crash"
-            if graded and mark.retry == 0 and mark.task_digest in todays:
-                outcomes[mark.task_id].add(str(mark.outcome))
+        for summary in () if run.settings.get("band") else collector.store.attempts.summaries(run.id):
+            graded = summary.outcome in ("pass", "fail") and summary.cause != "crash"
+            if graded and summary.retry == 0 and summary.task_digest in todays:
+                outcomes[summary.task_id].add(str(summary.outcome))
     return outcomes
 
 
@@ -284,11 +302,11 @@ def collect_unless_paused(
     store, own = collector.store, conditions(_settings(collector, policy, tasks, plan))
     pauses = (run for run in store.runs.all() if (run.kind, run.status) == (_KIND, "done"))
     collections = (run.result["collection"] for run in pauses if conditions(run.settings) == own)
-    marks = (mark for run in collections for mark in store.attempts.marks(run))
-    erred = {mark.task_digest for mark in marks if mark.task_digest and mark.outcome == "error"}
+    summaries = (summary for run in collections for summary in store.attempts.summaries(run))
+    erred = {summary.task_digest for summary in summaries if summary.task_digest and summary.outcome == "error"}
     return collector.collect("collect", policy, tasks, plan, label, spared=erred)
 
 
 def _settings(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> dict[str, object]:
-    request = collector.engines.request_options(policy)
+    request = collector.provider.request_options(policy)
     return {"policy": policy.id, "request": request, "tasks": task_set(tasks), "grader": collector.grader, "plan": plan}

@@ -19,7 +19,7 @@ from etude.judge.judge import Judge
 from etude.models.spending import Call, Step, tokens_in
 from etude.models.tool_tags import flatten
 from etude.models.wrappers import show_skill
-from etude.rollout.engine import Order
+from etude.rollout.engine import RolloutRequest
 from etude.rollout.settings import Plan
 from etude.sandbox.scratch import scratch
 from etude.store.runs import Run
@@ -33,7 +33,7 @@ _TELLING_IN_PROCESS = 32
 """In a run of fewer attempts, most of the time goes to loading the model."""
 
 
-def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mapping[Order, int]) -> None:
+def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mapping[RolloutRequest, int]) -> None:
     """Before a collection, or several that go on together, with the chains that each has yet to make, if any."""
     purpose = _EVALUATIONS.get(str(tasks[0].split), kind) if kind == "eval" and tasks else kind
 
@@ -41,27 +41,27 @@ def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mappi
         return [chains(collector, purpose, one.policy, tasks, one.plan, count) for one, count in owed.items()]
 
     runs = {order.run: len(tasks) * order.plan.k for order in owed}
-    collector.engines.forecast.begin(purpose, steps if any(owed.values()) else None, runs)
+    collector.provider.forecast.begin(purpose, steps if any(owed.values()) else None, runs)
 
 
 def announce_grading(collector: Collector, tasks: Sequence[Task], count: int) -> None:
     """Before so many replies to these tasks are graded apart from any sampling. Only a judge makes that cost calls."""
     if count and collector.environment.judged and isinstance(judge := collector.environment.judge, Judge):
-        collector.engines.forecast.begin(
+        collector.provider.forecast.begin(
             "judge", lambda: [Step("judge", count, [judge.call(tokens_in(tasks[0].messages))])]
         )
 
 
 def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan, count: int) -> Step:
     """So many chains on tasks like these, of which there is at least one."""
-    engines, environment, opening = collector.engines, collector.environment, _opening(collector, tasks[0])
+    provider, environment, opening = collector.provider, collector.environment, _opening(collector, tasks[0])
     prompt = opening.messages
     with suppress(EtudeError):  # the command may yet make a damaged skill again
-        prompt = show_skill(engines.skills.get(policy.skill), prompt)
+        prompt = show_skill(provider.skills.get(policy.skill), prompt)
     described = [tool for tool in opening.tools if isinstance(tool, ToolSpec)]
     prompt = flatten(prompt, described) if described else prompt
     turns = plan.max_turns if len(opening.tools) > len(described) else 1
-    call, pace = Call(engines.table(policy), tokens_in(prompt), plan.decoding.max_tokens, turns), None
+    call, pace = Call(provider.table(policy), tokens_in(prompt), plan.decoding.max_tokens, turns), None
     if run := _earlier_run(collector, policy):
         totals = collector.store.tallies.totals(run.id)
         if graded := totals.passed + totals.failed:
@@ -80,7 +80,7 @@ def chains_made(collector: Collector, kind: str, policy: Policy, tasks: str, pla
     """The chains that such a collection has begun already, by its run. `tasks` is their `task_set`."""
     wanted = {
         "policy": policy.id,
-        "request": collector.engines.request_options(policy),
+        "request": collector.provider.request_options(policy),
         "tasks": tasks,
         "grader": collector.grader,
         "plan": plan,

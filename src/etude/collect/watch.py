@@ -24,7 +24,11 @@ class ErrorWatch:
 
     @classmethod
     def of(cls, store: Store, run: str, progress: Progress, limit: int = _BROKEN_TASKS) -> Self:
-        return cls({mark.task_id for mark in store.attempts.marks(run) if mark.outcome == "error"}, progress, limit)
+        return cls(
+            {summary.task_id for summary in store.attempts.summaries(run) if summary.outcome == "error"},
+            progress,
+            limit,
+        )
 
     def see(self, attempt: Attempt) -> None:
         if attempt.verdict is None or attempt.graded:

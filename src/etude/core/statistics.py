@@ -220,7 +220,7 @@ def _totals(differences: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 @dataclass(frozen=True, slots=True)
-class World:
+class Scenario:
     """A policy passes a task when a normal score clears the bar for its pass rate. The score's variance is shared out:
 
     `task` and `group` are difficulty, which both policies meet; `knack` is one policy's own way with a whole group;
@@ -234,7 +234,7 @@ class World:
     knack: float = 0.0
 
 
-def simulate(world: World, sizes: Sequence[int], trials: int, seed: int = 0) -> Iterator[list[int]]:
+def simulate(world: Scenario, sizes: Sequence[int], trials: int, seed: int = 0) -> Iterator[list[int]]:
     """For each trial, the tasks fixed less the tasks broken in each group. The time does not depend on their sizes."""
     import numpy as np
     from scipy.special import ndtr, ndtri
@@ -257,7 +257,7 @@ def simulate(world: World, sizes: Sequence[int], trials: int, seed: int = 0) -> 
         yield (counts[:, 0] - counts[:, 1]).tolist()
 
 
-def promotion_rate(world: World, sizes: Sequence[int], alpha: float, trials: int, seed: int = 0) -> float:
+def promotion_rate(world: Scenario, sizes: Sequence[int], alpha: float, trials: int, seed: int = 0) -> float:
     return sum(sign_flip_p(_coarse(totals)) <= alpha for totals in simulate(world, sizes, trials, seed)) / trials
 
 
@@ -273,7 +273,7 @@ def detectable_gain(sizes: Sequence[int], alpha: float) -> float | None:
     merged = sizes[:_GROUPS] + [sum(sizes[at::_GROUPS]) for at in range(_GROUPS, min(2 * _GROUPS, len(sizes)))]
 
     def seen(points: int) -> bool:
-        return promotion_rate(World(0.5 - points / 200, 0.5 + points / 200), merged, alpha, _TRIALS) >= POWER
+        return promotion_rate(Scenario(0.5 - points / 200, 0.5 + points / 200), merged, alpha, _TRIALS) >= POWER
 
     points = bisect_left(range(101), True, lo=1, key=seen)
     return points / 100 if points <= 100 else None

@@ -20,7 +20,7 @@ from etude.data.repairs import stored_solutions
 from etude.data.targets import verified_targets
 from etude.data.trainable import Trainable
 from etude.files.writing import STATE, refuse_existing, write_text, writing
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 
 Row = tuple[dict[str, Any], Sequence[Attempt]]
 """A line of the file, and the attempts that it shows."""
@@ -138,7 +138,14 @@ class Exported:
 
 
 def export_pairs(
-    parts: Parts, path: Path, format: str, wanted: PairFilter, *, repairs: bool, unpaired: bool, overwrite: bool
+    context: ProjectContext,
+    path: Path,
+    format: str,
+    wanted: PairFilter,
+    *,
+    repairs: bool,
+    unpaired: bool,
+    overwrite: bool,
 ) -> Exported:
     """`repairs` and `unpaired` add targets that are in no pair to the format `sft`."""
     format, path = format.strip().lower(), path.expanduser().resolve()
@@ -146,40 +153,40 @@ def export_pairs(
         raise InputError(f"a format is one of {', '.join(FORMATS)}, not {format!r}")
     if unpaired and format != "sft":
         raise InputError("passes without a pair fit only the format sft")
-    _refuse_own_files(parts, path)
+    _refuse_own_files(context, path)
     result = Exported(str(path), f"{path}.card.md", f"{path}.sources", format)
     if not overwrite:
         refuse_existing(path, Path(result.card), Path(result.sources))
-    trainable = Trainable(parts)
-    regraded = renew(parts, trainable)
-    rows = [_from_pairs(parts, trainable, format, wanted, result)]
+    trainable = Trainable(context)
+    regraded = renew(context, trainable)
+    rows = [_from_pairs(context, trainable, format, wanted, result)]
     if format == "sft":
         runs = [regraded.get(run, run) for run in wanted.runs]
-        rows.append((target(one), None) for one in _in_no_pair(parts, trainable, runs, repairs, unpaired))
+        rows.append((target(one), None) for one in _in_no_pair(context, trainable, runs, repairs, unpaired))
     with writing(path) as file, writing(Path(result.sources)) as sources:
         for (line, attempts), pair in (row for part in rows for row in part):
             file.write(json.dumps(line, ensure_ascii=False) + "\n")
             source = {"task_id": attempts[0].task_id, "attempts": [attempt.id for attempt in attempts]}
             sources.write(json.dumps(source | ({"pair": pair.id, "kind": pair.kind} if pair else {})) + "\n")
             result.count(attempts[0], pair)
-    write_text(Path(result.card), "\n".join(_card(parts, result)) + "\n")
+    write_text(Path(result.card), "\n".join(_card(context, result)) + "\n")
     return result
 
 
-def _refuse_own_files(parts: Parts, path: Path) -> None:
-    own = [parts.folder / "etude.toml", parts.folder / parts.config.tasks.path] if parts.configured else []
-    if path.is_dir() or path.is_relative_to(parts.folder / STATE) or path in [file.resolve() for file in own]:
+def _refuse_own_files(context: ProjectContext, path: Path) -> None:
+    own = [context.folder / "etude.toml", context.folder / context.config.tasks.path] if context.configured else []
+    if path.is_dir() or path.is_relative_to(context.folder / STATE) or path in [file.resolve() for file in own]:
         raise InputError(f"{path} is a folder or one of the project's own files. Name another file")
 
 
 def _from_pairs(
-    parts: Parts, trainable: Trainable, format: str, wanted: PairFilter, result: Exported
+    context: ProjectContext, trainable: Trainable, format: str, wanted: PairFilter, result: Exported
 ) -> Iterator[Sourced]:
-    for _, pairs in groupby(wanted.pairs(parts.store), key=lambda pair: pair.chosen.task_id):
+    for _, pairs in groupby(wanted.pairs(context.store), key=lambda pair: pair.chosen.task_id):
         lines = []  # an attempt can be in several of a task's pairs, and some formats write the sides apart
         for pair in pairs:
             try:
-                for row in [] if _unfit(parts, trainable, pair, result) else FORMATS[format](pair):
+                for row in [] if _unfit(context, trainable, pair, result) else FORMATS[format](pair):
                     if row[0] not in lines:
                         lines.append(row[0])
                         yield row, pair
@@ -187,33 +194,35 @@ def _from_pairs(
                 result.left_out[f"{reason}, which {format} cannot hold"] += 1
 
 
-def _unfit(parts: Parts, trainable: Trainable, pair: Pair, result: Exported) -> bool:
-    if reason := why_not_exported(parts.store, trainable, pair):
+def _unfit(context: ProjectContext, trainable: Trainable, pair: Pair, result: Exported) -> bool:
+    if reason := why_not_exported(context.store, trainable, pair):
         result.left_out[reason] += 1
     return bool(reason)
 
 
 def _in_no_pair(
-    parts: Parts, trainable: Trainable, runs: Sequence[str], repairs: bool, unpaired: bool
+    context: ProjectContext, trainable: Trainable, runs: Sequence[str], repairs: bool, unpaired: bool
 ) -> Iterator[Attempt]:
-    store = parts.store
-    if repairs and parts.configured:
+    store = context.store
+    if repairs and context.configured:
         queued = {item.task_id for item in store.repairs.items() if not runs or item.run in runs}
-        solved = stored_solutions(parts, [task for task in parts.split("train", required=False) if task.id in queued])
-        yield from (one for one in solved if one.task_id not in parts.deal.withheld)
+        solved = stored_solutions(
+            context, [task for task in context.split("train", required=False) if task.id in queued]
+        )
+        yield from (one for one in solved if one.task_id not in context.deal.withheld)
     runs = runs or [run.id for run in store.runs.all()]
     for task_id in store.attempts.task_ids(runs) if unpaired else ():
-        if not store.pairs.of_task(task_id, parts.grader if parts.has_tasks else None):
+        if not store.pairs.of_task(task_id, context.grader if context.has_tasks else None):
             own = (one for one in store.attempts.of_task(task_id, runs) if one.origin != "repair")
             yield from verified_targets((one for one in own if not trainable.why_not(one)), per_task=1)
 
 
-def _card(parts: Parts, result: Exported) -> Iterator[str]:
+def _card(context: ProjectContext, result: Exported) -> Iterator[str]:
     name = Path(result.file).name
     yield f"# {literal(name)}\n"
     yield f"{result.rows} rows in the format `{result.format}`, written by Etude from train tasks."
-    if parts.configured:
-        tasks = parts.config.tasks
+    if context.configured:
+        tasks = context.config.tasks
         yield f"The tasks are those of {literal(tasks.path)}, graded by the environment {literal(tasks.env)}."
     yield (
         "Every chosen reply passed its grader; for an imported one, that is its source's word. A `ranked` pair's order "
@@ -223,7 +232,7 @@ def _card(parts: Parts, result: Exported) -> Iterator[str]:
     models = {
         stored.policy.id: f"{stored.policy.id}: {stored.policy.model}"
         + " with an adapter" * bool(stored.policy.adapter)
-        for stored in parts.store.policies.all()
+        for stored in context.store.policies.all()
     }
     tables = {
         "Kind of pair": result.kinds,

@@ -62,11 +62,11 @@ def import_logs(
         closing(Store(folder / STATE)) as store,
         store.runs.working_on(IMPORT, settings.hashed("name pass_reward"), progress.note) as run,
     ):
-        shelf = _Shelf(store, run, settings.pass_reward)
-        with load(files, reading, progress, known=shelf.conversations()) as loaded:
-            outcomes = Counter(map(shelf.put, loaded.conversations()))
+        importer = _Importer(store, run, settings.pass_reward)
+        with load(files, reading, progress, known=importer.conversations()) as loaded:
+            outcomes = Counter(map(importer.put, loaded.conversations()))
         splits, totals = split_conversations(store, run, shares), store.tallies.totals(run)
-        sizes = Counter(splits[mark.task_id] for mark in store.attempts.marks(run))
+        sizes = Counter(splits[summary.task_id] for summary in store.attempts.summaries(run))
         imported = Imported(
             *(run, loaded.inspection, outcomes.pop("added", 0), outcomes.pop("grown", 0), dict(outcomes)),
             *(totals.attempts, totals.passed, totals.failed, {split: sizes[split] for split in SPLITS}),
@@ -77,11 +77,11 @@ def import_logs(
 
 def split_conversations(store: Store, run: str, shares: SplitSettings) -> dict[str, Split]:
     """By task id, which for an imported attempt names its group."""
-    return store.groups.assign(Counter(mark.task_id for mark in store.attempts.marks(run)), shares.shares())
+    return store.groups.assign(Counter(summary.task_id for summary in store.attempts.summaries(run)), shares.shares())
 
 
 @dataclass(slots=True)
-class _Shelf:
+class _Importer:
     """A run's conversations."""
 
     store: Store
@@ -161,7 +161,7 @@ def import_blitz(store: Store, path: Path, progress: Progress) -> BlitzImport:
 def _import_attempts(
     store: Store, blitz: Blitz, run_id: str, run: str, policy: Policy, result: BlitzImport
 ) -> dict[int, str]:
-    known, ids = {mark.id for mark in store.attempts.marks(run)}, {}
+    known, ids = {summary.id for summary in store.attempts.summaries(run)}, {}
     for number, attempt, score in blitz.attempts(run_id, run, policy):
         ids[number] = attempt.id
         result.attempts += 1

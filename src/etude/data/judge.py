@@ -16,7 +16,7 @@ from etude.data.trainable import Trainable
 from etude.judge.rules import apply_rules
 from etude.judge.scoring import Scoring, announce_scoring, case_of, score_attempts
 from etude.models.spending import Forecast
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.store.runs import PROBE, Run
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ class Judged:
     usage: list[Usage]
 
 
-def judge(parts: Parts, run_id: str | None) -> Judged:
-    store = parts.store
+def judge(context: ProjectContext, run_id: str | None) -> Judged:
+    store = context.store
     runs = [store.runs.find(run_id)] if run_id else [run for run in store.runs.all() if run.kind not in ("eval", PROBE)]
     sizes = {run.id: size for run in runs if (size := store.tallies.totals(run.id).attempts)}
     if not sizes:
@@ -53,15 +53,15 @@ def judge(parts: Parts, run_id: str | None) -> Judged:
             f"{f'run {runs[0].id} has' if run_id else 'there are'} no attempts to judge. "
             "Make some with `etude collect` or `etude logs import`, or name a run that has some"
         )
-    tasks = parts.read_tasks if any("grader" in run.settings for run in runs if run.id in sizes) else []
+    tasks = context.read_tasks if any("grader" in run.settings for run in runs if run.id in sizes) else []
 
     def attempts() -> Iterator[Attempt]:
         return (one for run in sizes for one in store.attempts.of_run(run))
 
-    budget = parts.judge.budget
-    announce_scoring(Forecast(budget, parts.progress), parts.judge, attempts(), tasks, store.scores)
-    with budget.capped(None), parts.progress.bar("judge", sum(sizes.values())) as advance:
-        scoring = score_attempts(parts.judge, attempts(), tasks, store.scores, advance)
+    budget = context.judge.budget
+    announce_scoring(Forecast(budget, context.progress), context.judge, attempts(), tasks, store.scores)
+    with budget.capped(None), context.progress.bar("judge", sum(sizes.values())) as advance:
+        scoring = score_attempts(context.judge, attempts(), tasks, store.scores, advance)
     scores = scoring.scores.values()
     return Judged(
         runs=list(sizes),
@@ -69,7 +69,7 @@ def judge(parts: Parts, run_id: str | None) -> Judged:
         scorers=dict(Counter(score.scorer for score in scores).most_common()),
         cached=scoring.cached,
         model_calls=budget.calls,
-        mean=_means(parts, list(sizes), scoring),
+        mean=_means(context, list(sizes), scoring),
         ranked=len({score.judging for score in scores if score.rank == 2}),
         shortened=sum(score.shortened for score in scores),
         environment_faults=sum(score.environment_fault for score in scores),
@@ -79,7 +79,7 @@ def judge(parts: Parts, run_id: str | None) -> Judged:
     )
 
 
-def labelled_attempts(parts: Parts, run_ids: Sequence[str], split: str) -> list[Labelled]:
+def labelled_attempts(context: ProjectContext, run_ids: Sequence[str], split: str) -> list[Labelled]:
     """The split's attempts that have a verdict and that no rule scores. Those that read alike count once.
 
     Without `run_ids` they come from every import, and from every run that today's grader graded.
@@ -88,10 +88,10 @@ def labelled_attempts(parts: Parts, run_ids: Sequence[str], split: str) -> list[
 
     if split not in SPLITS:
         raise InputError(f"a split is train, dev or test, not {split!r}")
-    settings, store = parts.judge.settings, parts.store
-    runs = [store.runs.find(run_id) for run_id in run_ids] or [run for run in store.runs.all() if _graded(parts, run)]
+    settings, store = context.judge.settings, context.store
+    runs = [store.runs.find(run_id) for run_id in run_ids] or [run for run in store.runs.all() if _graded(context, run)]
     rows = {}
-    for attempt, task in _in_split(parts, runs, split):
+    for attempt, task in _in_split(context, runs, split):
         if attempt.verdict and not apply_rules(attempt.transcript, attempt.verdict):
             case = case_of(attempt, settings.rubric, task)
             group = task.group if task else attempt.task_id or attempt.id
@@ -104,26 +104,26 @@ def labelled_attempts(parts: Parts, run_ids: Sequence[str], split: str) -> list[
     return list(rows.values())
 
 
-def _graded(parts: Parts, run: Run) -> bool:
-    own = run.kind in ("collect", "eval") and parts.configured
-    return run.settings["grader"] == parts.collector.grader if own else run.kind in (IMPORT, BLITZ)
+def _graded(context: ProjectContext, run: Run) -> bool:
+    own = run.kind in ("collect", "eval") and context.configured
+    return run.settings["grader"] == context.collector.grader if own else run.kind in (IMPORT, BLITZ)
 
 
-def _in_split(parts: Parts, runs: Sequence[Run], split: str) -> Iterator[tuple[Attempt, Task | None]]:
-    tasks = {task.digest: task for task in parts.tasks} if parts.configured else {}
-    trainable = Trainable(parts)
+def _in_split(context: ProjectContext, runs: Sequence[Run], split: str) -> Iterator[tuple[Attempt, Task | None]]:
+    tasks = {task.digest: task for task in context.tasks} if context.configured else {}
+    trainable = Trainable(context)
     for run in runs:
-        conversations = split_conversations(parts.store, run.id, parts.shares) if run.kind == IMPORT else {}
-        for attempt in parts.store.attempts.of_run(run.id):
+        conversations = split_conversations(context.store, run.id, context.shares) if run.kind == IMPORT else {}
+        for attempt in context.store.attempts.of_run(run.id):
             task = tasks.get(attempt.task_digest or "")
             held_out_in = task.split if task else conversations.get(attempt.task_id or "")
             if (trainable.why_not(attempt) is None) if split == "train" else held_out_in == split:
                 yield attempt, task
 
 
-def _means(parts: Parts, runs: Sequence[str], scoring: Scoring) -> dict[str, float]:
+def _means(context: ProjectContext, runs: Sequence[str], scoring: Scoring) -> dict[str, float]:
     values: dict[str, list[float]] = {"pass": [], "fail": [], "ungraded": []}
-    for mark in (mark for run in runs for mark in parts.store.attempts.marks(run)):
-        if (score := scoring.scores.get(mark.id)) and score.value is not None:
-            values[mark.outcome or "ungraded"].append(score.value)
+    for summary in (summary for run in runs for summary in context.store.attempts.summaries(run)):
+        if (score := scoring.scores.get(summary.id)) and score.value is not None:
+            values[summary.outcome or "ungraded"].append(score.value)
     return {outcome: sum(found) / len(found) for outcome, found in values.items() if found}

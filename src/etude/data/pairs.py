@@ -16,7 +16,7 @@ from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.data.targets import by_task, flaky_texts, grouped, sort_replies
 from etude.data.trainable import Trainable
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.store.store import Store
 
 T = TypeVar("T", bound=str)
@@ -156,18 +156,20 @@ class PairFilter:
         return store.pairs.matching(self.statuses, self.kinds, self.runs)
 
 
-def extract(parts: Parts, run_ids: Sequence[str], per_task: int, retries: bool, across_policies: bool) -> Extracted:
+def extract(
+    context: ProjectContext, run_ids: Sequence[str], per_task: int, retries: bool, across_policies: bool
+) -> Extracted:
     if per_task < 1:
         raise InputError("the cap on pairs for a task must be at least 1")
-    store, trainable, result = parts.store, Trainable(parts), Extracted()
+    store, trainable, result = context.store, Trainable(context), Extracted()
     named = [store.runs.find(run).id for run in run_ids]
-    regraded = renew(parts, trainable)
+    regraded = renew(context, trainable)
     runs = [run.id for run in store.runs.all() if run.id not in regraded]
     wanted = {regraded.get(run, run) for run in named} or set(runs)
-    grader = parts.grader if parts.has_tasks else None
-    outdated = set(_outdated(parts))
+    grader = context.grader if context.has_tasks else None
+    outdated = set(_outdated(context))
     task_ids = store.attempts.task_ids(wanted)
-    with parts.progress.bar("pairs", len(task_ids)) as advance:
+    with context.progress.bar("pairs", len(task_ids)) as advance:
         for task_id in task_ids:
             # All runs are read even where some are named, so that naming them changes no pair but only picks some.
             versions = defaultdict(list)
@@ -188,14 +190,14 @@ def extract(parts: Parts, run_ids: Sequence[str], per_task: int, retries: bool, 
     return result
 
 
-def renew(parts: Parts, trainable: Trainable) -> dict[str, str]:
+def renew(context: ProjectContext, trainable: Trainable) -> dict[str, str]:
     """Move each pair of an earlier grader or reference, with its review, to today's attempts if it still holds there.
 
     Collections are graded again for that. Returns the run that now stands for each of those.
     """
-    if not parts.has_tasks:
+    if not context.has_tasks:
         return {}
-    store, collector, train = parts.store, parts.collector, parts.split("train", required=False)
+    store, collector, train = context.store, context.collector, context.split("train", required=False)
     stale = [run for run in store.runs.all() if run.kind == "collect" and run.settings["grader"] != collector.grader]
     regraded = {run.id: todays.id for run in stale if (todays := collector.graded_as_now(run, train))}
     runs = [run.id for run in store.runs.all() if run.settings.get("grader") == collector.grader]
@@ -204,7 +206,7 @@ def renew(parts: Parts, trainable: Trainable) -> dict[str, str]:
     def tries(task_id: str) -> list[Attempt]:
         return [one for one in store.attempts.of_task(task_id, runs) if not trainable.why_not(one)]
 
-    for pair in map(store.pairs.find, _outdated(parts)):
+    for pair in map(store.pairs.find, _outdated(context)):
         for todays_tries in map(tries, sorted(store.reuses.task_ids([pair.chosen.id]))):
             if found := find_again(pair, todays_tries, store.scores.newest(one.id for one in todays_tries)):
                 store.pairs.move(found)
@@ -232,10 +234,12 @@ def review(store: Store, prefixes: Sequence[str], status: str) -> list[Pair]:
     return [replace(pair, status=decided) for pair in pairs]
 
 
-def _outdated(parts: Parts) -> list[str]:
-    if not parts.has_tasks:
+def _outdated(context: ProjectContext) -> list[str]:
+    if not context.has_tasks:
         return []
-    return parts.store.pairs.outdated(parts.grader, [task.digest for task in parts.split("train", required=False)])
+    return context.store.pairs.outdated(
+        context.grader, [task.digest for task in context.split("train", required=False)]
+    )
 
 
 def _keep(

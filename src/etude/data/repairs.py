@@ -12,7 +12,7 @@ from etude.core.attempts import Attempt, Verdict
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.settings import Plan
 from etude.store.reviews import RepairItem
 from etude.store.store import Store
@@ -45,9 +45,9 @@ class Repairer:
         return verdict
 
     def _ask_teacher(self, tasks: Sequence[Task]) -> None:
-        engines = self.collector.engines
+        provider = self.collector.provider
         plan = replace(self.plan, k=1, retries=max(self.plan.retries, TEACHER_RETRIES))
-        teacher = engines.policy(engines.required_teacher("to repair tasks"))
+        teacher = provider.policy(provider.required_teacher("to repair tasks"))
         made = self.collector.collect(
             REPAIR, teacher, self.train, plan, "repair", only=tasks, tags={"source": "teacher"}
         )
@@ -77,12 +77,12 @@ class RepairView:
     solution: Attempt | None
 
 
-def repairer(parts: Parts, seed: int = 0) -> Repairer:
-    return Repairer(parts.collector, parts.split("train", required=False), parts.config.collect.plan(seed))
+def repairer(context: ProjectContext, seed: int = 0) -> Repairer:
+    return Repairer(context.collector, context.split("train", required=False), context.config.collect.plan(seed))
 
 
-def stored_solutions(parts: Parts, tasks: Sequence[Task]) -> list[Attempt]:
-    return parts.collector.solutions.find(tasks)
+def stored_solutions(context: ProjectContext, tasks: Sequence[Task]) -> list[Attempt]:
+    return context.collector.solutions.find(tasks)
 
 
 def list_repairs(store: Store, run: str | None) -> list[RepairItem]:
@@ -108,30 +108,32 @@ def view_repair(store: Store, task_id: str) -> RepairView:
     return RepairView(item, failures[-1] if failures else None, attempts.get(item.solution) if item.solution else None)
 
 
-def solve_repairs(parts: Parts, source: str | None, task_ids: Sequence[str], run: str | None, seed: int) -> Solved:
+def solve_repairs(
+    context: ProjectContext, source: str | None, task_ids: Sequence[str], run: str | None, seed: int
+) -> Solved:
     """By default the open items, from the teacher if there is one. A named task is solved again from a new source."""
-    chosen = checked_source(source or ("teacher" if parts.config.teacher else "reference"))
+    chosen = checked_source(source or ("teacher" if context.config.teacher else "reference"))
     if task_ids:
-        tasks = [_task_of(parts, _newest_item(parts.store, task_id)) for task_id in dict.fromkeys(task_ids)]
+        tasks = [_task_of(context, _newest_item(context.store, task_id)) for task_id in dict.fromkeys(task_ids)]
     else:
-        keys = {item.task_id if item.imported else item.task_digest for item in list_repairs(parts.store, run)}
-        queued = [task for task in parts.learnable if keys & {task.id, task.digest}]
-        known = {solution.task_id for solution in stored_solutions(parts, queued)}
+        keys = {item.task_id if item.imported else item.task_digest for item in list_repairs(context.store, run)}
+        queued = [task for task in context.learnable if keys & {task.id, task.digest}]
+        known = {solution.task_id for solution in stored_solutions(context, queued)}
         tasks = [task for task in queued if task.id not in known]
-    solved = {attempt.task_id for attempt in repairer(parts, seed).solve(tasks, chosen)}
+    solved = {attempt.task_id for attempt in repairer(context, seed).solve(tasks, chosen)}
     ids = [task.id for task in tasks]
     return Solved(chosen, [one for one in ids if one in solved], [one for one in ids if one not in solved])
 
 
-def submit_repair(parts: Parts, task_id: str, reply: str) -> Verdict:
+def submit_repair(context: ProjectContext, task_id: str, reply: str) -> Verdict:
     """Grade a person's solution to a queued task. It is kept if it passes."""
     if not (reply := reply.replace("\r\n", "\n").rstrip()):
         raise InputError("the solution is empty")
-    item = _newest_item(parts.store, task_id)
-    task = _task_of(parts, item)
+    item = _newest_item(context.store, task_id)
+    task = _task_of(context, item)
     if not item.imported and item.task_digest != task.digest:
         raise InputError(f"task {task_id!r} has changed since it was queued. Run `etude collect` to queue it anew")
-    return repairer(parts).submit(task, reply)
+    return repairer(context).submit(task, reply)
 
 
 def _newest_item(store: Store, task_id: str) -> RepairItem:
@@ -140,10 +142,10 @@ def _newest_item(store: Store, task_id: str) -> RepairItem:
     return items[-1]
 
 
-def _task_of(parts: Parts, item: RepairItem) -> Task:
-    for task in parts.split("train", required=False):
+def _task_of(context: ProjectContext, item: RepairItem) -> Task:
+    for task in context.split("train", required=False):
         if task.id == item.task_id:
             return task
     raise InputError(
-        f"{parts.config.tasks.path} has no train task {item.task_id!r}, so no solution to it can be graded"
+        f"{context.config.tasks.path} has no train task {item.task_id!r}, so no solution to it can be graded"
     )

@@ -15,7 +15,7 @@ from etude.clean.redact import Redactor
 from etude.core.attempts import Attempt, Transcript
 from etude.core.tasks import Split, Task
 from etude.data.imports import IMPORT, split_conversations
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.store.runs import SERVE
 
 _TELLING = 16
@@ -68,12 +68,12 @@ def _letters(text: str) -> bytes:
 
 
 class Trainable:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._tasks = [*parts.tasks, *parts.guards] if parts.has_tasks else []
+    def __init__(self, context: ProjectContext) -> None:
+        self._context = context
+        self._tasks = [*context.tasks, *context.guards] if context.has_tasks else []
         self._train = {task.digest for task in self._tasks if task.split == "train"}
         self._graded_earlier = cache(self._has_other_grader)
-        self._withheld = parts.deal.withheld if parts.has_tasks else set()
+        self._withheld = context.deal.withheld if context.has_tasks else set()
 
     def why_not(self, attempt: Attempt) -> str | None:
         """A task that was edited or removed since is not a train task any more."""
@@ -93,23 +93,30 @@ class Trainable:
 
     def rated(self) -> list[Attempt]:
         """The served attempts that have feedback and may be trained on, whichever policy answered."""
-        store = self._parts.store
+        store = self._context.store
         runs = [run.id for run in store.runs.all() if run.kind == SERVE]
-        attempts = [store.attempts.get(mark.id) for run in runs for mark in store.attempts.marks(run) if mark.outcome]
+        attempts = [
+            store.attempts.get(summary.id)
+            for run in runs
+            for summary in store.attempts.summaries(run)
+            if summary.outcome
+        ]
         reasons = [self.why_not(attempt) for attempt in attempts]
         if attempts:
             left_out = "; ".join(f"{count} {reason}" for reason, count in Counter(filter(None, reasons)).items())
-            self._parts.progress.note(f"{len(attempts)} served replies have feedback. Left out: {left_out or 'none'}.")
+            self._context.progress.note(
+                f"{len(attempts)} served replies have feedback. Left out: {left_out or 'none'}."
+            )
         return [attempt for attempt, reason in zip(attempts, reasons, strict=True) if not reason]
 
     def _has_other_grader(self, run: str) -> bool:
-        todays = self._parts.collector.grader
-        return bool(self._parts.store.runs.find(run).settings.get("grader", todays) != todays)
+        todays = self._context.collector.grader
+        return bool(self._context.store.runs.find(run).settings.get("grader", todays) != todays)
 
     @cached_property
     def _conversations(self) -> dict[str, Split]:
         """Those from logs and from serving. Another program's training data has no splits, and is all train."""
-        store, shares = self._parts.store, self._parts.shares
+        store, shares = self._context.store, self._context.shares
         runs = (run.id for run in store.runs.all() if run.kind in (IMPORT, SERVE))
         return {group: split for run in runs for group, split in split_conversations(store, run, shares).items()}
 

@@ -46,7 +46,7 @@ M = TypeVar("M", bound=Sized)
 _loading = threading.Lock()  # `transformers` changes the process's default dtype and device while it loads
 
 
-class Residents(Generic[M]):
+class ModelCache(Generic[M]):
     """A model in use is never dropped, and one that alone is over the cap still runs.
 
     A model's size is known once it has been loaded, so the first time it is loaded before room is made for it.
@@ -126,7 +126,7 @@ class Decider:
         self.meter = Meter()
         """Counts the requests to servers. Replace it before the first."""
         self._settings: dict[str, ReadoutSettings] = {}
-        self._residents = Residents[Readout[Any]](memory_gb * 1e9 if memory_gb else psutil.virtual_memory().total / 2)
+        self._cache = ModelCache[Readout[Any]](memory_gb * 1e9 if memory_gb else psutil.virtual_memory().total / 2)
 
     def ask(self, state: object, questions: Mapping[str, object], model: str | None = None) -> Decision:
         """`state` is text, a dictionary or a list, and each question a dictionary as on the wire."""
@@ -187,11 +187,11 @@ class Decider:
         return settings.fitted.question if settings.fitted else None
 
     def loaded(self) -> list[str]:
-        return self._residents.names()
+        return self._cache.names()
 
     def _using(self, model: str | None) -> AbstractContextManager[Readout[Any]]:
         settings = self.settings(model)
-        return self._residents.using(self.registry.entry(model).name, partial(self._load, settings))
+        return self._cache.using(self.registry.entry(model).name, partial(self._load, settings))
 
     def _load(self, settings: ReadoutSettings) -> Readout[Any]:
         readout = READOUTS[settings.readout](settings)

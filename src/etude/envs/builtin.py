@@ -29,7 +29,7 @@ _TOO_MUCH = {
 
 
 @dataclass(frozen=True, slots=True)
-class Luggage:
+class Assets:
     """What a copy of an environment needs beyond its `files`: in a snapshot, or on a Ray worker."""
 
     paths: Sequence[Path] = ()
@@ -74,8 +74,8 @@ class BuiltIn(Environment):
         """What to set when the check finds many faults."""
         return ""
 
-    def luggage(self, tasks: Sequence[Task]) -> Luggage:
-        return Luggage()
+    def assets(self, tasks: Sequence[Task]) -> Assets:
+        return Assets()
 
 
 def broke_guard(name: str, feedback: str) -> Verdict:

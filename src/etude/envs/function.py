@@ -16,7 +16,7 @@ from etude.core.messages import Message
 from etude.core.settings import Settings
 from etude.core.tasks import Task
 from etude.envs.answer.expected import NOT_RIGHT, references_of
-from etude.envs.builtin import BuiltIn, Luggage, check_length
+from etude.envs.builtin import Assets, BuiltIn, check_length
 from etude.net.event_loops import LoopThread
 
 Graded = bool | float | Verdict
@@ -70,7 +70,7 @@ class FunctionEnvironment(BuiltIn):
         except Exception:
             return None
 
-    def luggage(self, tasks: Sequence[Task]) -> Luggage:
+    def assets(self, tasks: Sequence[Task]) -> Assets:
         raise InputError(f"a Python function cannot be sent to a launched run or to Ray. Work here, or {_AS_A_FILE}")
 
     def _verdict(self, result: object) -> Verdict:

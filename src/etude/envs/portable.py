@@ -13,7 +13,7 @@ from typing import Any
 
 from etude.core.environment import Environment
 from etude.core.tasks import Task
-from etude.envs.builtin import BuiltIn, Luggage
+from etude.envs.builtin import Assets, BuiltIn
 from etude.envs.loading import BUILT_IN, EnvironmentSpec, source_files
 from etude.files.bundle import Bundle, files_under, mirrored, plain
 
@@ -30,18 +30,18 @@ class Packed:
 
 
 def pack(spec: EnvironmentSpec, environment: Environment, tasks: Sequence[Task]) -> Packed:
-    luggage = environment.luggage(tasks) if isinstance(environment, BuiltIn) else Luggage()
+    assets = environment.assets(tasks) if isinstance(environment, BuiltIn) else Assets()
     files = {Path(path) for task in tasks for path in environment.files(task)}
-    files |= {file for path in luggage.paths for file in (files_under(path) if path.is_dir() else [path])}
+    files |= {file for path in assets.paths for file in (files_under(path) if path.is_dir() else [path])}
     name = spec.name
     if name not in BUILT_IN:
         file, _, kind = name.rpartition(":")
         files |= source_files(path := (spec.root / file).resolve())
         name = f"{_MARK}{path}:{kind}"
-    bundle = Bundle.of(files, links=luggage.links, folders={spec.root, *(task.root for task in tasks)})
+    bundle = Bundle.of(files, links=assets.links, folders={spec.root, *(task.root for task in tasks)})
 
     marker = _Marker(bundle, spec.root)
-    options = _map_text(spec.options, marker.option) | dict(luggage.options)
+    options = _map_text(spec.options, marker.option) | dict(assets.options)
     return Packed(name, options, [marker.task(task) for task in tasks], bundle)
 
 

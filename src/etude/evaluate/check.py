@@ -20,7 +20,7 @@ from etude.core.messages import Message
 from etude.core.tasks import Task, wording
 from etude.envs.builtin import BuiltIn
 from etude.models.spending import Step, tokens_in
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.grading import error_verdict, grade, grade_turns, play
 from etude.sandbox.scratch import scratch
 from etude.tasks.recognition import Row
@@ -129,17 +129,17 @@ def _reference_faults(task: Task, verdicts: list[Verdict]) -> Iterator[Fault]:
         yield Fault(task.id, "reference", f"the reference fails ({why})")
 
 
-def announce_check(parts: Parts, tasks: Sequence[Task]) -> None:
+def announce_check(context: ProjectContext, tasks: Sequence[Task]) -> None:
     """Only a judge makes the check call a model: once for a task's reference, and once for each cheat."""
-    if not (environment := parts.environment).judged:
+    if not (environment := context.environment).judged:
         return
     cases = 0
     for task in tasks:
         with suppress(Exception):  # which the check reports
             cases += bool(environment.solve(task)) + len(environment.cheats(task))
     if cases:
-        call = parts.judge.call(tokens_in(tasks[0].messages))
-        parts.engines.forecast.begin("check", lambda: [Step("check", cases, [call])])
+        call = context.judge.call(tokens_in(tasks[0].messages))
+        context.provider.forecast.begin("check", lambda: [Step("check", cases, [call])])
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,14 +174,14 @@ class Checked:
         return not self.faults and not self.too_leaky
 
 
-def check(parts: Parts, repeats: int) -> Checked:
+def check(context: ProjectContext, repeats: int) -> Checked:
     if repeats < 1:
         raise InputError("repeats must be at least 1")
-    results, duplicates = _check(parts, parts.tasks, repeats), _duplicates(parts)
+    results, duplicates = _check(context, context.tasks, repeats), _duplicates(context)
     faults = [fault for result in results for fault in result.faults]
     leaks = _leaks(duplicates)
-    own_groups = {task.id: Row.of(task).group for task in parts.read_tasks} if leaks else {}
-    leaked, held_out = (sum(task.split != "train" for task in tasks) for tasks in (chain(*leaks), parts.tasks))
+    own_groups = {task.id: Row.of(task).group for task in context.read_tasks} if leaks else {}
+    leaked, held_out = (sum(task.split != "train" for task in tasks) for tasks in (chain(*leaks), context.tasks))
     return Checked(
         tasks=len(results),
         references=sum(result.reference is not None for result in results),
@@ -196,54 +196,54 @@ def check(parts: Parts, repeats: int) -> Checked:
         leaks=[[task.id for task in alike] for alike in leaks],
         left_out=_in_train(leaks),
         too_leaky=leaked > _MOST_LEAKED * held_out or any(own_groups[task.id] for task in chain(*leaks)),
-        near_copies=[straddle.tasks for straddle in parts.deal.straddling],
-        remedy=remedy(parts.environment) if too_faulty(results, parts.tasks) else "",
+        near_copies=[straddle.tasks for straddle in context.deal.straddling],
+        remedy=remedy(context.environment) if too_faulty(results, context.tasks) else "",
     )
 
 
-def unfit_for_training(parts: Parts) -> set[str]:
+def unfit_for_training(context: ProjectContext) -> set[str]:
     """The ids of tasks with a fault, and of train tasks that ask what a dev or test task asks.
 
     Dev and test stay whole, so that every test of the gate is on the same tasks. A grader that is at fault too often
     for the gate to mean anything is an InputError.
     """
-    known = parts.store.checks.sound(parts.collector.grader)
-    results = _check(parts, [task for task in parts.tasks if task.digest not in known], _REPEATS)
+    known = context.store.checks.sound(context.collector.grader)
+    results = _check(context, [task for task in context.tasks if task.digest not in known], _REPEATS)
     faults = [result.faults[0] for result in results if result.faults]
     if faults:
         found = (
-            f"{len(faults)} of {len(parts.tasks)} tasks fail the check. Task {faults[0].task_id}: {faults[0].reason}"
+            f"{len(faults)} of {len(context.tasks)} tasks fail the check. Task {faults[0].task_id}: {faults[0].reason}"
         )
-        if too_faulty(results, parts.tasks):
-            raise InputError(f"{found}. `etude check` lists them. {remedy(parts.environment)}, or add --no-check")
-        parts.progress.warn(f"{found}. None of them is trained on; `etude check` lists them.")
-    if leaked := set(_in_train(_leaks(_duplicates(parts)))):
-        parts.progress.warn(f"{len(leaked)} train tasks ask what a dev or test task asks, and are left out.")
+        if too_faulty(results, context.tasks):
+            raise InputError(f"{found}. `etude check` lists them. {remedy(context.environment)}, or add --no-check")
+        context.progress.warn(f"{found}. None of them is trained on; `etude check` lists them.")
+    if leaked := set(_in_train(_leaks(_duplicates(context)))):
+        context.progress.warn(f"{len(leaked)} train tasks ask what a dev or test task asks, and are left out.")
     return leaked | {fault.task_id for fault in faults}
 
 
-def _check(parts: Parts, tasks: Sequence[Task], repeats: int) -> list[TaskCheck]:
+def _check(context: ProjectContext, tasks: Sequence[Task], repeats: int) -> list[TaskCheck]:
     if not tasks:
         return []
-    announce_check(parts, tasks)
-    environment, others, results = parts.environment, lenders(parts.tasks), []
+    announce_check(context, tasks)
+    environment, others, results = context.environment, lenders(context.tasks), []
 
     def check_one(task: Task) -> TaskCheck:
         return check_task(environment, task, repeats, others.get(task.id))
 
     work = nullcontext(map(check_one, tasks)) if reads_reply_alone(environment) else in_threads(check_one, tasks)
-    with work as checks, parts.progress.bar("check", len(tasks)) as advance:
+    with work as checks, context.progress.bar("check", len(tasks)) as advance:
         for task, result in zip(tasks, checks, strict=True):
-            parts.store.checks.record(parts.collector.grader, task.digest, sound=not result.faults)
+            context.store.checks.record(context.collector.grader, task.digest, sound=not result.faults)
             results.append(result)
             advance()
     return results
 
 
-def _duplicates(parts: Parts) -> list[list[Task]]:
+def _duplicates(context: ProjectContext) -> list[list[Task]]:
     """One question about two databases is two tasks, so where the texts agree, the whole prompts must too."""
-    worded_alike = _alike(parts.tasks, lambda task: task.messages)
-    return [same for tasks in worded_alike for same in _alike(tasks, partial(prompt_of, parts.environment))]
+    worded_alike = _alike(context.tasks, lambda task: task.messages)
+    return [same for tasks in worded_alike for same in _alike(tasks, partial(prompt_of, context.environment))]
 
 
 def _leaks(duplicates: Sequence[list[Task]]) -> list[list[Task]]:

@@ -12,7 +12,7 @@ from etude.core.tasks import Task
 from etude.evaluate.gate import Gate, GateResult, Requirement
 from etude.evaluate.served import OCCASION, is_served, occasion_for
 from etude.models.spending import Step
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.settings import Plan
 from etude.store.runs import Run
 
@@ -21,36 +21,38 @@ COMPARE = "compare"
 _REQUIREMENTS: dict[str, Requirement] = {"better": "better", "not-worse": "not-worse"}
 
 
-def evaluation_step(parts: Parts, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:
+def evaluation_step(context: ProjectContext, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:
     """A name on a server, or in a command, is no identity, so its earlier replies do not count."""
-    step = chains(parts.collector, purpose, policy, tasks, plan, len(tasks))
+    step = chains(context.collector, purpose, policy, tasks, plan, len(tasks))
     if step.calls[0].elsewhere:
         return step
-    return replace(step, made=chains_made(parts.collector, "eval", policy, task_set(tasks), plan))
+    return replace(step, made=chains_made(context.collector, "eval", policy, task_set(tasks), plan))
 
 
 def announcing_comparison(
-    parts: Parts, baseline: Policy, candidate: Policy, plan: Plan
+    context: ProjectContext, baseline: Policy, candidate: Policy, plan: Plan
 ) -> AbstractContextManager[None]:
-    sides, dev = (baseline, candidate), parts.split("dev")
-    return parts.engines.forecast.command(lambda: [evaluation_step(parts, "gate", one, dev, plan) for one in sides])
+    sides, dev = (baseline, candidate), context.split("dev")
+    return context.provider.forecast.command(
+        lambda: [evaluation_step(context, "gate", one, dev, plan) for one in sides]
+    )
 
 
-def compare(parts: Parts, first: str, second: str, seed: int, require: str | None = None) -> GateResult:
+def compare(context: ProjectContext, first: str, second: str, seed: int, require: str | None = None) -> GateResult:
     if (required := _REQUIREMENTS.get((require or "").strip().lower())) is None and require is not None:
         raise InputError(f"a comparison can require better or not-worse, not {require!r}")
-    baseline, candidate = parts.lineage.find(first), parts.lineage.find(second)
+    baseline, candidate = context.lineage.find(first), context.lineage.find(second)
     if (baseline.base_url is None) != (candidate.base_url is None):
-        baseline, candidate = (parts.engines.in_process(policy) or policy for policy in (baseline, candidate))
+        baseline, candidate = (context.provider.in_process(policy) or policy for policy in (baseline, candidate))
     if baseline == candidate:
         raise InputError(f"{first!r} and {second!r} are the same policy, {baseline.id}")
     if baseline.base_url != candidate.base_url:
-        parts.progress.warn("The two policies run on different engines, so the test compares the engines too.")
-    gate, proving = Gate.of(parts, seed), required != "not-worse"
+        context.progress.warn("The two policies run on different engines, so the test compares the engines too.")
+    gate, proving = Gate.of(context, seed), required != "not-worse"
     if proving:
         gate.announce(baseline)
-    with announcing_comparison(parts, baseline, candidate, gate.plan):
-        if is_served(parts.engines, baseline, candidate):
+    with announcing_comparison(context, baseline, candidate, gate.plan):
+        if is_served(context.provider, baseline, candidate):
             result = _anew(gate, baseline, candidate, proving)
         else:
             result = (gate.test if proving else gate.look_for_loss)(baseline, candidate, COMPARE)

@@ -15,7 +15,7 @@ from etude.core.words import points
 from etude.evaluate.served import OCCASION, is_served, sample_together
 from etude.project.config import Metric
 from etude.rollout.settings import Plan
-from etude.store.attempts import Mark
+from etude.store.attempts import AttemptSummary
 from etude.store.store import Store
 
 NO_ANSWER: tuple[Cause, ...] = ("format", "cut_off")
@@ -71,11 +71,11 @@ class Comparison:
 @dataclass(frozen=True, slots=True)
 class SideBySide:
     runs: tuple[str, ...]
-    rows: Sequence[tuple[Task, Mark, Mark]]
+    rows: Sequence[tuple[Task, AttemptSummary, AttemptSummary]]
 
     @classmethod
     def stored(cls, store: Store, runs: Sequence[str], tasks: Sequence[Task]) -> Self:
-        before, after = ({mark.task_id: mark for mark in store.attempts.marks(run)} for run in runs)
+        before, after = ({summary.task_id: summary for summary in store.attempts.summaries(run)} for run in runs)
         return cls(tuple(runs), [(task, before[task.id], after[task.id]) for task in tasks])
 
     def paired(self, metric: Metric = "pass") -> list[Paired]:
@@ -88,11 +88,13 @@ class SideBySide:
     def comparison(self, confidence: float, metric: Metric = "pass") -> Comparison:
         graded = [(task, one, two) for task, one, two in self.rows if "error" not in (one.outcome, two.outcome)]
         rows, errors = [(one, two) for _, one, two in graded], len(self.rows) - len(graded)
-        passes = [[(task.group, mark.outcome == "pass") for mark in marks] for task, *marks in graded]
+        passes = [[(task.group, summary.outcome == "pass") for summary in summaries] for task, *summaries in graded]
         rates = tuple(grouped_rate(side, errors) for side in zip(*passes, strict=True))
         fixed = [one for one, two in rows if (one.outcome, two.outcome) == ("fail", "pass")]
         broken = [two for one, two in rows if (one.outcome, two.outcome) == ("pass", "fail")]
-        form = sum(mark.cause in NO_ANSWER for mark in fixed) - sum(mark.cause in NO_ANSWER for mark in broken)
+        form = sum(summary.cause in NO_ANSWER for summary in fixed) - sum(
+            summary.cause in NO_ANSWER for summary in broken
+        )
 
         def interval(of: Metric) -> tuple[float, float]:
             return gain_interval([Paired(t.group, value(a, of), value(b, of)) for t, a, b in graded], confidence)
@@ -104,8 +106,8 @@ class SideBySide:
             after=rates[1].value if rates else None,
             interval=interval("pass"),
             confidence=confidence,
-            fixed=[mark.task_id for mark in fixed],
-            broken=[mark.task_id for mark in broken],
+            fixed=[summary.task_id for summary in fixed],
+            broken=[summary.task_id for summary in broken],
             errors=errors,
             causes_before=_causes(one for one, _ in rows),
             causes_after=_causes(two for _, two in rows),
@@ -118,11 +120,11 @@ class SideBySide:
         )
 
 
-def value(mark: Mark, metric: Metric) -> float | None:
+def value(summary: AttemptSummary, metric: Metric) -> float | None:
     """None for an error. A verdict without a score counts 1 for a pass and 0 for a fail."""
-    if mark.outcome not in ("pass", "fail"):
+    if summary.outcome not in ("pass", "fail"):
         return None
-    return mark.score if metric == "score" and mark.score is not None else float(mark.outcome == "pass")
+    return summary.score if metric == "score" and summary.score is not None else float(summary.outcome == "pass")
 
 
 def side_by_side(
@@ -141,7 +143,7 @@ def side_by_side(
     if not tasks:
         return SideBySide((), [])
     store, tags, label = collector.store, dict(tags or {}), tasks[0].split or "guard"
-    if not is_served(collector.engines, before, after):
+    if not is_served(collector.provider, before, after):
         tags.pop(OCCASION, None)
 
     def take_finished(runs: Sequence[str]) -> None:
@@ -166,18 +168,18 @@ def side_by_side(
 def _take_finished(store: Store, earlier: SideBySide, runs: Sequence[str]) -> None:
     """The copies have no token counts, since nothing is spent on them."""
     with store.transaction():
-        made = {run: {mark.task_id for mark in store.attempts.marks(run)} for run in runs}
-        for task, *marks in earlier.rows:
-            if any(mark.outcome == "error" or mark.cause == "cut_off" for mark in marks):
+        made = {run: {summary.task_id for summary in store.attempts.summaries(run)} for run in runs}
+        for task, *summaries in earlier.rows:
+            if any(summary.outcome == "error" or summary.cause == "cut_off" for summary in summaries):
                 continue
-            for run, mark in zip(runs, marks, strict=True):
+            for run, summary in zip(runs, summaries, strict=True):
                 if task.id not in made[run]:
-                    attempt = store.attempts.get(mark.id)
+                    attempt = store.attempts.get(summary.id)
                     transcript = replace(attempt.transcript, prompt_tokens=None, completion_tokens=None)
                     store.attempts.add(replace(attempt, run=run, transcript=transcript))
                     made[run].add(task.id)
 
 
-def _causes(marks: Iterable[Mark]) -> dict[Cause, int]:
-    counts = Counter(mark.cause for mark in marks)
+def _causes(summaries: Iterable[AttemptSummary]) -> dict[Cause, int]:
+    counts = Counter(summary.cause for summary in summaries)
     return {cause: counts[cause] for cause in CAUSES if counts[cause]}

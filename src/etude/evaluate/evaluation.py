@@ -26,7 +26,7 @@ from etude.evaluate.comparison import value
 from etude.evaluate.served import OCCASION, is_served, occasion_for
 from etude.files.tables import column, read_rows
 from etude.project.cluster import on_ray
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.splits import settings_for
 from etude.rollout.grading import grade_turns
 from etude.rollout.settings import Plan
@@ -55,24 +55,26 @@ class Evaluation(Breakdown):
 
 def evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, **tags: object) -> Evaluation:
     """A served policy is asked anew, unless its last evaluation was cut short."""
-    if is_served(collector.engines, policy):
-        subject = (policy, collector.engines.request_options(policy), task_set(tasks), collector.grader, plan)
+    if is_served(collector.provider, policy):
+        subject = (policy, collector.provider.request_options(policy), task_set(tasks), collector.grader, plan)
         tags[OCCASION] = occasion_for(collector.store, "eval", subject)
     collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}", tags=tags)
     collection.require_verdicts()
     graded = defaultdict(list)
-    for mark in collector.store.attempts.marks(collection.run):
-        if mark.outcome != "error":
-            graded[mark.task_id].append(mark)
+    for summary in collector.store.attempts.summaries(collection.run):
+        if summary.outcome != "error":
+            graded[summary.task_id].append(summary)
     rows = [(task.group, graded[task.id]) for task in tasks if task.id in graded]
-    counts = [(group, len(marks), sum(mark.outcome == "pass" for mark in marks)) for group, marks in rows]
+    counts = [
+        (group, len(summaries), sum(summary.outcome == "pass" for summary in summaries)) for group, summaries in rows
+    ]
 
     rates, score = {}, None
     for k in sorted({plan.k, *(2**power for power in range(plan.k.bit_length()))}):
         if chances := [(group, pass_at_k(samples, passes, k)) for group, samples, passes in counts if samples >= k]:
             rates[k] = grouped_rate(chances, len(tasks) - len(chances))
-    if any(mark.score is not None for _, marks in rows for mark in marks):
-        means = [(group, fmean(value(mark, "score") or 0 for mark in marks)) for group, marks in rows]
+    if any(summary.score is not None for _, summaries in rows for summary in summaries):
+        means = [(group, fmean(value(summary, "score") or 0 for summary in summaries)) for group, summaries in rows]
         score = grouped_rate(means, len(tasks) - len(rows))
     temperature = plan.decoding.temperature
     faults, judged = (collection.causes, collection.errors), collector.environment.judged
@@ -81,24 +83,26 @@ def evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: 
 
 
 def evaluate_split(
-    parts: Parts, policy: str, split: str, k: int, ray: str | None, seed: int, **tags: str
+    context: ProjectContext, policy: str, split: str, k: int, ray: str | None, seed: int, **tags: str
 ) -> Evaluation:
-    settings = override(parts.config.collect, k=k, retries=0)
-    tasks, plan = parts.split(split), parts.config.gate.plan(settings, seed) if k == 1 else settings.plan(seed)
-    with on_ray(parts, ray):
-        return evaluate(parts.collector, parts.lineage.find(policy), tasks, plan, **tags)
+    settings = override(context.config.collect, k=k, retries=0)
+    tasks, plan = context.split(split), context.config.gate.plan(settings, seed) if k == 1 else settings.plan(seed)
+    with on_ray(context, ray):
+        return evaluate(context.collector, context.lineage.find(policy), tasks, plan, **tags)
 
 
-def evaluate_file(project: Parts, policy: str, file: Path, k: int, ray: str | None, seed: int) -> Evaluation:
+def evaluate_file(project: ProjectContext, policy: str, file: Path, k: int, ray: str | None, seed: int) -> Evaluation:
     """On every row, whatever split it names. Nothing is dealt, and the project's own task file may be absent."""
     own = []
     with suppress(InputError):
         own = project.read_tasks
     tasks = settings_for(str(file.expanduser().absolute()), project.config.tasks, own)
-    with closing(Parts(project.folder, project.progress, project.config.model_copy(update={"tasks": tasks}))) as parts:
-        parts.reward = project.reward
-        parts.deal, parts.guards = Deal([replace(task, split=None) for task in grouped(parts.read_tasks)], ()), []
-        return evaluate_split(parts, policy, "all", k, ray, seed, file=file.name)
+    with closing(
+        ProjectContext(project.folder, project.progress, project.config.model_copy(update={"tasks": tasks}))
+    ) as context:
+        context.reward = project.reward
+        context.deal, context.guards = Deal([replace(task, split=None) for task in grouped(context.read_tasks)], ()), []
+        return evaluate_split(context, policy, "all", k, ray, seed, file=file.name)
 
 
 def check_floor(floor: float | None) -> None:
@@ -130,22 +134,22 @@ class Graded:
     score: float | None = None
 
 
-def grade_file(parts: Parts, path: Path) -> list[Graded]:
-    tasks = {task.id: task for task in parts.read_tasks}
+def grade_file(context: ProjectContext, path: Path) -> list[Graded]:
+    tasks = {task.id: task for task in context.read_tasks}
     replies = []
     for row in read_rows(path):
         task_id = as_label(column(row, "task_id"))
         if task_id not in tasks:
-            raise InputError(f"{row.where}: there is no task {task_id!r} in {parts.config.tasks.path}")
+            raise InputError(f"{row.where}: there is no task {task_id!r} in {context.config.tasks.path}")
         replies.append((tasks[task_id], as_text(column(row, "reply"))))
 
     def grade_one(row: tuple[Task, str]) -> Graded:
         task, reply = row
-        verdict = grade_turns(parts.environment, task, [Message("assistant", reply)])
+        verdict = grade_turns(context.environment, task, [Message("assistant", reply)])
         return Graded(task.id, verdict.outcome, verdict.cause, verdict.feedback, verdict.rewards, verdict.score)
 
     results = []
-    with in_threads(grade_one, replies) as graded, parts.progress.bar("grade", len(replies)) as advance:
+    with in_threads(grade_one, replies) as graded, context.progress.bar("grade", len(replies)) as advance:
         for result in graded:
             results.append(result)
             advance()

@@ -21,9 +21,9 @@ from etude.evaluate.breakdown import Breakdown, break_down
 from etude.evaluate.comparison import Comparison, SideBySide, side_by_side, value
 from etude.evaluate.room import sample_with_room, with_limit
 from etude.evaluate.served import OCCASION
-from etude.evaluate.tries import ALPHA, Reach, Tries, level
+from etude.evaluate.tries import ALPHA, GatePower, Tries, level
 from etude.project.config import Metric
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.splits import by_file
 from etude.rollout.grading import grade_turns
 from etude.rollout.settings import Plan
@@ -166,10 +166,10 @@ class Gate:
     guards: Mapping[str, Sequence[Task]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, parts: Parts, seed: int = 0) -> Self:
-        settings, train = parts.config.gate, parts.split("train", required=False)
-        plan, guards = settings.plan(parts.config.collect, seed), by_file(parts.config, parts.guards)
-        return cls(parts.collector, parts.split("dev"), plan, settings.metric, train, guards)
+    def of(cls, context: ProjectContext, seed: int = 0) -> Self:
+        settings, train = context.config.gate, context.split("train", required=False)
+        plan, guards = settings.plan(context.config.collect, seed), by_file(context.config, context.guards)
+        return cls(context.collector, context.split("dev"), plan, settings.metric, train, guards)
 
     @property
     def identity(self) -> dict[str, object]:
@@ -178,10 +178,10 @@ class Gate:
         rare = {"guards": guards, "metric": self.metric if self.metric != "pass" else None}
         return {"gate": self.plan} | {name: setting for name, setting in rare.items() if setting}
 
-    def reach(self, baseline: Policy, number: int | None = None) -> Reach:
+    def reach(self, baseline: Policy, number: int | None = None) -> GatePower:
         """Of the test with that number, or else of the next one."""
         tries = Tries(self.collector, baseline, self.dev)
-        return Reach.of(self.dev, number or tries.next_number(), tries.open_groups())
+        return GatePower.of(self.dev, number or tries.next_number(), tries.open_groups())
 
     def announce(self, baseline: Policy) -> None:
         """Tell the user, before any work, what the next test against `baseline` could detect."""

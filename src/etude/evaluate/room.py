@@ -40,13 +40,13 @@ def sample_with_room(
 ) -> tuple[SideBySide, int | None]:
     """With the token limit of both sides, if that had to be more than the plan's."""
     sides, room = side_by_side(collector, before, after, tasks, plan, tags), None
-    search = _Search(collector, before, plan, tags if is_served(collector.engines, before) else {})
+    search = _Search(collector, before, plan, tags if is_served(collector.provider, before) else {})
     first = sides
     while not before.command and (more := search.more_room(sides, room or plan.decoding.max_tokens)):
         room = more
         collector.progress.note(f"The baseline needs up to {room} tokens to finish, so both sides get that many.")
         sides = side_by_side(collector, before, after, tasks, with_limit(plan, room), tags, earlier=sides)
-        if not is_served(collector.engines, before) and _in_vain(first, sides):
+        if not is_served(collector.provider, before) and _in_vain(first, sides):
             break
     return sides, room
 
@@ -66,7 +66,7 @@ class _Search:
         going: Iterable[Attempt] = (one for one in tried if self._may_end(one, limit))
         probes = [replace(cut[one.id], split=None) for one in islice(going, _PROBES)]
         self._probed.update(task.id for task in probes)
-        if probes and not is_served(self.collector.engines, self.baseline) and _wins_anyway(sides):
+        if probes and not is_served(self.collector.provider, self.baseline) and _wins_anyway(sides):
             return _FAIR_TOKENS if limit < _FAIR_TOKENS else None  # long replies are slow in process
 
         needed, refused, most = None, None, most_tokens(self.plan.decoding)
@@ -107,7 +107,7 @@ class _Search:
         said = attempt.transcript
         if said.finish not in ("length", "error") or _refused(attempt):
             return False
-        if is_served(self.collector.engines, self.baseline):
+        if is_served(self.collector.provider, self.baseline):
             return True
         return (said.completion_tokens or limit) >= limit and not is_stuck(said)
 

@@ -16,9 +16,9 @@ from etude.core.hashing import short_id
 from etude.core.policy import Policy
 from etude.core.sampling import BudgetSpent
 from etude.core.tasks import Task
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.net.event_loops import complete
-from etude.rollout.engine import Chain, LocalCrew, Order, Rollout
+from etude.rollout.engine import Chain, LocalEngine, Rollout, RolloutRequest
 from etude.rollout.settings import Plan
 from etude.store.runs import Run
 from etude.store.store import Store
@@ -32,8 +32,8 @@ _Owed = tuple[Task, Sequence[int]]
 """A task, and the sides that are to try it, in the order in which they start."""
 
 
-def is_served(engines: Engines, *policies: Policy) -> bool:
-    return any(policy.base_url or policy.command or engines.on_vllm(policy) for policy in policies)
+def is_served(provider: ModelProvider, *policies: Policy) -> bool:
+    return any(policy.base_url or policy.command or provider.on_vllm(policy) for policy in policies)
 
 
 def occasion_for(
@@ -71,12 +71,12 @@ def sample_together(
     with ExitStack() as stack:
         orders, failed = [], False
         for policy, other in zip(policies, reversed(policies), strict=True):
-            own = {"policy": policy.id, "beside": other.id, "request": collector.engines.request_options(policy)}
+            own = {"policy": policy.id, "beside": other.id, "request": collector.provider.request_options(policy)}
             last = store.runs.get(store.runs.id_of("eval", settings := {**tags, **shared, **own}))
             failed |= last is not None and last.status == "failed"
             run = stack.enter_context(store.runs.working_on("eval", settings, progress.note))
             store.policies.add(policy)
-            orders.append(Order(run, policy, plan))
+            orders.append(RolloutRequest(run, policy, plan))
         prepare(runs := [order.run for order in orders])
         owed, erred = _owed(store, runs, tasks, crashes=failed)
         counts = {order: sum(side in sides for _, sides in owed) for side, order in enumerate(orders)}
@@ -92,7 +92,7 @@ def sample_together(
                     advance()
                     watch.see(max(attempts, key=lambda one: "error" in (one.transcript.finish, one.outcome)))
 
-                complete(_make(LocalCrew(collector.environment, collector.engines), orders, owed, save))
+                complete(_make(LocalEngine(collector.environment, collector.provider), orders, owed, save))
         collections = [collector.summary(order.run, order.policy, len(tasks)) for order in orders]
         for collection in collections:
             store.runs.finish(collection.run, collection, "failed" if collection.broken else "done")
@@ -103,9 +103,11 @@ def sample_together(
 
 def _owed(store: Store, runs: Sequence[str], tasks: Sequence[Task], crashes: bool) -> tuple[list[_Owed], set[str]]:
     """With the ids of the tasks that have met an error. After a run that failed, its `crashes` are in doubt too."""
-    made = [{mark.task_id: mark for mark in store.attempts.marks(run)} for run in runs]
-    marks = (mark for side in made for mark in side.values())
-    erred = {mark.task_id for mark in marks if mark.outcome == "error" or (crashes and mark.cause == "crash")}
+    made = [{summary.task_id: summary for summary in store.attempts.summaries(run)} for run in runs]
+    summaries = (summary for side in made for summary in side.values())
+    erred = {
+        summary.task_id for summary in summaries if summary.outcome == "error" or (crashes and summary.cause == "crash")
+    }
     owed: list[_Owed] = []
     for at, task in enumerate(tasks):
         if sides := [side for side in (at % 2, 1 - at % 2) if task.id in erred or task.id not in made[side]]:
@@ -114,7 +116,10 @@ def _owed(store: Store, runs: Sequence[str], tasks: Sequence[Task], crashes: boo
 
 
 async def _make(
-    crew: LocalCrew, orders: Sequence[Order], owed: Iterable[_Owed], save: Callable[[Sequence[Attempt]], None]
+    engine: LocalEngine,
+    orders: Sequence[RolloutRequest],
+    owed: Iterable[_Owed],
+    save: Callable[[Sequence[Attempt]], None],
 ) -> None:
     waiting, spent = iter(owed), list[BudgetSpent]()
 
@@ -135,8 +140,10 @@ async def _make(
                 save(made)
 
     async with AsyncExitStack() as stack:
-        opened = [await stack.enter_async_context(crew.open(order)) for order in orders]
-        at_once = crew.engines.budget.in_flight(_concurrency(crew.engines, {order.policy.model for order in orders}))
+        opened = [await stack.enter_async_context(engine.open(order)) for order in orders]
+        at_once = engine.provider.budget.in_flight(
+            _concurrency(engine.provider, {order.policy.model for order in orders})
+        )
         slots = asyncio.Semaphore(at_once)
         try:
             async with asyncio.TaskGroup() as workers:
@@ -152,7 +159,7 @@ def _first(error: Exception) -> Exception:
     return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
-def _concurrency(engines: Engines, models: set[str]) -> int:
+def _concurrency(provider: ModelProvider, models: set[str]) -> int:
     """For both sides together, since they share a server as a rule."""
-    tables = (table for table in (engines.model, engines.teacher) if table and table.name in models)
-    return min((table.concurrency for table in tables), default=engines.model.concurrency)
+    tables = (table for table in (provider.model, provider.teacher) if table and table.name in models)
+    return min((table.concurrency for table in tables), default=provider.model.concurrency)

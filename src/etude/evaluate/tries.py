@@ -48,20 +48,22 @@ class Tries:
     def open_groups(self) -> int:
         """Those in which a candidate can gain: all, but for those that the baseline is known to do perfectly."""
         store, dev_set, groups = self.collector.store, task_set(self.dev), {task.id: task.group for task in self.dev}
-        if not is_served(self.collector.engines, self.baseline):
+        if not is_served(self.collector.provider, self.baseline):
             for trial, _ in reversed(store.gates.against([self.baseline.id])):
                 run = store.runs.find(trial.baseline_run)
                 if trial.dev_set == dev_set and run.settings.get("grader") == self.collector.grader:
-                    marks = store.attempts.marks(run.id)
-                    return len({groups[m.task_id] for m in marks if m.outcome != "pass" or m.score not in (None, 1)})
+                    summaries = store.attempts.summaries(run.id)
+                    return len(
+                        {groups[m.task_id] for m in summaries if m.outcome != "pass" or m.score not in (None, 1)}
+                    )
         return len(set(groups.values()))
 
     def _names(self) -> set[str]:
         """A served model is one current policy at any address, and with its `weights`, though each has an id."""
-        engines, policies = self.collector.engines, {self.baseline}
-        if engines.model.weights:
-            served = replace(engines.policy(engines.model), skill=self.baseline.skill)
-            if policies <= (both := {served, engines.trainable(served)}):
+        provider, policies = self.collector.provider, {self.baseline}
+        if provider.model.weights:
+            served = replace(provider.policy(provider.model), skill=self.baseline.skill)
+            if policies <= (both := {served, provider.trainable(served)}):
                 policies = both
         stored = (one.policy for one in self.collector.store.policies.all() if one.policy.base_url)
         moved = {one for one in stored for own in policies if replace(one, base_url=own.base_url) == own}
@@ -93,7 +95,7 @@ def _signs(asked: Iterable[tuple[str, str]]) -> list[set[tuple[str, str]]]:
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class GatePower:
     tasks: int
     groups: int
     number: int

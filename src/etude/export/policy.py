@@ -18,7 +18,7 @@ from etude.files.skills import write_skill
 from etude.files.writing import STATE, write_text, writing_folder
 from etude.models.loading import Checkpoint, load_tokenizer
 from etude.models.wrappers import show_skill
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.policies import describe
 from etude.tasks.prompts import Template
 
@@ -40,45 +40,47 @@ class ExportedPolicy:
     """By engine, to be run in the folder."""
 
 
-def export_policy(parts: Parts, folder: Path, format: str, name: str) -> ExportedPolicy:
+def export_policy(context: ProjectContext, folder: Path, format: str, name: str) -> ExportedPolicy:
     """The folder appears whole or not at all."""
     from etude.models.chat import ChatFormat
 
     format, folder = format.strip().lower(), folder.expanduser().resolve()
     if format not in FORMATS:
         raise InputError(f"a format is one of {', '.join(FORMATS)}, not {format!r}")
-    if folder.is_relative_to(parts.folder / STATE) or folder.is_file() or any(folder.glob("*")):
+    if folder.is_relative_to(context.folder / STATE) or folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is in use. Name a folder that is new or empty")
-    policy = parts.lineage.find(name)
-    if (weights := parts.engines.in_process(policy)) is None:
+    policy = context.lineage.find(name)
+    if (weights := context.provider.in_process(policy)) is None:
         advice = "Set [model] weights" + ", or take the skill alone with `etude skill apply`" * bool(policy.skill)
         raise InputError(f"{policy.model!r} runs outside Etude, so there are no weights to export. {advice}")
     checkpoint, evidence = (
-        replace(parts.engines.checkpoint(weights), device="cpu", four_bit=False),
-        _evidence(parts, policy),
+        replace(context.provider.checkpoint(weights), device="cpu", four_bit=False),
+        _evidence(context, policy),
     )
     with writing_folder(folder) as draft:
         usage = FORMATS[format](checkpoint, draft)
-        prompt, opening = _write_prompt(parts, policy, draft)
+        prompt, opening = _write_prompt(context, policy, draft)
         if prompt.calls:
             write_text(draft / CHAT_TEMPLATE, ChatFormat(load_tokenizer(checkpoint)).template_with_tools)
             usage = usage.with_tools()
         hub_id = checkpoint.revision and checkpoint.location
         write_text(draft / CARD, model_card(policy, hub_id, evidence, prompt, usage))
         if (template := go_template(checkpoint)) is None:
-            parts.progress.warn(f"For Ollama, add a TEMPLATE to the {MODELFILE}: the chat template has no simple form.")
+            context.progress.warn(
+                f"For Ollama, add a TEMPLATE to the {MODELFILE}: the chat template has no simple form."
+            )
         write_text(draft / MODELFILE, modelfile(usage.sources, template, prompt.decoding, opening))
     files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     return ExportedPolicy(policy.id, evidence.proven, format, str(folder), files, usage.commands())
 
 
-def _write_prompt(parts: Parts, policy: Policy, folder: Path) -> tuple[Prompt, Sequence[Message]]:
+def _write_prompt(context: ProjectContext, policy: Policy, folder: Path) -> tuple[Prompt, Sequence[Message]]:
     """Writes the skill, and the messages that every conversation starts with: a fixed system text, and the skill."""
-    tasks, decoding = parts.config.tasks, parts.config.gate.plan(parts.config.collect).decoding
+    tasks, decoding = context.config.tasks, context.config.gate.plan(context.config.collect).decoding
     system, place = Template.parse(tasks.system or "", ()), None
     opening: Sequence[Message] = [Message("system", system.fill({}))] if system.text and not system.names else []
     if policy.skill:
-        skill = parts.engines.skills.get(policy.skill)
+        skill = context.provider.skills.get(policy.skill)
         opening, place = (
             show_skill(skill, opening),
             write_skill(skill, folder / "skills").relative_to(folder).as_posix(),
@@ -88,9 +90,9 @@ def _write_prompt(parts: Parts, policy: Policy, folder: Path) -> tuple[Prompt, S
     return Prompt(tasks.env, tasks.system, tasks.template, decoding, place, calls=tasks.env == "call"), opening
 
 
-def _evidence(parts: Parts, policy: Policy) -> Evidence:
-    info = describe(parts, policy)
-    results = [run.result for run in parts.store.runs.all() if (run.kind, run.status) == ("improve", "done")]
+def _evidence(context: ProjectContext, policy: Policy) -> Evidence:
+    info = describe(context, policy)
+    results = [run.result for run in context.store.runs.all() if (run.kind, run.status) == ("improve", "done")]
     tests = [result["test"] for result in results if result.get("candidate") == policy.id and result["test"]["n"]]
-    trainings = [step.training for step in parts.lineage.ancestry(policy) if step.training]
+    trainings = [step.training for step in context.lineage.ancestry(policy) if step.training]
     return Evidence(info.status, bool(info.proven), info.gates, tests, trainings[::-1])

@@ -38,7 +38,7 @@ class Piece:
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class FileBatch:
     pieces: Iterable[Piece] = ()
     links: Mapping[Path, Path] = field(default_factory=dict)
     folders: Iterable[Path] = ()
@@ -94,19 +94,19 @@ class Bundle:
         )
 
     def copy(self, mirror: Path) -> None:
-        for parcel in self.parcels():
-            parcel.unpack(mirror)
+        for batch in self.batches():
+            batch.unpack(mirror)
 
-    def parcels(self) -> Iterator[Parcel]:
+    def batches(self) -> Iterator[FileBatch]:
         """Small files travel together and large ones in pieces, so memory stays bounded."""
         pieces: list[Piece] = []
         size = 0
         for piece in self._pieces():
             pieces.append(piece)
             if (size := size + len(piece.content) + _PIECE_COST) >= PARCEL_BYTES:
-                yield Parcel(pieces)
+                yield FileBatch(pieces)
                 pieces, size = [], 0
-        yield Parcel(pieces, self.links, self.folders)
+        yield FileBatch(pieces, self.links, self.folders)
 
     def _pieces(self) -> Iterator[Piece]:
         for path, stamp in self.files.items():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from etude.core.statistics import ENOUGH_GROUPS
 from etude.evaluate.gate import GateResult
-from etude.evaluate.tries import Reach
+from etude.evaluate.tries import GatePower
 from etude.methods.method import Round
 
 _FEW_SOLVED = 0.2
@@ -12,7 +12,7 @@ _NEARLY_ALL = 0.95
 _MANY_CUT_OFF = 0.25
 
 
-def advise(rounds: Sequence[Round], gate: GateResult | None, reach: Callable[[int], Reach]) -> list[str]:
+def advise(rounds: Sequence[Round], gate: GateResult | None, reach: Callable[[int], GatePower]) -> list[str]:
     """`reach` is that of the test with a given number."""
     if gate and gate.decision == "better":
         return [
@@ -49,7 +49,7 @@ def _about_attempts(first: Round) -> Iterator[str]:
         )
 
 
-def _about_gate(gate: GateResult, reach: Reach, edited: bool) -> Iterator[str]:
+def _about_gate(gate: GateResult, reach: GatePower, edited: bool) -> Iterator[str]:
     dev = gate.dev
     gained = dev.scores.after - dev.scores.before if dev.scores else len(dev.fixed) - len(dev.broken)
     if one_sided := dev.errors - dev.both_erred:

@@ -27,7 +27,7 @@ from etude.methods.method import Round, Rounds, best
 from etude.methods.train import environment_maker
 from etude.methods.weights import WeightLearner
 from etude.policies.lineage import Lineage
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.store.database import reading_records
 from etude.store.runs import Run
 from etude.store.store import Store
@@ -69,7 +69,7 @@ def stored_improvement(run: Run) -> Improvement:
 def improve(
     lineage: Lineage, rounds: Rounds, gate: Gate, train: Sequence[Task], test: Sequence[Task], seed: int
 ) -> Improvement:
-    collector, store, engines = gate.collector, lineage.store, lineage.engines
+    collector, store, provider = gate.collector, lineage.store, lineage.provider
     current = lineage.current()
     baseline = rounds.baseline(current)
     settings = {
@@ -111,8 +111,8 @@ def improve(
                 promoted=promoted,
                 baseline=before.id,
                 candidate=candidate.id if candidate else None,
-                adapter=engines.adapter_folder(candidate) if candidate else None,
-                skill=engines.skill_folder(candidate) if candidate else None,
+                adapter=provider.adapter_folder(candidate) if candidate else None,
+                skill=provider.skill_folder(candidate) if candidate else None,
                 rounds=played,
                 gate=verdict,
                 test=on_test,
@@ -131,41 +131,43 @@ def _run_that_promoted(store: Store, policy: Policy, over: Policy) -> str | None
     )
 
 
-def improve_project(parts: Parts, settings: TrainSettings, check: bool, seed: int) -> Improvement:
-    with announcing_training(parts, settings, seed):
-        rounds, train = _prepare(parts, settings, check, seed, later=False)
-        return improve(parts.lineage, rounds, Gate.of(parts), train, parts.split("test", required=False), seed)
+def improve_project(context: ProjectContext, settings: TrainSettings, check: bool, seed: int) -> Improvement:
+    with announcing_training(context, settings, seed):
+        rounds, train = _prepare(context, settings, check, seed, later=False)
+        return improve(context.lineage, rounds, Gate.of(context), train, context.split("test", required=False), seed)
 
 
-def collect_for_improve(parts: Parts, settings: TrainSettings, check: bool, seed: int) -> Collection:
+def collect_for_improve(context: ProjectContext, settings: TrainSettings, check: bool, seed: int) -> Collection:
     if settings.method == "grpo":
         raise InputError("GRPO makes its attempts while it trains, so there is nothing to collect first")
-    rounds, train = _prepare(parts, settings, check, seed, later=True)
-    return rounds.collect_first(parts.lineage.current(), train, seed)
+    rounds, train = _prepare(context, settings, check, seed, later=True)
+    return rounds.collect_first(context.lineage.current(), train, seed)
 
 
-def to_learn_from(parts: Parts, settings: TrainSettings, check: bool) -> tuple[list[Task], Source | None]:
+def to_learn_from(context: ProjectContext, settings: TrainSettings, check: bool) -> tuple[list[Task], Source | None]:
     """The sound train tasks, and where solutions to the unsolved ones come from."""
-    train = parts.learnable
+    train = context.learnable
     source = checked_source(settings.repair) if settings.takes_repairs else None
     if source == "teacher":
-        parts.engines.required_teacher("to repair tasks")
+        context.provider.required_teacher("to repair tasks")
     elif settings.repair == "teacher":
-        parts.progress.warn("Repairs feed verified SFT only, so the teacher is not asked.")
+        context.progress.warn("Repairs feed verified SFT only, so the teacher is not asked.")
     if check:
-        unfit = unfit_for_training(parts)
+        unfit = unfit_for_training(context)
         train = [task for task in train if task.id not in unfit]
     return train, source
 
 
-def _prepare(parts: Parts, settings: TrainSettings, check: bool, seed: int, later: bool) -> tuple[Rounds, list[Task]]:
-    gate, (train, source) = Gate.of(parts), to_learn_from(parts, settings, check)
+def _prepare(
+    context: ProjectContext, settings: TrainSettings, check: bool, seed: int, later: bool
+) -> tuple[Rounds, list[Task]]:
+    gate, (train, source) = Gate.of(context), to_learn_from(context, settings, check)
     if check:
         from etude.train.fit import check_ready
 
-        check_ready(parts.engines, parts.lineage.current(), settings, later=later)
-    learner, collect = WeightLearner(settings, parts.engines), parts.config.collect
-    usual = (parts.collector, learner, collect, gate.plan, settings.rounds, repairer(parts, seed), source)
+        check_ready(context.provider, context.lineage.current(), settings, later=later)
+    learner, collect = WeightLearner(settings, context.provider), context.config.collect
+    usual = (context.collector, learner, collect, gate.plan, settings.rounds, repairer(context, seed), source)
     if settings.method == "grpo":
-        return PracticeRounds(*usual, environment=environment_maker(parts, settings)), train
-    return Rounds(*usual, served=() if settings.unverified else Trainable(parts).rated()), train
+        return PracticeRounds(*usual, environment=environment_maker(context, settings)), train
+    return Rounds(*usual, served=() if settings.unverified else Trainable(context).rated()), train

@@ -26,7 +26,7 @@ from etude.methods.skill.scoring import Scorer
 from etude.methods.skill.stages import StageReport, Stages
 from etude.models.spending import tokens_in
 from etude.project.config import SkillSettings
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.train.settings import TrainSettings
 
 
@@ -55,13 +55,13 @@ class SkillImprovement:
 
 
 def improve_skill(
-    parts: Parts, settings: SkillSettings, repair: str | None, limit: int | None, check: bool, seed: int
+    context: ProjectContext, settings: SkillSettings, repair: str | None, limit: int | None, check: bool, seed: int
 ) -> SkillImprovement:
     """It starts from the user's folder, whatever was promoted since, so that the same command gives the same result."""
-    with (budget := parts.engines.budget).capped(limit), _taking_turns(parts):
-        learner, before = _learner(parts, settings), parts.lineage.current()
+    with (budget := context.provider.budget).capped(limit), _taking_turns(context):
+        learner, before = _learner(context, settings), context.lineage.current()
         try:
-            result = _improve(parts, learner, before, repair, check, seed)
+            result = _improve(context, learner, before, repair, check, seed)
         except EtudeError:
             if not budget.refused:
                 raise
@@ -72,27 +72,27 @@ def improve_skill(
             usage=budget.usage,
             stages=learner.stages.reports,
             already_current=result.candidate == before.id,
-            current=parts.lineage.current().id,
+            current=context.lineage.current().id,
         )
 
 
 def improve_in_words(
-    parts: Parts, rounds: int | None, repair: str | None, unverified: bool | None, check: bool, seed: int
+    context: ProjectContext, rounds: int | None, repair: str | None, unverified: bool | None, check: bool, seed: int
 ) -> Improvement:
     """Like every method of `improve`, it builds on the current policy."""
     if unverified:
         raise InputError('unverified training needs method = "sft"')
-    return _loop(parts, _learner(parts, override(parts.config.skill, rounds=rounds)), None, repair, check, seed)
+    return _loop(context, _learner(context, override(context.config.skill, rounds=rounds)), None, repair, check, seed)
 
 
 @contextmanager
-def _taking_turns(parts: Parts) -> Iterator[None]:
+def _taking_turns(context: ProjectContext) -> Iterator[None]:
     """Two at once would pay for the same replies, and one would test its candidate against a policy that is gone."""
-    lock = FileLock(parts.engines.skills.root / ".improving")
+    lock = FileLock(context.provider.skills.root / ".improving")
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        parts.progress.note("Waiting for another `skill improve` in this project.")
+        context.progress.note("Waiting for another `skill improve` in this project.")
         lock.acquire()
     try:
         yield
@@ -101,78 +101,86 @@ def _taking_turns(parts: Parts) -> Iterator[None]:
 
 
 def _improve(
-    parts: Parts, learner: SkillLearner, current: Policy, repair: str | None, check: bool, seed: int
+    context: ProjectContext, learner: SkillLearner, current: Policy, repair: str | None, check: bool, seed: int
 ) -> SkillImprovement:
-    start = replace(current, skill=parts.engines.own_skill(parts.config.model))
+    start = replace(current, skill=context.provider.own_skill(context.config.model))
     if start != current:
-        parts.progress.note(
+        context.progress.note(
             f"Starting from your own skill, with policy {current.id} to beat. To build on that policy's skill, "
             "run `etude skill apply` first."
         )
-    if parts.has_tasks:
-        return _gated(parts, _loop(parts, learner, start, repair, check, seed))
-    return _offer(parts, learner, start, seed)
+    if context.has_tasks:
+        return _gated(context, _loop(context, learner, start, repair, check, seed))
+    return _offer(context, learner, start, seed)
 
 
-def _learner(parts: Parts, settings: SkillSettings) -> SkillLearner:
-    engines, own, teacher = parts.engines, own_skill(parts), None
-    for fault in own.faults((parts.folder / Path(parts.config.model.skill or "")).resolve().name) if own else ():
-        parts.progress.warn(f"The skill departs from the Agent Skills format: {fault}.")
-    if settings.teacher and engines.teacher:
-        teacher = Asker(engines, engines.policy(engines.teacher), engines.skills.root, settings.max_tokens)
-    scorer = Scorer(parts.judge, engines.skills.root / "scores.jsonl", parts.progress, engines.forecast)
-    answers = Answers(parts.tasks if parts.has_tasks else [])
-    return SkillLearner(settings, engines.skills, Stages(engines.cache), scorer, teacher, answers, own)
+def _learner(context: ProjectContext, settings: SkillSettings) -> SkillLearner:
+    provider, own, teacher = context.provider, own_skill(context), None
+    for fault in own.faults((context.folder / Path(context.config.model.skill or "")).resolve().name) if own else ():
+        context.progress.warn(f"The skill departs from the Agent Skills format: {fault}.")
+    if settings.teacher and provider.teacher:
+        teacher = Asker(provider, provider.policy(provider.teacher), provider.skills.root, settings.max_tokens)
+    scorer = Scorer(context.judge, provider.skills.root / "scores.jsonl", context.progress, provider.forecast)
+    answers = Answers(context.tasks if context.has_tasks else [])
+    return SkillLearner(settings, provider.skills, Stages(provider.cache), scorer, teacher, answers, own)
 
 
 def _loop(
-    parts: Parts, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
+    context: ProjectContext, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
 ) -> Improvement:
-    first = start or parts.lineage.current()
-    with parts.engines.forecast.command(lambda: list(skill_steps(parts, learner, first, repair, seed))):
-        return _rounds(parts, learner, start, repair, check, seed)
+    first = start or context.lineage.current()
+    with context.provider.forecast.command(lambda: list(skill_steps(context, learner, first, repair, seed))):
+        return _rounds(context, learner, start, repair, check, seed)
 
 
 def _rounds(
-    parts: Parts, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
+    context: ProjectContext, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
 ) -> Improvement:
-    gate, settings = Gate.of(parts), learner.settings
+    gate, settings = Gate.of(context), learner.settings
     train, source = to_learn_from(
-        parts, override(TrainSettings(repair=parts.config.train.repair), repair=repair), check
+        context, override(TrainSettings(repair=context.config.train.repair), repair=repair), check
     )
     rounds = SkillRounds(
-        *(parts.collector, learner, parts.config.collect, gate.plan, settings.rounds, repairer(parts, seed), source),
+        *(
+            context.collector,
+            learner,
+            context.config.collect,
+            gate.plan,
+            settings.rounds,
+            repairer(context, seed),
+            source,
+        ),
         stages=learner.stages,
         held_back=settings.held_back,
-        conversations=_trainable_conversations(parts),
+        conversations=_trainable_conversations(context),
         start=start,
-        served=Trainable(parts).rated(),
+        served=Trainable(context).rated(),
     )
-    return improve(parts.lineage, rounds, gate, train, parts.split("test", required=False), seed)
+    return improve(context.lineage, rounds, gate, train, context.split("test", required=False), seed)
 
 
-def _gated(parts: Parts, done: Improvement) -> SkillImprovement:
+def _gated(context: ProjectContext, done: Improvement) -> SkillImprovement:
     return SkillImprovement(
         *(0, [], done.promoted, done.gate is not None),
         candidate=done.candidate,
         skill=done.skill,
-        edits=_edits(parts, parts.lineage.find(done.candidate)) if done.candidate else [],
+        edits=_edits(context, context.lineage.find(done.candidate)) if done.candidate else [],
         advice=done.advice,
         improvement=done,
     )
 
 
-def _offer(parts: Parts, learner: SkillLearner, start: Policy, seed: int) -> SkillImprovement:
-    if not (conversations := _trainable_conversations(parts) + Trainable(parts).rated()):
+def _offer(context: ProjectContext, learner: SkillLearner, start: Policy, seed: int) -> SkillImprovement:
+    if not (conversations := _trainable_conversations(context) + Trainable(context).rated()):
         raise InputError(
             "there is nothing to learn from: etude.toml has no [tasks] table, and no logs have been imported. "
             "Add tasks, or run `etude logs import PATH`"
         )
-    store = parts.store
+    store = context.store
     scores = store.scores.newest(attempt.id for attempt in conversations)
     tokens = sum(tokens_in(one.transcript.prompt + one.transcript.turns) for one in conversations) // len(conversations)
     try:
-        with parts.engines.forecast.command(lambda: learner.steps(len(conversations), tokens)):
+        with context.provider.forecast.command(lambda: learner.steps(len(conversations), tokens)):
             candidates = learner.propose(start, TrainSplit([], conversations, seed, scores))
     except NothingToLearn as reason:
         return SkillImprovement(0, [], advice=[str(reason)])
@@ -183,22 +191,22 @@ def _offer(parts: Parts, learner: SkillLearner, start: Policy, seed: int) -> Ski
     return SkillImprovement(
         *(0, []),
         candidate=candidate.policy.id,
-        skill=parts.engines.skill_folder(candidate.policy),
-        edits=_edits(parts, candidate.policy),
+        skill=context.provider.skill_folder(candidate.policy),
+        edits=_edits(context, candidate.policy),
         advice=["Without tasks, nothing shows that this helps. `etude logs tasks` drafts some from the logs."],
     )
 
 
-def _trainable_conversations(parts: Parts) -> list[Attempt]:
-    trainable = Trainable(parts)
-    return [attempt for attempt in imported(parts) if not trainable.why_not(attempt)]
+def _trainable_conversations(context: ProjectContext) -> list[Attempt]:
+    trainable = Trainable(context)
+    return [attempt for attempt in imported(context) if not trainable.why_not(attempt)]
 
 
-def _edits(parts: Parts, policy: Policy) -> list[str]:
+def _edits(context: ProjectContext, policy: Policy) -> list[str]:
     """All that it has over the user's folder, in order."""
-    own, edits = parts.engines.own_skill(parts.config.model), []
-    for step in parts.lineage.ancestry(policy):
-        if parts.engines.skills.is_among(own, [step.policy.skill]):
+    own, edits = context.provider.own_skill(context.config.model), []
+    for step in context.lineage.ancestry(policy):
+        if context.provider.skills.is_among(own, [step.policy.skill]):
             break
         edits += [step.training.edit] if step.training and step.training.edit else []
     return edits[::-1]

@@ -18,7 +18,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import Budget, Completion, Decoding, Model
 from etude.judge.cases import Case, Opinion, cut, indented, show
 from etude.judge.settings import CHAT_TRIES, JudgeSettings
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 
 _LONGEST_NOTES = 2000
 _SYSTEM = (
@@ -45,12 +45,12 @@ class ChatScorer:
     needs_rubric = True
 
     def __init__(self, settings: JudgeSettings, root: Path, progress: Progress, budget: Budget) -> None:
-        self._engines = Engines(settings, None, root, progress, budget=budget)
-        self._policy, self._max_chars = self._engines.policy(settings), settings.max_chars
+        self._provider = ModelProvider(settings, None, root, progress, budget=budget)
+        self._policy, self._max_chars = self._provider.policy(settings), settings.max_chars
         self._decoding = Decoding(temperature=0, max_tokens=settings.max_tokens)
         self.name, self.batch_size = f"chat:{settings.name}", 4 * settings.concurrency
         wording = (_SYSTEM, _USUAL_RUBRIC, _SAME_ANSWER, _FORM)
-        self.version = digest(wording, self._policy, self._engines.request_options(self._policy), self._max_chars)
+        self.version = digest(wording, self._policy, self._provider.request_options(self._policy), self._max_chars)
         self._opening = threading.Lock()
         self._close: Callable[[], object] = lambda: None
         self._opened: tuple[BlockingPortal, Model] | None = None
@@ -72,7 +72,7 @@ class ChatScorer:
         with self._opening, ExitStack() as stack:
             if self._opened is None:
                 portal = stack.enter_context(start_blocking_portal())
-                model = stack.enter_context(portal.wrap_async_context_manager(self._engines.open(self._policy)))
+                model = stack.enter_context(portal.wrap_async_context_manager(self._provider.open(self._policy)))
                 # At the latest on exit, while the loop's thread still runs: a worker never closes its environment.
                 self._opened, self._close = (portal, model), weakref.finalize(self, stack.pop_all().close)
             return self._opened

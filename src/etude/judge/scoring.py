@@ -32,7 +32,7 @@ def rank(values: Mapping[str, float], margin: float) -> dict[str, int]:
     return {key: ranks[value] for key, value in values.items()}
 
 
-class Shelf(Protocol):
+class ScoreCache(Protocol):
     """Where scores are kept between commands: the store's `scores`."""
 
     def get(self, attempt: str, scorer: str, version: str) -> Score | None: ...
@@ -54,14 +54,14 @@ def score_attempts(
     judge: Judge,
     attempts: Iterable[Attempt],
     tasks: Iterable[Task] = (),
-    shelf: Shelf | None = None,
+    cache: ScoreCache | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> Scoring:
     """`tasks` are read for their rubrics. Scores reach the shelf a batch at a time, and ranks at the end.
 
     Raises EtudeError when the judge cannot be reached at all.
     """
-    work = _Work(judge, {task.digest: task for task in tasks}, shelf)
+    work = _Work(judge, {task.digest: task for task in tasks}, cache)
     passes: defaultdict[str, list[str]] = defaultdict(list)
     size, rest = _RULES_BATCH if judge.settings.kind == "rules" else judge.scorer.batch_size, iter(attempts)
     while batch := list(islice(rest, size)):
@@ -76,8 +76,8 @@ def score_attempts(
     for ids in passes.values():
         if all(one in scores for one in ids):
             scores |= {score.attempt: score for score in _ranked([scores[one] for one in ids], judge.settings.margin)}
-    if shelf:
-        shelf.add(scores.values())
+    if cache:
+        cache.add(scores.values())
     return work.result
 
 
@@ -86,12 +86,12 @@ def announce_scoring(
     judge: Judge,
     attempts: Iterable[Attempt],
     tasks: Iterable[Task] = (),
-    shelf: Shelf | None = None,
+    cache: ScoreCache | None = None,
 ) -> None:
     """Tell what `score_attempts` will ask of the model: what no rule scores and no shelf holds, alike cases once."""
     if judge.settings.kind == "rules":
         return
-    work = _Work(judge, {task.digest: task for task in tasks}, shelf)
+    work = _Work(judge, {task.digest: task for task in tasks}, cache)
     cases = {case.key: tokens_in(case.messages) for case in map(work.without_model, attempts) if case}
     if owed := [tokens for key, tokens in cases.items() if not judge.knows(key)]:
         forecast.begin("judge", lambda: [Step("judge", len(owed), [judge.call(sum(owed) // len(owed))])])
@@ -108,7 +108,7 @@ def case_of(attempt: Attempt, rubric: str, task: Task | None) -> Case:
 class _Work:
     judge: Judge
     tasks: dict[str, Task]
-    shelf: Shelf | None
+    cache: ScoreCache | None
     result: Scoring = field(default_factory=Scoring)
 
     def score(self, batch: Sequence[Attempt]) -> None:
@@ -119,8 +119,8 @@ class _Work:
                 self.result.errors[attempt.id] = str(outcome)
             else:
                 new.append(self._keep(attempt, *self._scorer(case), _blaming_fairly(outcome, attempt)))
-        if self.shelf and new:
-            self.shelf.add(new)
+        if self.cache and new:
+            self.cache.add(new)
         for outcome in outcomes:
             if isinstance(outcome, EtudeError) and not isinstance(outcome, AttemptError):
                 raise type(outcome)(f"the judge failed: {outcome}")
@@ -135,7 +135,7 @@ class _Work:
                 self._keep(attempt, "rule:verdict", rules.VERSION, Opinion(float(attempt.outcome == "pass")))
             return None
         case = case_of(attempt, self.judge.settings.rubric, self.tasks.get(attempt.task_digest or ""))
-        known = self.shelf.get(attempt.id, *self._scorer(case)) if self.shelf else None
+        known = self.cache.get(attempt.id, *self._scorer(case)) if self.cache else None
         if known is None:
             return case
         self.judge.remember(

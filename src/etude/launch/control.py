@@ -14,7 +14,7 @@ import psutil
 
 from etude.core.errors import EtudeError, InputError
 from etude.launch.record import LaunchFolder
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.store.runs import LAUNCH, Run
 from etude.store.store import Store
 
@@ -46,34 +46,34 @@ def detach(store: Store, folder: LaunchFolder) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def stop(parts: Parts, name: str) -> Run:
+def stop(context: ProjectContext, name: str) -> Run:
     """Interrupt it as Ctrl-C would, and kill it if that does not end it. A part of a launch stops the launch."""
-    runs = parts.store.runs
+    runs = context.store.runs
     run = runs.find(name)
     run = next((launch for launch in runs.launches_around(run.id) if launch.status == "running"), run)
-    folder = LaunchFolder(parts.folder, run.id)
+    folder = LaunchFolder(context.folder, run.id)
     if run.status == "running":
-        _interrupt(parts.store, run.id)
+        _interrupt(context.store, run.id)
     elif run.status == "stopped" or not folder.job.exists():
         raise InputError(f"run {run.id} is not running: it is {run.status}")
     if folder.job.exists():  # a job goes on without the process that follows it
         from etude.launch.job import stop_job
 
-        stop_job(parts, folder)
+        stop_job(context, folder)
     if runs.find(run.id).status == "interrupted":
         runs.finish(run.id, None, "stopped")
     return runs.find(run.id)
 
 
-def resume(parts: Parts, name: str) -> Run:
-    run = _launch_of(parts.store, name, "To resume it, give the command that started it again")
+def resume(context: ProjectContext, name: str) -> Run:
+    run = _launch_of(context.store, name, "To resume it, give the command that started it again")
     if run.status in ("running", "done"):
         raise InputError(f"run {run.id} is {run.status}, so there is nothing to resume")
-    folder = LaunchFolder(parts.folder, run.id)
+    folder = LaunchFolder(context.folder, run.id)
     if not folder.snapshot.is_dir():
         raise InputError(f"the snapshot in {folder.snapshot} is gone. Launch again; finished work is reused")
-    detach(parts.store, folder)
-    return parts.store.runs.find(run.id)
+    detach(context.store, folder)
+    return context.store.runs.find(run.id)
 
 
 def wait(store: Store, name: str, timeout: float | None) -> Run:
@@ -82,11 +82,11 @@ def wait(store: Store, name: str, timeout: float | None) -> Run:
     return store.runs.find(run)
 
 
-def logs(parts: Parts, name: str, follow: bool) -> Iterator[str]:
-    run = _launch_of(parts.store, name, "Its progress went to the terminal that it ran in")
-    if not (folder := LaunchFolder(parts.folder, run.id)).log.exists():
+def logs(context: ProjectContext, name: str, follow: bool) -> Iterator[str]:
+    run = _launch_of(context.store, name, "Its progress went to the terminal that it ran in")
+    if not (folder := LaunchFolder(context.folder, run.id)).log.exists():
         raise InputError(f"the log of run {run.id}, {folder.log}, is gone")
-    return _lines(parts.store, folder, follow)
+    return _lines(context.store, folder, follow)
 
 
 def _interrupt(store: Store, run: str) -> None:

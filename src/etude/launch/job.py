@@ -26,15 +26,15 @@ from etude.files.bundle import PARCEL_BYTES, Bundle, files_under, mirrored
 from etude.files.writing import STATE, write_text
 from etude.improve.loop import Improvement, stored_improvement
 from etude.launch.control import command
-from etude.launch.record import Launch, LaunchFolder, Posting
+from etude.launch.record import JobOptions, Launch, LaunchFolder
 from etude.models.provider import Adapters
 from etude.project.cluster import mirrored_models, model_files
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.ray.connection import connected, gist, live_nodes, start_actor
-from etude.rollout.ray.worker import Depot
+from etude.rollout.ray.worker import FileReceiver
 from etude.store.database import FILE
 from etude.store.runs import Run
-from etude.store.store import Bookmark, News, Store
+from etude.store.store import Bookmark, Store, StoreDelta
 
 _OVERTAKEN = "It won in the Ray job, but since the launch the current policy has changed or has faced other tests."
 _POLL_SECONDS = 1.0
@@ -42,26 +42,26 @@ _NODE_LABEL = "ray.io/node-id"
 _QUIET_STOP = "RAY_DISABLE_FAILURE_SIGNAL_HANDLER=1"  # or a stop would leave a stack dump in the log
 
 
-def regate(parts: Parts, order: Launch, improvement: Improvement) -> Improvement:
+def regate(context: ProjectContext, order: Launch, improvement: Improvement) -> Improvement:
     """From the job's attempts alone. Only here is it known how many tests the baseline has faced by now."""
     if improvement.candidate is None or improvement.gate is None:
         return improvement
-    lineage, gate = parts.lineage, Gate.of(parts)
+    lineage, gate = context.lineage, Gate.of(context)
     baseline, candidate = lineage.find(improvement.baseline), lineage.find(improvement.candidate)
     result = gate.record(baseline, candidate, improvement.gate)
-    with parts.store.transaction():
+    with context.store.transaction():
         current = lineage.current()
         if result.decision == "better" and current.id == order.policy:
             lineage.promote(candidate, over=current)
         promoted = result.decision == "better" and lineage.current() == candidate
         advice = [] if promoted else improvement.advice or [_OVERTAKEN]
-        adapter, skill = parts.engines.adapter_folder(candidate), parts.engines.skill_folder(candidate)
+        adapter, skill = context.provider.adapter_folder(candidate), context.provider.skill_folder(candidate)
         improvement = replace(improvement, promoted=promoted, gate=result, adapter=adapter, skill=skill, advice=advice)
-        parts.store.runs.finish(improvement.run, improvement)
+        context.store.runs.finish(improvement.run, improvement)
     return improvement
 
 
-class Courier(Depot):
+class JobSync(FileReceiver):
     def __init__(self, token: str, project: Path) -> None:
         super().__init__(token)
         self._state = mirrored(self._mirror, project) / STATE
@@ -75,9 +75,9 @@ class Courier(Depot):
     def install_store(self, sent: Path) -> None:
         mirrored(self._mirror, sent).rename(self._state / FILE)
 
-    def news(self, run: str, since: Bookmark) -> tuple[News, Run | None]:
+    def delta(self, run: str, since: Bookmark) -> tuple[StoreDelta, Run | None]:
         with closing(Store(self._state)) as store:
-            return store.transfer.news(run, since), store.runs.get(run)
+            return store.transfer.delta(run, since), store.runs.get(run)
 
     def adapter_files(self, adapter: str) -> list[str]:
         folder = self._adapter(adapter)
@@ -98,35 +98,35 @@ class _State(BaseModel):
     node: str
     token: str
     gpus: int
-    posting: Posting
+    options: JobOptions
     bookmark: dict[str, int]
     """How far the job's store has been read."""
     submission: str | None = None
     logged: int = 0
 
 
-def run_as_job(parts: Parts, folder: LaunchFolder) -> Improvement:
-    with _reach(parts, folder) as job:
+def run_as_job(context: ProjectContext, folder: LaunchFolder) -> Improvement:
+    with _reach(context, folder) as job:
         job.start()
-        improvement = regate(parts, folder.read(), job.follow())
+        improvement = regate(context, folder.read(), job.follow())
         job.clear()
     return improvement
 
 
-def stop_job(parts: Parts, folder: LaunchFolder) -> None:
-    with _reach(parts, folder) as job, folder.log.open("a", encoding="utf-8") as job.log:
+def stop_job(context: ProjectContext, folder: LaunchFolder) -> None:
+    with _reach(context, folder) as job, folder.log.open("a", encoding="utf-8") as job.log:
         if job.find():
             job.stop()
 
 
 @contextmanager
-def _reach(parts: Parts, folder: LaunchFolder) -> Iterator["_Job"]:
+def _reach(context: ProjectContext, folder: LaunchFolder) -> Iterator["_Job"]:
     address = str(folder.read().ray)
     with connected(address):
         from ray.exceptions import RayError
 
         try:
-            yield _Job(parts, folder, address)
+            yield _Job(context, folder, address)
         except (RayError, RuntimeError, ConnectionError) as error:  # the last two are the job client's
             raise EtudeError(
                 f"lost touch with the Ray job: {gist(error)}. `etude runs resume` finds it, or starts it again"
@@ -135,13 +135,13 @@ def _reach(parts: Parts, folder: LaunchFolder) -> Iterator["_Job"]:
 
 class _Job:
     _state: _State
-    _courier: Any
+    _sync: Any
 
-    def __init__(self, parts: Parts, folder: LaunchFolder, address: str) -> None:
+    def __init__(self, context: ProjectContext, folder: LaunchFolder, address: str) -> None:
         import ray
         from ray.job_submission import JobSubmissionClient
 
-        self._parts, self._folder, self._get = parts, folder, ray.get
+        self._context, self._folder, self._get = context, folder, ray.get
         self.log = sys.stderr
         try:
             self._client = JobSubmissionClient(address)
@@ -166,7 +166,7 @@ class _Job:
         if not self.find():
             self._send()
         elif self._running():
-            return self._parts.progress.note(f"Following Ray job {self._state.submission} again.")
+            return self._context.progress.note(f"Following Ray job {self._state.submission} again.")
         elif (run := self._catch_up()) and run.status == "done":
             return None
         state = self._state
@@ -175,12 +175,12 @@ class _Job:
         state.submission, state.logged = f"etude-{self._folder.run}-{secrets.token_hex(3)}", 0
         self._save()
         self._client.submit_job(
-            entrypoint=f"exec env {_QUIET_STOP} {shlex.join([*words, state.posting.model_dump_json()])}",
+            entrypoint=f"exec env {_QUIET_STOP} {shlex.join([*words, state.options.model_dump_json()])}",
             submission_id=state.submission,
             entrypoint_num_gpus=state.gpus or None,
             entrypoint_label_selector={_NODE_LABEL: state.node},
         )
-        return self._parts.progress.note(f"Submitted Ray job {state.submission}.")
+        return self._context.progress.note(f"Submitted Ray job {state.submission}.")
 
     def follow(self) -> Improvement:
         run = self._until_ended()
@@ -217,23 +217,23 @@ class _Job:
         return bool((status := self._status()) and not status.is_terminal())
 
     def _send(self) -> None:
-        parts, folder, nodes = self._parts, self._folder, live_nodes()
-        node, gpus, workers = parts.config.ray.place_driver(nodes)
+        context, folder, nodes = self._context, self._folder, live_nodes()
+        node, gpus, workers = context.config.ray.place_driver(nodes)
         self._call_at(node, token := secrets.token_hex(8))
         (site := self._ask("site")).require_same_etude()
 
-        folder.read().require_policy(current := parts.lineage.current())
-        policies = [current, parts.engines.trainable(current)]
-        if parts.config.teacher and parts.config.train.repair == "teacher":
-            policies.append(parts.engines.policy(parts.config.teacher))
-        bundle, models = model_files(parts, policies)
+        folder.read().require_policy(current := context.lineage.current())
+        policies = [current, context.provider.trainable(current)]
+        if context.config.teacher and context.config.train.repair == "teacher":
+            policies.append(context.provider.policy(context.config.teacher))
+        bundle, models = model_files(context, policies)
         with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
-            start = parts.store.transfer.copy(store := Path(scratch) / "store")
-            for parcel in (bundle | Bundle.whole(folder.snapshot) | Bundle.of([folder.order, store])).parcels():
-                self._ask("receive", parcel)
+            start = context.store.transfer.copy(store := Path(scratch) / "store")
+            for batch in (bundle | Bundle.whole(folder.snapshot) | Bundle.of([folder.order, store])).batches():
+                self._ask("receive", batch)
             self._ask("install_store", store)
-        posting = Posting(models=mirrored_models(site.mirror, models), workers=workers)
-        self._state = _State(node=node, token=token, gpus=gpus, posting=posting, bookmark=dict(start))
+        options = JobOptions(models=mirrored_models(site.mirror, models), workers=workers)
+        self._state = _State(node=node, token=token, gpus=gpus, options=options, bookmark=dict(start))
 
     def _catch_up(self) -> Run | None:
         """Bring home what is new, and return the launch as the job's store has it."""
@@ -243,18 +243,18 @@ class _Job:
             print(text[state.logged :], end="", file=self.log, flush=True)
             state.logged = len(text)
         while True:
-            news, run = self._ask("news", self._folder.run, state.bookmark)
-            for adapter in news.adapters:
+            delta, run = self._ask("news", self._folder.run, state.bookmark)
+            for adapter in delta.adapters:
                 self._fetch(adapter)
-            self._parts.store.transfer.take(news)
-            moved, state.bookmark = news.bookmark != state.bookmark, dict(news.bookmark)
+            self._context.store.transfer.take(delta)
+            moved, state.bookmark = delta.bookmark != state.bookmark, dict(delta.bookmark)
             self._save()
             if not moved:
                 found: Run | None = run
                 return found
 
     def _fetch(self, adapter: str) -> None:
-        adapters = self._parts.engines.adapters
+        adapters = self._context.provider.adapters
         if adapters.folder(adapter).exists() or not (names := self._ask("adapter_files", adapter)):
             return
         with tempfile.TemporaryDirectory(dir=self._folder.path) as scratch:
@@ -269,10 +269,10 @@ class _Job:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         place = NodeAffinitySchedulingStrategy(node, soft=False)
-        self._courier = start_actor(Courier, token, self._folder.project, num_cpus=0, scheduling_strategy=place)
+        self._sync = start_actor(JobSync, token, self._folder.project, num_cpus=0, scheduling_strategy=place)
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        return self._get(getattr(self._courier, method).remote(*arguments))
+        return self._get(getattr(self._sync, method).remote(*arguments))
 
     def _save(self) -> None:
         write_text(self._folder.job, self._state.model_dump_json(indent=2))

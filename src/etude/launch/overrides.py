@@ -18,7 +18,7 @@ from etude.core.settings import explain
 from etude.core.tasks import Task
 from etude.envs.loading import validate_tasks
 from etude.project.config import TABLES, Config
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.tasks.deal import copies_among, grouped
 from etude.tasks.loading import load_tasks
 
@@ -124,10 +124,12 @@ def _put(table: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
         table[path[-1]] = value
 
 
-def with_eval(parts: Parts, tasks: Sequence[Task], file: Path) -> list[Task]:
+def with_eval(context: ProjectContext, tasks: Sequence[Task], file: Path) -> list[Task]:
     """The file's tasks take the place of the test split. Train gives up their groups and their near copies."""
-    held = load_tasks(parts.config.tasks.model_copy(update={"path": str(file.expanduser().absolute())}), parts.folder)
-    validate_tasks(parts.environment, held)
+    held = load_tasks(
+        context.config.tasks.model_copy(update={"path": str(file.expanduser().absolute())}), context.folder
+    )
+    validate_tasks(context.environment, held)
     groups = {task.group for task in held}
     for alike in copies_among(both := [*tasks, *held]):
         if alike[-1] >= len(tasks):
@@ -136,7 +138,7 @@ def with_eval(parts: Parts, tasks: Sequence[Task], file: Path) -> list[Task]:
     kept = [task for task in own if task.split == "dev" or task.group not in groups]
     if len(kept) < len(own):
         left_out = len(own) - len(kept)
-        parts.progress.warn(f"{left_out} train tasks share a group or a prompt with {file.name}, and are left out.")
+        context.progress.warn(f"{left_out} train tasks share a group or a prompt with {file.name}, and are left out.")
     held = grouped(held)
     if {task.id for task in held} & {task.id for task in kept}:
         held = [replace(task, id=f"{file.name}:{task.id}") for task in held]

@@ -37,7 +37,7 @@ class Launch:
             )
 
 
-class Posting(Settings):
+class JobOptions(Settings):
     """What a Ray job is told beyond the launch."""
 
     models: dict[str, Path]

@@ -25,8 +25,8 @@ from etude.launch.record import Launch, LaunchFolder
 from etude.methods.estimate import training_steps
 from etude.models.spending import Estimate
 from etude.project.cluster import UNLISTED_FILES, on_ray
-from etude.project.context import Parts
-from etude.project.snapshot import Snapshot, SnapshotParts
+from etude.project.context import ProjectContext
+from etude.project.snapshot import Snapshot, SnapshotContext
 
 TRIAL = "trial"
 
@@ -64,23 +64,25 @@ class Work:
     """In US dollars, of the models whose list price is known."""
 
 
-def trial(parts: Parts, policy: Policy, train: Sequence[Task], seed: int) -> list[Attempt]:
+def trial(context: ProjectContext, policy: Policy, train: Sequence[Task], seed: int) -> list[Attempt]:
     """On two tasks, or twice on the only one."""
     tasks = few(train, 2)
-    plan = replace(parts.config.collect.plan(seed), k=2 // len(tasks), retries=0)
-    with parts.engines.forecast.command(None):
-        collection = parts.collector.collect(TRIAL, policy, tasks, plan, TRIAL)
+    plan = replace(context.config.collect.plan(seed), k=2 // len(tasks), retries=0)
+    with context.provider.forecast.command(None):
+        collection = context.collector.collect(TRIAL, policy, tasks, plan, TRIAL)
     if collection.errors:
         hint = f". {UNLISTED_FILES}" if "FileNotFoundError" in str(collection.first_error) else ""
         raise EtudeError(f"a trial attempt ended in an error, so nothing was launched: {collection.first_error}{hint}")
-    return list(parts.store.attempts.of_run(collection.run))
+    return list(context.store.attempts.of_run(collection.run))
 
 
 def spreads(attempts: Sequence[Attempt]) -> dict[str, Spread]:
     """Of each reward part, and of the outcome as `pass`."""
-    parts = [{_PASS: float(one.outcome == "pass"), **(one.verdict.rewards if one.verdict else {})} for one in attempts]
-    names = dict.fromkeys(name for rewards in parts for name in rewards)
-    values = {name: [rewards[name] for rewards in parts if name in rewards] for name in names}
+    context = [
+        {_PASS: float(one.outcome == "pass"), **(one.verdict.rewards if one.verdict else {})} for one in attempts
+    ]
+    names = dict.fromkeys(name for rewards in context for name in rewards)
+    values = {name: [rewards[name] for rewards in context if name in rewards] for name in names}
     return {name: Spread(min(seen), max(seen), len(seen)) for name, seen in values.items()}
 
 
@@ -88,11 +90,11 @@ def constant(rewards: Mapping[str, Spread]) -> list[str]:
     return [name for name, spread in rewards.items() if spread.attempts > 1 and spread.low == spread.high]
 
 
-def work_ahead(parts: Parts, train: Sequence[Task], tried: Sequence[Attempt], seed: int) -> Work:
+def work_ahead(context: ProjectContext, train: Sequence[Task], tried: Sequence[Attempt], seed: int) -> Work:
     """Which the user is told too."""
-    steps = list(training_steps(parts, parts.config.train, train, seed))
+    steps = list(training_steps(context, context.config.train, train, seed))
     estimate, stages = Estimate.of(steps), Counter[str]()
-    parts.progress.note(estimate.sentences(training=True))
+    context.progress.note(estimate.sentences(training=True))
     for step in steps:
         stages[step.purpose] += step.owed
     return Work(
@@ -101,7 +103,8 @@ def work_ahead(parts: Parts, train: Sequence[Task], tried: Sequence[Attempt], se
         most_attempts=sum(step.most for step in steps),
         prompt_tokens=_scaled([one.transcript.prompt_tokens for one in tried], stages.total()),
         completion_tokens=_scaled([one.transcript.completion_tokens for one in tried], stages.total()),
-        most_completion_tokens=sum(step.most * step.calls[0].most for step in steps) * parts.config.collect.max_tokens,
+        most_completion_tokens=sum(step.most * step.calls[0].most for step in steps)
+        * context.config.collect.max_tokens,
         model_calls=estimate.total,
         seconds=estimate.seconds,
         cost=sum(estimate.costs.values()) if estimate.costs else None,
@@ -136,19 +139,21 @@ class Launched:
     work: Work
 
 
-def launch(project: Parts, request: Request, confirm: Callable[[Launched], bool] | None) -> Launched | None:
+def launch(project: ProjectContext, request: Request, confirm: Callable[[Launched], bool] | None) -> Launched | None:
     """None if `confirm` declines. A launch that does not start leaves no snapshot behind."""
     if request.name is not None and not _NAME.fullmatch(request.name):
         raise InputError(f"a name is 1 to 64 letters, digits, dots, dashes and underscores, not {request.name[:80]!r}")
     config = changed(project.config, request.settings, request.env_args)
-    with closing(Parts(project.folder, project.progress, miniature(config) if request.smoke else config)) as parts:
-        policy = parts.lineage.current()
-        _check_settings(parts, policy)
+    with closing(
+        ProjectContext(project.folder, project.progress, miniature(config) if request.smoke else config)
+    ) as context:
+        policy = context.lineage.current()
+        _check_settings(context, policy)
         if request.eval_file:
-            parts.tasks = with_eval(parts, parts.tasks, request.eval_file)
+            context.tasks = with_eval(context, context.tasks, request.eval_file)
         if request.smoke:
-            parts.tasks = smoke_tasks(parts.tasks)
-        snapshot, bundle = Snapshot.of(parts)
+            context.tasks = smoke_tasks(context.tasks)
+        snapshot, bundle = Snapshot.of(context)
     order = Launch(request.name, policy.id, snapshot.digest, request.seed, request.check, request.smoke, request.ray)
     _require_new(project, order)
 
@@ -167,14 +172,14 @@ def launch(project: Parts, request: Request, confirm: Callable[[Launched], bool]
             shutil.rmtree(folder.path, ignore_errors=True)
 
 
-def _check_settings(parts: Parts, policy: Policy) -> None:
-    settings = parts.config.train
-    parts.engines.trainable(policy)
+def _check_settings(context: ProjectContext, policy: Policy) -> None:
+    settings = context.config.train
+    context.provider.trainable(policy)
     if settings.takes_repairs and settings.repair == "teacher":
-        parts.engines.required_teacher("to repair tasks")
+        context.provider.required_teacher("to repair tasks")
 
 
-def _require_new(project: Parts, order: Launch) -> None:
+def _require_new(project: ProjectContext, order: Launch) -> None:
     """One that was stopped, or failed, may be launched again, which resumes it."""
     runs = project.store.runs
     if (other := runs.named(order.name) if order.name else None) and other.id != order.id:
@@ -186,32 +191,32 @@ def _require_new(project: Parts, order: Launch) -> None:
         )
 
 
-def _validate(project: Parts, folder: LaunchFolder, order: Launch, policy: Policy) -> Launched:
+def _validate(project: ProjectContext, folder: LaunchFolder, order: Launch, policy: Policy) -> Launched:
     """On the snapshot, since that is what will run."""
     snapshot = Snapshot.load(folder.snapshot)
-    with closing(SnapshotParts(snapshot, folder.mirror, project.folder, project.progress)) as parts:
+    with closing(SnapshotContext(snapshot, folder.mirror, project.folder, project.progress)) as context:
         try:
-            _ = parts.environment
+            _ = context.environment
         except InputError as error:
             raise InputError(f"the snapshot does not work: {error} {UNLISTED_FILES}") from None
-        unfit = unfit_for_training(parts) if order.check else set()
-        if not (train := [task for task in parts.learnable if task.id not in unfit]):
+        unfit = unfit_for_training(context) if order.check else set()
+        if not (train := [task for task in context.learnable if task.id not in unfit]):
             raise InputError("no train task is fit to learn from; see `etude check`")
         if order.check and not order.ray:
             from etude.train.fit import check_ready
 
-            check_ready(parts.engines, policy, parts.config.train)
-        gate = Gate.of(parts)
+            check_ready(context.provider, policy, context.config.train)
+        gate = Gate.of(context)
         if not order.smoke:
-            gate.announce(parts.engines.trainable(policy))
-        with on_ray(parts, order.ray):
-            tried = trial(parts, policy, train, order.seed)
+            gate.announce(context.provider.trainable(policy))
+        with on_ray(context, order.ray):
+            tried = trial(context, policy, train, order.seed)
         rewards = spreads(tried)
         if flat := constant(rewards):
-            parts.progress.warn(
+            context.progress.warn(
                 f"Constant over both trial attempts: {', '.join(flat)}. A reward that never varies teaches nothing; "
                 "`etude collect` and `etude stats` show whether it varies over more."
             )
         return Launched(
-            order.id, order.name, policy.id, folder.snapshot, rewards, work_ahead(parts, train, tried, order.seed)
+            order.id, order.name, policy.id, folder.snapshot, rewards, work_ahead(context, train, tried, order.seed)
         )

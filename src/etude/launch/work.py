@@ -9,11 +9,11 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import plain
 from etude.core.progress import Progress
 from etude.improve.loop import Improvement, improve_project, stored_improvement
-from etude.launch.record import Launch, LaunchFolder, Posting
+from etude.launch.record import JobOptions, Launch, LaunchFolder
 from etude.project.cluster import on_ray
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.progress import TerminalProgress
-from etude.project.snapshot import Snapshot, SnapshotParts
+from etude.project.snapshot import Snapshot, SnapshotContext
 from etude.store.runs import LAUNCH
 
 
@@ -24,35 +24,35 @@ class _Log(TerminalProgress):
 
 def work(folder: LaunchFolder, job: str | None) -> None:
     """`job` is the posting, as JSON, of a process that is a Ray job."""
-    order, posting = folder.read(), Posting.model_validate_json(job) if job else None
-    snapshot, models = Snapshot.load(folder.snapshot), posting.models if posting else {}
+    order, options = folder.read(), JobOptions.model_validate_json(job) if job else None
+    snapshot, models = Snapshot.load(folder.snapshot), options.models if options else {}
     with (
-        closing(parts := SnapshotParts(snapshot, folder.mirror, folder.project, _Log(), models)),
-        parts.store.runs.working_on(LAUNCH, plain(order), parts.progress.note) as run,
-        _last_words(parts.progress),
+        closing(context := SnapshotContext(snapshot, folder.mirror, folder.project, _Log(), models)),
+        context.store.runs.working_on(LAUNCH, plain(order), context.progress.note) as run,
+        _last_words(context.progress),
     ):
-        parts.progress.note(f"Working on run {run}, in process {os.getpid()}{' of a Ray job' if posting else ''}.")
-        if posting:
-            os.chdir(parts.spec.root)
-            improvement = _improve(parts, order, "auto" if posting.workers else None)
+        context.progress.note(f"Working on run {run}, in process {os.getpid()}{' of a Ray job' if options else ''}.")
+        if options:
+            os.chdir(context.spec.root)
+            improvement = _improve(context, order, "auto" if options.workers else None)
         elif order.ray:
             from etude.launch.job import run_as_job
 
-            improvement = run_as_job(parts, folder)
+            improvement = run_as_job(context, folder)
         else:
-            improvement = _improve(parts, order, None)
-        if not posting:
-            parts.progress.note(_outcome(improvement))
-        parts.store.runs.finish(run, improvement)
+            improvement = _improve(context, order, None)
+        if not options:
+            context.progress.note(_outcome(improvement))
+        context.store.runs.finish(run, improvement)
 
 
-def _improve(parts: Parts, order: Launch, ray: str | None) -> Improvement:
-    for part in parts.store.runs.parts(order.id):
+def _improve(context: ProjectContext, order: Launch, ray: str | None) -> Improvement:
+    for part in context.store.runs.parts(order.id):
         if part.kind == "improve" and part.status == "done":  # killed between its end and that of the launch
             return stored_improvement(part)
-    order.require_policy(parts.lineage.current())
-    with on_ray(parts, ray):
-        return improve_project(parts, parts.config.train, order.check, order.seed)
+    order.require_policy(context.lineage.current())
+    with on_ray(context, ray):
+        return improve_project(context, context.config.train, order.check, order.seed)
 
 
 @contextmanager

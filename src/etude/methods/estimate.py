@@ -15,83 +15,87 @@ from etude.evaluate.gate import Gate
 from etude.methods.method import HELD_BACK
 from etude.methods.skill.learner import SkillLearner
 from etude.models.spending import Step
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.settings import Plan
 from etude.train.settings import TrainSettings
 
 
-def announcing_training(parts: Parts, settings: TrainSettings, seed: int) -> AbstractContextManager[None]:
-    return parts.engines.forecast.command(
-        lambda: list(training_steps(parts, settings, parts.split("train"), seed)), training=True
+def announcing_training(context: ProjectContext, settings: TrainSettings, seed: int) -> AbstractContextManager[None]:
+    return context.provider.forecast.command(
+        lambda: list(training_steps(context, settings, context.split("train"), seed)), training=True
     )
 
 
-def training_steps(parts: Parts, settings: TrainSettings, train: Sequence[Task], seed: int) -> Iterator[Step]:
+def training_steps(
+    context: ProjectContext, settings: TrainSettings, train: Sequence[Task], seed: int
+) -> Iterator[Step]:
     """Of an `improve` that trains weights, if each round gives a candidate."""
-    current, plan = parts.lineage.current(), parts.config.collect.plan(seed)
-    local = parts.engines.trainable(current)
+    current, plan = context.lineage.current(), context.config.collect.plan(seed)
+    local = context.provider.trainable(current)
     tasks, held = hold_back(train, HELD_BACK) if settings.rounds > 1 else (train, [])
     for number in range(1, settings.rounds + 1):
         if settings.method == "grpo":
-            count = _drawn(parts, settings, local, len(tasks)) * plan.k
-            yield chains(parts.collector, "collect", local, tasks, replace(plan, retries=0), count)
+            count = _drawn(context, settings, local, len(tasks)) * plan.k
+            yield chains(context.collector, "collect", local, tasks, replace(plan, retries=0), count)
         else:
-            yield _collection(parts, current if number == 1 else local, tasks, number, seed)
+            yield _collection(context, current if number == 1 else local, tasks, number, seed)
         if settings.takes_repairs and settings.repair == "teacher":
-            yield from _repairs(parts, tasks, plan)
-        yield from _held_back(parts, local, held, 1)
-    yield from _gate_and_test(parts, local)
+            yield from _repairs(context, tasks, plan)
+        yield from _held_back(context, local, held, 1)
+    yield from _gate_and_test(context, local)
 
 
-def skill_steps(parts: Parts, learner: SkillLearner, start: Policy, repair: str | None, seed: int) -> Iterator[Step]:
+def skill_steps(
+    context: ProjectContext, learner: SkillLearner, start: Policy, repair: str | None, seed: int
+) -> Iterator[Step]:
     """Of rounds that edit a skill, if each writes all the candidates that it may."""
-    tasks, held = hold_back(parts.split("train"), learner.settings.held_back)
+    tasks, held = hold_back(context.split("train"), learner.settings.held_back)
     for number in range(1, learner.settings.rounds + 1):
-        yield (collection := _collection(parts, start, tasks, number, seed))
-        if (repair or parts.config.train.repair) == "teacher":
-            yield from _repairs(parts, tasks, parts.config.collect.plan(seed))
+        yield (collection := _collection(context, start, tasks, number, seed))
+        if (repair or context.config.train.repair) == "teacher":
+            yield from _repairs(context, tasks, context.config.collect.plan(seed))
         yield from learner.steps(len(tasks), collection.calls[0].prompt_tokens)
-        yield from _held_back(parts, start, held, 1 + learner.most_candidates)
-    yield from _gate_and_test(parts, parts.lineage.current())
+        yield from _held_back(context, start, held, 1 + learner.most_candidates)
+    yield from _gate_and_test(context, context.lineage.current())
 
 
-def _collection(parts: Parts, policy: Policy, tasks: Sequence[Task], number: int, seed: int) -> Step:
-    plan = parts.config.collect.plan(seed if number == 1 else derive_seed(seed, number))
-    step = chains(parts.collector, "collect", policy, tasks, plan, len(tasks) * plan.k)
-    return replace(step, made=chains_made(parts.collector, "collect", policy, task_set(tasks), plan))
+def _collection(context: ProjectContext, policy: Policy, tasks: Sequence[Task], number: int, seed: int) -> Step:
+    plan = context.config.collect.plan(seed if number == 1 else derive_seed(seed, number))
+    step = chains(context.collector, "collect", policy, tasks, plan, len(tasks) * plan.k)
+    return replace(step, made=chains_made(context.collector, "collect", policy, task_set(tasks), plan))
 
 
-def _repairs(parts: Parts, tasks: Sequence[Task], plan: Plan) -> Iterator[Step]:
+def _repairs(context: ProjectContext, tasks: Sequence[Task], plan: Plan) -> Iterator[Step]:
     """Which tasks stay unsolved is not known beforehand."""
-    if teacher := parts.engines.teacher:
+    if teacher := context.provider.teacher:
         plan = replace(plan, retries=max(plan.retries, TEACHER_RETRIES))
-        step = chains(parts.collector, "repair", parts.engines.policy(teacher), tasks, plan, 0)
+        step = chains(context.collector, "repair", context.provider.policy(teacher), tasks, plan, 0)
         yield replace(step, possible=len(tasks))
 
 
-def _held_back(parts: Parts, like: Policy, held: Sequence[Task], policies: int) -> Iterator[Step]:
+def _held_back(context: ProjectContext, like: Policy, held: Sequence[Task], policies: int) -> Iterator[Step]:
     if held:
-        yield chains(parts.collector, "held_back", like, held, Gate.of(parts).plan, policies * len(held))
+        yield chains(context.collector, "held_back", like, held, Gate.of(context).plan, policies * len(held))
 
 
-def _gate_and_test(parts: Parts, baseline: Policy) -> Iterator[Step]:
+def _gate_and_test(context: ProjectContext, baseline: Policy) -> Iterator[Step]:
     """Only a candidate that wins on dev is tried on the guards."""
-    gate = Gate.of(parts)
+    gate = Gate.of(context)
 
     def both_sides(purpose: str, tasks: Sequence[Task]) -> list[Step]:
-        before = evaluation_step(parts, purpose, baseline, tasks, gate.plan)
+        before = evaluation_step(context, purpose, baseline, tasks, gate.plan)
         return [before, replace(before, made={})]
 
     yield from both_sides("gate", gate.dev)
     for tasks in gate.guards.values():
-        yield replace(chains(parts.collector, "guards", baseline, tasks, gate.plan, 0), possible=2 * len(tasks))
-    if test := parts.split("test", required=False):
+        yield replace(chains(context.collector, "guards", baseline, tasks, gate.plan, 0), possible=2 * len(tasks))
+    if test := context.split("test", required=False):
         yield from both_sides("test", test)
 
 
-def _drawn(parts: Parts, settings: TrainSettings, policy: Policy, tasks: int) -> int:
+def _drawn(context: ProjectContext, settings: TrainSettings, policy: Policy, tasks: int) -> int:
     """The tasks that a round of GRPO draws, some more than once."""
     from etude.train.memory import Footprint
 
-    schedule = settings.schedule(Footprint.of(parts.engines.checkpoint(policy), settings).parameters, tasks)
+    schedule = settings.schedule(Footprint.of(context.provider.checkpoint(policy), settings).parameters, tasks)
     return schedule.steps * schedule.batch_size

@@ -60,7 +60,7 @@ def _with_skill(collector: Collector, policy: Policy, attempts: Sequence[Attempt
     """Repairs were made without the policy's skill, and must answer the prompt that it will be sent."""
     if policy.skill is None:
         return attempts
-    skill = collector.engines.skills.get(policy.skill)
+    skill = collector.provider.skills.get(policy.skill)
 
     def shown(repair: Attempt) -> Attempt:
         prompt = show_skill(skill, repair.transcript.prompt)
@@ -84,7 +84,7 @@ class Rounds:
 
     def baseline(self, current: Policy) -> Policy:
         """An adapter runs in process, so what it is measured against must too."""
-        return self.collector.engines.trainable(current)
+        return self.collector.provider.trainable(current)
 
     def play(self, policy: Policy, train: Sequence[Task], seed: int) -> list[Round]:
         """Each round samples from the candidate of the one before and trains it further, until one learns nothing."""

@@ -12,10 +12,10 @@ from etude.core.policy import Candidate, NothingToLearn, Training, TrainSplit
 from etude.data.imports import BLITZ, IMPORT
 from etude.data.repairs import stored_solutions
 from etude.data.trainable import Trainable
-from etude.methods.grpo import practise
+from etude.methods.grpo import train_grpo
 from etude.methods.method import learn
 from etude.methods.weights import WeightLearner
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.store.runs import SERVE, Run
 from etude.train.settings import TrainSettings
 
@@ -30,62 +30,62 @@ class Trained:
     training: Training
 
 
-def train(parts: Parts, settings: TrainSettings, run_ids: Sequence[str], seed: int) -> Trained:
+def train(context: ProjectContext, settings: TrainSettings, run_ids: Sequence[str], seed: int) -> Trained:
     """SFT also takes the solutions that the repair queue already has for the runs' unsolved tasks."""
-    current, tasks = parts.lineage.current(), parts.learnable
-    parts.engines.trainable(current)
+    current, tasks = context.lineage.current(), context.learnable
+    context.provider.trainable(current)
     if settings.method == "grpo":
         if run_ids:
             raise InputError("GRPO makes its own attempts while it trains, so it takes no --run")
-        return _trained(parts, _practise(parts, settings, seed))
-    named = {(run := _graded_as_now(parts, parts.store.runs.find(run_id))).id: run for run_id in run_ids}
-    runs = list(named.values()) or parts.collector.runs_of(current, tasks)
+        return _trained(context, _train_grpo(context, settings, seed))
+    named = {(run := _graded_as_now(context, context.store.runs.find(run_id))).id: run for run_id in run_ids}
+    runs = list(named.values()) or context.collector.runs_of(current, tasks)
 
-    trainable, attempts = Trainable(parts), []
-    chains = _distinct_chains(parts, [run for run in runs if run.kind not in _IMPORTS])
+    trainable, attempts = Trainable(context), []
+    chains = _distinct_chains(context, [run for run in runs if run.kind not in _IMPORTS])
     for run in runs:
         if run.kind in _IMPORTS:
-            attempts += _imported(parts, trainable, settings, run)
+            attempts += _imported(context, trainable, settings, run)
         elif own := chains[run.id]:
-            attempts += [one for one in parts.store.attempts.of_run(run.id) if (one.task_id, one.chain) in own]
+            attempts += [one for one in context.store.attempts.of_run(run.id) if (one.task_id, one.chain) in own]
     if not (run_ids or settings.unverified):
         attempts += trainable.rated()
     if not attempts:
         raise InputError("the current policy has no attempts on today's train tasks. Run `etude collect` first")
     if settings.takes_repairs:
         unsolved = {one.task_id for one in attempts} - {one.task_id for one in attempts if one.outcome == "pass"}
-        attempts += stored_solutions(parts, [task for task in tasks if task.id in unsolved])
-    learner = WeightLearner(settings, parts.engines)
-    [candidate] = learn(parts.collector, learner, current, TrainSplit(tasks, attempts, seed))
-    return _trained(parts, candidate)
+        attempts += stored_solutions(context, [task for task in tasks if task.id in unsolved])
+    learner = WeightLearner(settings, context.provider)
+    [candidate] = learn(context.collector, learner, current, TrainSplit(tasks, attempts, seed))
+    return _trained(context, candidate)
 
 
-def environment_maker(parts: Parts, settings: TrainSettings) -> Callable[[], Environment]:
+def environment_maker(context: ProjectContext, settings: TrainSettings) -> Callable[[], Environment]:
     """Another process builds its own."""
-    return parts.spec.build if settings.processes > 1 else lambda: parts.environment
+    return context.spec.build if settings.processes > 1 else lambda: context.environment
 
 
-def _practise(parts: Parts, settings: TrainSettings, seed: int) -> Candidate:
+def _train_grpo(context: ProjectContext, settings: TrainSettings, seed: int) -> Candidate:
     from etude.train.fit import check_ready
 
-    current, learner = parts.lineage.current(), WeightLearner(settings, parts.engines)
-    check_ready(parts.engines, current, settings)
-    plan, environment = parts.config.collect.plan(seed), environment_maker(parts, settings)
-    made = practise(parts.collector, learner, environment, current, parts.learnable, plan)
-    parts.progress.note(f"Run {made.collection.run} holds the {made.collection.attempts} attempts.")
+    current, learner = context.lineage.current(), WeightLearner(settings, context.provider)
+    check_ready(context.provider, current, settings)
+    plan, environment = context.config.collect.plan(seed), environment_maker(context, settings)
+    made = train_grpo(context.collector, learner, environment, current, context.learnable, plan)
+    context.progress.note(f"Run {made.collection.run} holds the {made.collection.attempts} attempts.")
     if made.candidate is None:
         raise NothingToLearn(made.why_not)
     return made.candidate
 
 
-def _trained(parts: Parts, candidate: Candidate) -> Trained:
-    return Trained(candidate.policy.id, parts.engines.adapter_folder(candidate.policy), candidate.training)
+def _trained(context: ProjectContext, candidate: Candidate) -> Trained:
+    return Trained(candidate.policy.id, context.provider.adapter_folder(candidate.policy), candidate.training)
 
 
-def _imported(parts: Parts, trainable: Trainable, settings: TrainSettings, run: Run) -> list[Attempt]:
+def _imported(context: ProjectContext, trainable: Trainable, settings: TrainSettings, run: Run) -> list[Attempt]:
     usable = []
     left_out: Counter[str] = Counter()
-    for attempt in parts.store.attempts.of_run(run.id):
+    for attempt in context.store.attempts.of_run(run.id):
         if attempt.verdict is None and not settings.unverified:
             left_out["without a reward (to train on those, add --unverified)"] += 1
         elif _characters(attempt) > settings.max_length * _MOST_CHARACTERS_PER_TOKEN:
@@ -97,7 +97,7 @@ def _imported(parts: Parts, trainable: Trainable, settings: TrainSettings, run: 
     reasons = "; ".join(f"{count} {reason}" for reason, count in left_out.items()) or "none"
     if not usable:
         raise InputError(f"run {run.id} has no conversation to train on. Left out: {reasons}")
-    parts.progress.note(f"Run {run.id}: {len(usable)} conversations. Left out: {reasons}.")
+    context.progress.note(f"Run {run.id}: {len(usable)} conversations. Left out: {reasons}.")
     return usable
 
 
@@ -105,18 +105,18 @@ def _characters(attempt: Attempt) -> int:
     return sum(len(message.text) for message in (*attempt.transcript.prompt, *attempt.transcript.turns))
 
 
-def _graded_as_now(parts: Parts, run: Run) -> Run:
+def _graded_as_now(context: ProjectContext, run: Run) -> Run:
     if run.kind in _IMPORTS:
         return run
-    if "plan" in run.settings and (todays := parts.collector.graded_as_now(run, parts.split("train"))):
+    if "plan" in run.settings and (todays := context.collector.graded_as_now(run, context.split("train"))):
         return todays
     raise InputError(f"run {run.id} has no attempts that today's grader judged. Collect again")
 
 
-def _distinct_chains(parts: Parts, runs: Sequence[Run]) -> dict[str, set[Place]]:
+def _distinct_chains(context: ProjectContext, runs: Sequence[Run]) -> dict[str, set[Place]]:
     """Each run's chains on today's train tasks. One that several runs share counts for the last of them."""
-    todays = {task.digest for task in parts.split("train")}
-    heads = (head for run in runs for head in parts.store.reuses.heads(run.id) if head.task_digest in todays)
+    todays = {task.digest for task in context.split("train")}
+    heads = (head for run in runs for head in context.store.reuses.heads(run.id) if head.task_digest in todays)
     chains: dict[str, set[Place]] = {run.id: set() for run in runs}
     for head in {head.original: head for head in heads}.values():
         chains[head.run].add((head.task_id, head.chain))

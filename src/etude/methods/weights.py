@@ -14,8 +14,8 @@ from etude.core.policy import Candidate, NothingToLearn, Policy, Training, Train
 from etude.data.pairs import make_pairs
 from etude.data.targets import unverified_targets, verified_targets
 from etude.files.cache import Stage
-from etude.models.provider import Engines
-from etude.train.grpo.rewards import Practice, Save
+from etude.models.provider import ModelProvider
+from etude.train.grpo.rewards import GrpoInputs, Save
 from etude.train.settings import TrainSettings
 
 Row = tuple[Attempt, ...]
@@ -28,20 +28,20 @@ _TRAINING = TypeAdapter(Training)
 @dataclass(frozen=True, slots=True)
 class WeightLearner:
     settings: TrainSettings
-    engines: Engines
+    provider: ModelProvider
 
     @property
     def identity(self) -> object:
-        return self.settings.identity() | {"four_bit": self.engines.model.four_bit}
+        return self.settings.identity() | {"four_bit": self.provider.model.four_bit}
 
     def propose(self, current: Policy, train: TrainSplit) -> Sequence[Candidate]:
         """With SFT or DPO."""
-        parent, rows = self.engines.trainable(current), self._rows(train)
+        parent, rows = self.provider.trainable(current), self._rows(train)
 
         def produce(artifacts: Path, work: Path) -> Training:
             from etude.train.fit import fit
 
-            checkpoint, progress = self.engines.checkpoint(parent), self.engines.progress
+            checkpoint, progress = self.provider.checkpoint(parent), self.provider.progress
             fitted = fit(checkpoint, rows, self.settings, train.seed, artifacts, work, progress)
             (artifacts / "rows.jsonl").write_text("".join(map(_provenance, fitted.rows)), encoding="utf-8")
             origins, verified = Counter(row[0].origin for row in fitted.rows), not self.settings.unverified
@@ -50,19 +50,17 @@ class WeightLearner:
         source = [tuple(_as_first_stored(side, train.original(side)) for side in row) for row in rows]
         return [self._once(parent, source, train.seed, produce)]
 
-    def practise(self, parent: Policy, practice: Practice, save: Save) -> Candidate:
+    def train_grpo(self, parent: Policy, grpo: GrpoInputs, save: Save) -> Candidate:
         """With GRPO, on attempts that it makes itself and hands to `save`."""
 
         def produce(artifacts: Path, work: Path) -> Training:
             from etude.train.grpo.trainer import fit
 
-            training = fit(
-                self.engines.checkpoint(parent), practice, self.settings, save, artifacts, work, self.engines
-            )
-            (artifacts / "run.txt").write_text(f"{practice.run}\n", encoding="utf-8")
+            training = fit(self.provider.checkpoint(parent), grpo, self.settings, save, artifacts, work, self.provider)
+            (artifacts / "run.txt").write_text(f"{grpo.run}\n", encoding="utf-8")
             return training
 
-        return self._once(parent, practice.run, practice.plan.seed, produce)
+        return self._once(parent, grpo.run, grpo.plan.seed, produce)
 
     def _once(self, parent: Policy, source: object, seed: int, train: Callable[[Path, Path], Training]) -> Candidate:
         producer = f"{_VERSION}, " + ", ".join(f"{name} {version(name)}" for name in ("transformers", "peft", "trl"))
@@ -72,10 +70,10 @@ class WeightLearner:
 
         def load(artifacts: Path) -> Candidate:
             training = _TRAINING.validate_json((artifacts / "training.json").read_bytes())
-            return Candidate(replace(parent, adapter=self.engines.adapters.add(artifacts)), training)
+            return Candidate(replace(parent, adapter=self.provider.adapters.add(artifacts)), training)
 
         stage = Stage("train", producer, (parent, source), (self.identity, seed))
-        return self.engines.cache.run(stage, produce, load).value
+        return self.provider.cache.run(stage, produce, load).value
 
     def _rows(self, train: TrainSplit) -> Sequence[Row]:
         attempts, per_task = train.attempts, self.settings.rows_per_task

@@ -67,7 +67,7 @@ def _digest(folder: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Engines:
+class ModelProvider:
     model: ModelSettings
     teacher: ModelSettings | None
     root: Path

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from etude.core.errors import InputError
 from etude.core.policy import Policy
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.store.policies import Promotion, StoredPolicy
 from etude.store.store import Store
 
@@ -15,15 +15,15 @@ class Lineage:
     """The model that `etude.toml` names, and the promotions made on it. Naming another model starts another line."""
 
     store: Store
-    engines: Engines
+    provider: ModelProvider
 
     @property
     def base(self) -> Policy:
-        return self.engines.policy(self.engines.model)
+        return self.provider.policy(self.provider.model)
 
     @property
     def _name(self) -> str:
-        return self.engines.model.weights or self.engines.model.name
+        return self.provider.model.weights or self.provider.model.name
 
     def current(self) -> Policy:
         return self._today(self.store.policies.promoted(self._name))
@@ -35,8 +35,10 @@ class Lineage:
 
     def builds_on_own_skill(self, policy: Policy) -> bool:
         """Whether the user's folder holds the policy's skill, or one from which that was learned."""
-        own = self.engines.own_skill(self.engines.model)
-        return self.engines.skills.is_among(own, [policy.skill, *(step.policy.skill for step in self.ancestry(policy))])
+        own = self.provider.own_skill(self.provider.model)
+        return self.provider.skills.is_among(
+            own, [policy.skill, *(step.policy.skill for step in self.ancestry(policy))]
+        )
 
     def ancestry(self, policy: Policy) -> Iterator[StoredPolicy]:
         return self.store.policies.ancestry(policy.id)
@@ -48,7 +50,7 @@ class Lineage:
         policy = promoted if promoted.adapter else replace(self.base, skill=promoted.skill)
         if self.builds_on_own_skill(promoted):
             return policy
-        return replace(policy, skill=self.engines.own_skill(self.engines.model))
+        return replace(policy, skill=self.provider.own_skill(self.provider.model))
 
     def promotions(self) -> list[Promotion]:
         return self.store.policies.promotions(self._name)
@@ -59,7 +61,7 @@ class Lineage:
         if name in ("current", "base"):
             return self.current() if name == "current" else self.base
         if name == "teacher":
-            return self.engines.policy(self.engines.required_teacher("to use that name"))
+            return self.provider.policy(self.provider.required_teacher("to use that name"))
         known = {stored.policy for stored in self.store.policies.all()} | {self.base, self.current()}
         matches = [policy for policy in known if name and policy.id.startswith(name)]
         if len(matches) != 1:
@@ -72,7 +74,7 @@ class Lineage:
     def promote(self, policy: Policy, *, over: Policy) -> bool:
         """Make `policy` current, if `over` still is. It counts as proven if it won its last test against `over`."""
         if policy.adapter and policy.model == self._name:
-            self.engines.adapters.verified(policy.adapter)
+            self.provider.adapters.verified(policy.adapter)
         elif not policy.skill or policy != replace(self.base, skill=policy.skill):
             raise InputError(
                 f"policy {policy.id} is not an adapter or a skill for {self._name!r}. To go back, use `etude policy "
@@ -80,8 +82,8 @@ class Lineage:
             )
         if not self.builds_on_own_skill(policy):
             raise InputError(f"policy {policy.id} was not made from the skill that [model] has now. Improve that one")
-        self.engines.skills.get(policy.skill)
-        baselines = {over.id, (self.engines.in_process(over) or over).id}
+        self.provider.skills.get(policy.skill)
+        baselines = {over.id, (self.provider.in_process(over) or over).id}
         with self.store.transaction():
             if (now := self.current()) != over:
                 return now == policy  # another process may have promoted the same one

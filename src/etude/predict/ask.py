@@ -12,7 +12,7 @@ from etude.core.policy import Policy
 from etude.core.tasks import Task
 from etude.envs.call.environment import CallEnvironment
 from etude.net.event_loops import complete
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.agents import open_agent
 from etude.tasks.prompts import Template
 
@@ -31,55 +31,55 @@ class Asked:
     turns: tuple[Message, ...]
 
 
-def ask(parts: Parts, question: str, policy: str = "current") -> Asked:
+def ask(context: ProjectContext, question: str, policy: str = "current") -> Asked:
     """Decodes as the gate does. It needs no task file, unless the tools are there."""
     from etude.envs.search.environment import SearchEnvironment
 
     if not question.strip():
         raise InputError("the question is empty")
-    task, chosen = as_task(parts, question.encode(errors="replace").decode()), parts.lineage.find(policy)
+    task, chosen = as_task(context, question.encode(errors="replace").decode()), context.lineage.find(policy)
     with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
-        transcript = complete(_attempt(parts, chosen, task, Path(folder)))
+        transcript = complete(_attempt(context, chosen, task, Path(folder)))
     whole = (transcript.reply, transcript.finish, transcript.turns)
-    if not isinstance(parts.environment, SearchEnvironment):
+    if not isinstance(context.environment, SearchEnvironment):
         return Asked(chosen.id, transcript.shown, [], [], *whole)
-    reply, retrieved = parts.environment.read(task, transcript)
+    reply, retrieved = context.environment.read(task, transcript)
     sources = [source for source in reply.cited if source in retrieved]
     return Asked(chosen.id, reply.answer, sources, [source for source in reply.cited if source not in sources], *whole)
 
 
-async def _attempt(parts: Parts, policy: Policy, task: Task, folder: Path) -> Transcript:
-    plan = parts.config.gate.plan(parts.config.collect)
-    opening = opening_of(parts, task, folder)
-    async with open_agent(parts.engines, policy, plan) as (agent, _):
+async def _attempt(context: ProjectContext, policy: Policy, task: Task, folder: Path) -> Transcript:
+    plan = context.config.gate.plan(context.config.collect)
+    opening = opening_of(context, task, folder)
+    async with open_agent(context.provider, policy, plan) as (agent, _):
         return await agent.act(opening, folder, plan.seed)
 
 
-def opening_of(parts: Parts, task: Task, folder: Path) -> Opening:
+def opening_of(context: ProjectContext, task: Task, folder: Path) -> Opening:
     """A question without tools of its own is offered those that all tasks of a `call` project share."""
-    if isinstance(parts.environment, CallEnvironment) and task.fields.get("tools") is None:
-        if parts.shared_tools is None:
+    if isinstance(context.environment, CallEnvironment) and task.fields.get("tools") is None:
+        if context.shared_tools is None:
             raise InputError(
                 "this project's tasks have different tools, so a question needs its own. Give it to `etude predict` "
                 "in a file with a tools column, or send it with `tools` to the model etude of `etude serve`"
             )
-        task = replace(task, fields={**task.fields, "tools": parts.shared_tools})
+        task = replace(task, fields={**task.fields, "tools": context.shared_tools})
     try:
-        return parts.environment.start(task, folder)
+        return context.environment.start(task, folder)
     except (ValueError, LookupError) as error:
         raise InputError(f"this project's environment needs more than a question: {error}") from None
 
 
-def as_task(parts: Parts, question: str) -> Task:
+def as_task(context: ProjectContext, question: str) -> Task:
     """The question stands for the one column that `system` and `template` use."""
-    settings = parts.config.tasks
+    settings = context.config.tasks
     system, template = (Template.parse(text or "", ()) for text in (settings.system, settings.template))
     columns = (system.names | template.names) - {"choices"}
     if len(columns) > 1 or (columns and not template.names - {"choices"}):
         raise InputError(f"this project's prompt needs more than a question: it uses {', '.join(sorted(columns))}")
     values: dict[str, str] = dict.fromkeys(columns, question)
     if "choices" in system.names | template.names:
-        values["choices"] = ", ".join(settings.choices or parts.read_tasks[0].fields["choices"])
+        values["choices"] = ", ".join(settings.choices or context.read_tasks[0].fields["choices"])
     messages = [Message("system", system.fill(values))] if system.text else []
     messages.append(Message("user", template.fill(values) or question))
-    return Task("ask", tuple(messages), fields={"question": question}, root=parts.folder)
+    return Task("ask", tuple(messages), fields={"question": question}, root=context.folder)

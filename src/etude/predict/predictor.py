@@ -20,7 +20,7 @@ from etude.files.cache import source_digest
 from etude.models.faults import RefusedError
 from etude.net.event_loops import complete
 from etude.rollout.agents import ChatAgent, open_agent
-from etude.rollout.engine import Chain, Order, Rollout
+from etude.rollout.engine import Chain, Rollout, RolloutRequest
 from etude.store.replies import Prediction
 
 PREDICT = "predict"
@@ -40,7 +40,7 @@ def shapes_prompt(environment: Environment) -> bool:
 class Predictor:
     """Uses the collector's store, environment and engines, but not its grader."""
 
-    def __init__(self, collector: Collector, order: Order) -> None:
+    def __init__(self, collector: Collector, order: RolloutRequest) -> None:
         self._collector, self._order = collector, order
         self._stored = collector.store.predictions
         self._file_digest = lru_cache(maxsize=1024)(source_digest)
@@ -62,7 +62,7 @@ class Predictor:
             return done
         step, forecast = (
             chains(collector, PREDICT, order.policy, [first], order.plan, total - done),
-            collector.engines.forecast,
+            collector.provider.forecast,
         )
         with forecast.command(list):
             forecast.begin(PREDICT, lambda: [step])
@@ -99,8 +99,8 @@ class Predictor:
             advance()
             watch.see(task, prediction.error if attempt.transcript.finish == "error" else None, is_new)
 
-        async with open_agent(collector.engines, order.policy, order.plan) as (agent, capacity):
-            served, limit = is_served(collector.engines, order.policy), order.plan.decoding.max_tokens
+        async with open_agent(collector.provider, order.policy, order.plan) as (agent, capacity):
+            served, limit = is_served(collector.provider, order.policy), order.plan.decoding.max_tokens
             roomy: Agent = _WithRoom(agent, served, limit) if isinstance(agent, ChatAgent) else agent
             rollout = Rollout(order.run, order.policy.id, order.plan, _Ungraded(collector.environment), roomy)
             await rollout.run_all(owed(), capacity, save)

@@ -26,9 +26,9 @@ from etude.files.tables import features_of, read_rows, records_of, rows_of
 from etude.files.writers import Extended, Shape, write_table, writer_for
 from etude.files.writing import refuse_existing
 from etude.predict.predictor import PREDICT, Predictor, shapes_prompt
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.splits import settings_for
-from etude.rollout.engine import Order
+from etude.rollout.engine import RolloutRequest
 from etude.store.replies import Prediction
 from etude.tasks.formats import read_source
 from etude.tasks.formats.layout import Published
@@ -50,8 +50,8 @@ _LABEL_READERS = (AnswerEnvironment(match="choice"), AnswerEnvironment(match="se
 class RowTasks:
     """Raises InputError at once where the prompt needs a column that the table lacks."""
 
-    def __init__(self, parts: Parts, path: Path, columns: Iterable[str], first: Row) -> None:
-        settings, own = _own_tasks(parts)
+    def __init__(self, context: ProjectContext, path: Path, columns: Iterable[str], first: Row) -> None:
+        settings, own = _own_tasks(context)
         columns = {column_key(name): name for name in columns}
 
         def key(field: str) -> str:
@@ -59,7 +59,7 @@ class RowTasks:
 
         self._shared = {key(field): one for field, one in _shared(own).items() if not {field, key(field)} & {*columns}}
         self._path, self._columns = path, columns | {name: name for name in self._shared}
-        self._folder = own[0].root if own else parts.folder
+        self._folder = own[0].root if own else context.folder
         self._hidden = set(map(key, _NEVER_READ))
         present = {field: name for field, name in settings.fields.items() if key(field) in self._columns}
         self._settings = settings_for(path.name, settings, own).model_copy(update={"fields": present})
@@ -98,13 +98,15 @@ class RowTasks:
         return {key: cell for key, cell in row.cells().items() if key not in self._hidden}
 
 
-def _own_tasks(parts: Parts) -> tuple[TaskSettings, list[Task]]:
+def _own_tasks(context: ProjectContext) -> tuple[TaskSettings, list[Task]]:
     """With what the layout of their file adds to the settings. That file may be absent."""
-    settings = parts.config.tasks
-    if not (path := locate(settings.path, parts.folder)).exists():
+    settings = context.config.tasks
+    if not (path := locate(settings.path, context.folder)).exists():
         return settings, []
     source = None if settings.layout else read_source(path, settings.env)
-    return source.complete(settings) if isinstance(source, Published) else settings, load_tasks(settings, parts.folder)
+    return source.complete(settings) if isinstance(source, Published) else settings, load_tasks(
+        settings, context.folder
+    )
 
 
 def _shared(tasks: Sequence[Task]) -> dict[str, Any]:
@@ -129,22 +131,22 @@ class Predicted:
     model_calls: int
 
 
-def predict_file(parts: Parts, file: Path, out: Path, policy: str, overwrite: bool, seed: int) -> Predicted:
+def predict_file(context: ProjectContext, file: Path, out: Path, policy: str, overwrite: bool, seed: int) -> Predicted:
     file, out = file.expanduser().absolute(), out.expanduser().absolute()
     if folder := next(filter(Path.is_dir, (file, out)), None):
         raise InputError(f"{folder} is a folder. Name a file")
     if out.exists() and file.exists() and out.samefile(file):
         raise InputError(f"{out} is the input, which Etude never overwrites. Name another file to write")
-    shape = Shape.of(read_rows(file, parts.progress.note))
+    shape = Shape.of(read_rows(file, context.progress.note))
     writer, read = writer_for(out, file, shape.rows), file_digest(file)
-    job = _Job(parts, file, lambda: read_rows(file), shape, policy, seed)
+    job = _Job(context, file, lambda: read_rows(file), shape, policy, seed)
 
     def digests() -> list[str]:
         return [read, file_digest(out)] if out.is_file() else []
 
     # What this very command wrote may be replaced, so that it can be run again to ask about its errors.
     before = digests()
-    repeated = not overwrite and parts.store.predictions.files(job.run) == before
+    repeated = not overwrite and context.store.predictions.files(job.run) == before
     if not (overwrite or repeated):
         refuse_existing(out)
     with job.working(repeated):
@@ -153,19 +155,19 @@ def predict_file(parts: Parts, file: Path, out: Path, policy: str, overwrite: bo
         if not overwrite and digests() != before:
             refuse_existing(out)
         write_table(out, writer, Extended(file, shape, COLUMN, job.answers()))
-        parts.store.predictions.note_files(job.run, digests())
+        context.store.predictions.note_files(job.run, digests())
     return job.summary(str(out))
 
 
-def predict_rows(parts: Parts, rows: Any, policy: str, seed: int) -> list[dict[str, Any]]:
+def predict_rows(context: ProjectContext, rows: Any, policy: str, seed: int) -> list[dict[str, Any]]:
     if not (records := records_of(rows)):
         return []
     read = list(rows_of(records, features_of(rows)))
-    job = _Job(parts, parts.folder / "the table", lambda: read, Shape.of(read), policy, seed)
+    job = _Job(context, context.folder / "the table", lambda: read, Shape.of(read), policy, seed)
     with job.working(repeated=False):
         answers = [answer for _, answer in job.answers()]
     if job.tally.errors:
-        parts.progress.warn(f"{job.tally.errors:,} of {len(read):,} rows have no prediction. {job.tally.faults[0]}")
+        context.progress.warn(f"{job.tally.errors:,} of {len(read):,} rows have no prediction. {job.tally.faults[0]}")
     return [{**record, COLUMN: answer} for record, answer in zip(records, answers, strict=True)]
 
 
@@ -181,24 +183,30 @@ class _Job:
     """One policy over one table. Its run outlasts changes to the rows, to the grader and to the limits on a reply."""
 
     def __init__(
-        self, parts: Parts, source: Path, rows: Callable[[], Iterable[Row]], shape: Shape, policy: str, seed: int
+        self,
+        context: ProjectContext,
+        source: Path,
+        rows: Callable[[], Iterable[Row]],
+        shape: Shape,
+        policy: str,
+        seed: int,
     ) -> None:
         if COLUMN in map(column_key, shape.columns):
             raise InputError(f'there is a column "{COLUMN}" in {source.name} already. Rename or remove it')
-        self._parts, self._rows, self._shape, self.tally = parts, rows, shape, _Tally()
-        self._tasks = RowTasks(parts, source, shape.columns, next(iter(rows())))
-        chosen, plan = parts.lineage.find(policy), parts.config.gate.plan(parts.config.collect, seed)
+        self._context, self._rows, self._shape, self.tally = context, rows, shape, _Tally()
+        self._tasks = RowTasks(context, source, shape.columns, next(iter(rows())))
+        chosen, plan = context.lineage.find(policy), context.config.gate.plan(context.config.collect, seed)
         self._settings = {
             "file": source.name,
             "policy": chosen.id,
-            "options": parts.engines.request_options(chosen),
-            "environment": parts.spec.digest() if shapes_prompt(parts.environment) else None,
+            "options": context.provider.request_options(chosen),
+            "environment": context.spec.digest() if shapes_prompt(context.environment) else None,
             "decoding": [plan.decoding.temperature, plan.decoding.top_k, plan.decoding.top_p],
             "seed": seed,
         }
-        self.run = parts.store.runs.id_of(PREDICT, self._settings)
-        self._order = Order(self.run, chosen, plan)
-        collector = Collector(parts.store, parts.environment, "", parts.engines, parts.progress)
+        self.run = context.store.runs.id_of(PREDICT, self._settings)
+        self._order = RolloutRequest(self.run, chosen, plan)
+        collector = Collector(context.store, context.environment, "", context.provider, context.progress)
         self._predictor = Predictor(collector, self._order)
 
     @contextmanager
@@ -208,16 +216,16 @@ class _Job:
         A name on a server is no identity, so such a policy is asked anew once every row has had its answer, unless
         the command is only `repeated`.
         """
-        parts, order = self._parts, self._order
-        is_over = (last := parts.store.runs.get(self.run)) and last.status == "done" and not last.result["errors"]
-        if is_over and not repeated and is_served(parts.engines, order.policy):
-            parts.store.predictions.forget(order.run)
-        with parts.store.runs.working_on(PREDICT, self._settings, parts.progress.note):
-            parts.store.policies.add(order.policy)
-            with parts.engines.budget.capped(None):
+        context, order = self._context, self._order
+        is_over = (last := context.store.runs.get(self.run)) and last.status == "done" and not last.result["errors"]
+        if is_over and not repeated and is_served(context.provider, order.policy):
+            context.store.predictions.forget(order.run)
+        with context.store.runs.working_on(PREDICT, self._settings, context.progress.note):
+            context.store.policies.add(order.policy)
+            with context.provider.budget.capped(None):
                 self.tally.reused = self._predictor.ask(self._askable)
             yield
-            parts.store.runs.finish(order.run, {"rows": self._shape.rows, "errors": self.tally.errors})
+            context.store.runs.finish(order.run, {"rows": self._shape.rows, "errors": self.tally.errors})
 
     def answers(self) -> Iterator[tuple[Row, str | None]]:
         for row, task in self._tasks.of(self._rows()):
@@ -232,7 +240,7 @@ class _Job:
 
     def summary(self, out: str) -> Predicted:
         order, tally = self._order, self.tally
-        counts = (tally.errors, tally.faults, tally.no_label, tally.reused, self._parts.engines.budget.calls)
+        counts = (tally.errors, tally.faults, tally.no_label, tally.reused, self._context.provider.budget.calls)
         return Predicted(order.run, order.policy.id, out, self._shape.rows, *counts)
 
     def _askable(self) -> Iterator[Task]:
@@ -240,15 +248,15 @@ class _Job:
 
     def _answer(self, task: Task, reply: str) -> str:
         """Without its wrapping, as the grader would read it."""
-        environment = self._parts.environment
+        environment = self._context.environment
         if isinstance(environment, AnswerEnvironment):
             with suppress(TimeoutError):
                 reply = environment.extracted(reply) or reply
-        elif self._parts.config.tasks.env == "search":
+        elif self._context.config.tasks.env == "search":
             reply = Reply.read(reply).answer or reply
         if not task.fields.get("choices"):
             return reply
-        reader = _LABEL_READERS[self._parts.config.env.get("match") == "set"]
+        reader = _LABEL_READERS[self._context.config.env.get("match") == "set"]
         said = Transcript(task.messages, (Message("assistant", reply),))
         labels = reader.grade(replace(task, reference=task.fields["choices"][:1]), said).details.get("labels")
         if labels is None or not set(labels) <= {choice.strip() for choice in task.fields["choices"]}:

@@ -16,49 +16,49 @@ from etude.envs.loading import validate_tasks
 from etude.files.bundle import Bundle, files_under, mirrored
 from etude.files.skills import read_skill
 from etude.models.settings import ModelSettings
-from etude.project.context import Parts
-from etude.project.snapshot import Snapshot, SnapshotParts
-from etude.rollout.engine import LocalCrew
+from etude.project.context import ProjectContext
+from etude.project.snapshot import Snapshot, SnapshotContext
+from etude.rollout.engine import LocalEngine
 from etude.rollout.ray.connection import connected, live_nodes
 
 if TYPE_CHECKING:
-    from etude.rollout.ray.engine import Kit
+    from etude.rollout.ray.engine import WorkerSpec
 
 UNLISTED_FILES = "Only the files that the environment's `files` method lists are copied"
 
 
 @contextmanager
-def on_ray(parts: Parts, address: str | None) -> Iterator[None]:
+def on_ray(context: ProjectContext, address: str | None) -> Iterator[None]:
     """Within the block, the project's attempts are made on the cluster at `address`, if there is one."""
     if address is None:
         yield
         return
-    local = parts.collector
+    local = context.collector
     with connected(address):
-        from etude.rollout.ray.engine import RayCrew
+        from etude.rollout.ray.engine import RayEngine
 
-        with closing(RayCrew(_Outfitter(parts).equip, parts.progress, parts.engines.budget)) as crew:
-            parts.collector = replace(local, crew=crew)
+        with closing(RayEngine(_SpecBuilder(context).build, context.progress, context.provider.budget)) as engine:
+            context.collector = replace(local, engine=engine)
             try:
                 yield
             finally:
-                parts.collector = local
+                context.collector = local
 
 
-def model_files(parts: Parts, policies: Iterable[Policy]) -> tuple[Bundle, dict[str, Path]]:
+def model_files(context: ProjectContext, policies: Iterable[Policy]) -> tuple[Bundle, dict[str, Path]]:
     """What the policies and the judge are made of, and where named folders are. A node downloads from the hub."""
-    engines, files, models = parts.engines, _judge_files(parts), {}
-    for name in {table.skill for table in (engines.model, engines.teacher) if table and table.skill}:
-        models[name] = engines.place(name)
+    provider, files, models = context.provider, _judge_files(context), {}
+    for name in {table.skill for table in (provider.model, provider.teacher) if table and table.skill}:
+        models[name] = provider.place(name)
         files += [models[name] / file for file in read_skill(models[name]).files]
     for policy in policies:
         if policy.skill:
-            files += files_under(engines.skills.folder(policy.skill))
+            files += files_under(provider.skills.folder(policy.skill))
         if policy.command:
-            files += engines.command(policy).files()
+            files += provider.command(policy).files()
         if policy.base_url or policy.command:
             continue
-        checkpoint = engines.checkpoint(policy)
+        checkpoint = provider.checkpoint(policy)
         if checkpoint.adapter:
             files += files_under(checkpoint.adapter)
         if (folder := Path(checkpoint.location)).is_absolute():
@@ -71,45 +71,48 @@ def mirrored_models(mirror: Path, models: Mapping[str, Path]) -> dict[str, Path]
     return {name: Path(os.path.normpath(mirrored(mirror, folder))) for name, folder in models.items()}
 
 
-def _judge_files(parts: Parts) -> list[Path]:
-    settings = parts.config.judge
-    if not parts.environment.judged or settings.base_url:
+def _judge_files(context: ProjectContext) -> list[Path]:
+    settings = context.config.judge
+    if not context.environment.judged or settings.base_url:
         return []
-    paths = [parts.engines.place(settings.name)]
+    paths = [context.provider.place(settings.name)]
     if settings.registry:
-        entries = Registry.load(registry := parts.engines.place(settings.registry)).entries
-        paths += [registry, *(parts.folder / entry.model for entry in entries.values())]
+        entries = Registry.load(registry := context.provider.place(settings.registry)).entries
+        paths += [registry, *(context.folder / entry.model for entry in entries.values())]
     return [file for path in paths for file in ([path] if path.is_file() else files_under(path))]
 
 
-def _table(parts: Parts, policy: Policy) -> ModelSettings:
-    teacher = parts.config.teacher
-    return teacher if teacher and teacher.name == policy.model != parts.config.model.name else parts.config.model
+def _table(context: ProjectContext, policy: Policy) -> ModelSettings:
+    teacher = context.config.teacher
+    return teacher if teacher and teacher.name == policy.model != context.config.model.name else context.config.model
 
 
-class _Outfitter:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+class _SpecBuilder:
+    def __init__(self, context: ProjectContext) -> None:
+        self._context = context
 
     @cached_property
     def _taken(self) -> tuple[Snapshot, Bundle]:
-        return Snapshot.of(self._parts)
+        return Snapshot.of(self._context)
 
-    def equip(self, policy: Policy) -> "Kit":
-        from etude.rollout.ray.engine import Kit
+    def build(self, policy: Policy) -> "WorkerSpec":
+        from etude.rollout.ray.engine import WorkerSpec
 
-        parts, (snapshot, bundle) = self._parts, self._taken
-        model, elsewhere = _table(parts, policy), policy.base_url or policy.command or parts.engines.on_vllm(policy)
-        shape = parts.config.ray.shape(list(live_nodes().values()), None if elsewhere else model.device)
+        context, (snapshot, bundle) = self._context, self._taken
+        model, elsewhere = (
+            _table(context, policy),
+            policy.base_url or policy.command or context.provider.on_vllm(policy),
+        )
+        shape = context.config.ray.shape(list(live_nodes().values()), None if elsewhere else model.device)
         settings = dict(snapshot.settings)
         if elsewhere:  # `concurrency` is what the server can take, so the workers share it
             shape = replace(shape, workers=min(shape.workers, model.concurrency))
             share = {"concurrency": model.concurrency // shape.workers}
             settings |= {table: settings[table] | share for table in ("model", "teacher") if table in settings}
-        files, models = model_files(parts, [policy])
-        rebuild = _Rebuild(replace(snapshot, settings=settings, tasks=snapshot.tasks[:1]), parts.folder, models)
-        bundle = bundle | files | Bundle.of((), folders=[parts.folder])
-        return Kit(shape, bundle, rebuild, {task.id: task for task in snapshot.tasks})
+        files, models = model_files(context, [policy])
+        rebuild = _Rebuild(replace(snapshot, settings=settings, tasks=snapshot.tasks[:1]), context.folder, models)
+        bundle = bundle | files | Bundle.of((), folders=[context.folder])
+        return WorkerSpec(shape, bundle, rebuild, {task.id: task for task in snapshot.tasks})
 
 
 @dataclass(frozen=True)
@@ -120,12 +123,12 @@ class _Rebuild:
     models: Mapping[str, Path]
 
     @contextmanager
-    def __call__(self, mirror: Path, progress: Progress) -> Iterator[LocalCrew]:
+    def __call__(self, mirror: Path, progress: Progress) -> Iterator[LocalEngine]:
         folder, models = mirrored(mirror, self.folder), mirrored_models(mirror, self.models)
-        with closing(SnapshotParts(self.snapshot, mirror, folder, progress, models)) as parts:
-            os.chdir(parts.spec.root)  # the process is the worker's own
+        with closing(SnapshotContext(self.snapshot, mirror, folder, progress, models)) as context:
+            os.chdir(context.spec.root)  # the process is the worker's own
             try:
-                validate_tasks(parts.environment, parts.tasks)
+                validate_tasks(context.environment, context.tasks)
             except InputError as error:
                 raise InputError(f"{str(error).rstrip('.')}. {UNLISTED_FILES}") from None
-            yield LocalCrew(parts.environment, parts.engines)
+            yield LocalEngine(context.environment, context.provider)

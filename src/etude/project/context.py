@@ -18,7 +18,7 @@ from etude.files.cache import source_digest
 from etude.files.writing import STATE
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.policies.lineage import Lineage
 from etude.project.config import FILE, Config, read_config
 from etude.project.progress import RecordedProgress
@@ -29,7 +29,7 @@ from etude.tasks.loading import load_tasks
 from etude.tasks.settings import SplitSettings
 
 
-class Parts:
+class ProjectContext:
     def __init__(self, folder: Path, progress: Progress, config: Config | None = None) -> None:
         self.folder = folder.expanduser().resolve()
         self.progress = RecordedProgress(progress, lambda: self.store)
@@ -127,8 +127,10 @@ class Parts:
         return guards
 
     @cached_property
-    def engines(self) -> Engines:
-        return Engines(self.config.model, self.config.teacher, self.folder, self.progress, budget=self.judge.budget)
+    def provider(self) -> ModelProvider:
+        return ModelProvider(
+            self.config.model, self.config.teacher, self.folder, self.progress, budget=self.judge.budget
+        )
 
     @cached_property
     def _graders(self) -> list[str]:
@@ -146,11 +148,11 @@ class Parts:
     @cached_property
     def collector(self) -> Collector:
         grader, *former = self.for_grading()._graders
-        return Collector(self.store, self.environment, grader, self.engines, self.progress, former=set(former))
+        return Collector(self.store, self.environment, grader, self.provider, self.progress, former=set(former))
 
     @property
     def lineage(self) -> Lineage:
-        return Lineage(self.store, self.engines)
+        return Lineage(self.store, self.provider)
 
     def split(self, name: str, *, required: bool = True) -> list[Task]:
         if name not in (*SPLITS, "all"):

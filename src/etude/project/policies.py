@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from etude.core.policy import Policy, Training
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,29 +27,29 @@ class PolicyInfo:
     """Every test in which it was the candidate, oldest first."""
 
 
-def list_policies(parts: Parts) -> list[PolicyInfo]:
+def list_policies(context: ProjectContext) -> list[PolicyInfo]:
     policies = dict.fromkeys(
-        [parts.lineage.base, *(stored.policy for stored in parts.store.policies.all()), parts.lineage.current()]
+        [context.lineage.base, *(stored.policy for stored in context.store.policies.all()), context.lineage.current()]
     )
-    return [describe(parts, policy) for policy in policies]
+    return [describe(context, policy) for policy in policies]
 
 
-def describe(parts: Parts, policy: Policy) -> PolicyInfo:
-    promotions = [promotion for promotion in parts.lineage.promotions() if promotion.policy == policy.id]
+def describe(context: ProjectContext, policy: Policy) -> PolicyInfo:
+    promotions = [promotion for promotion in context.lineage.promotions() if promotion.policy == policy.id]
     standing = [promotion for promotion in promotions if not promotion.rolled_back]
-    training = next((stored.training for stored in parts.store.policies.all() if stored.policy == policy), None)
+    training = next((stored.training for stored in context.store.policies.all() if stored.policy == policy), None)
     learned = training or policy.adapter
     return PolicyInfo(
         id=policy.id,
-        current=policy == parts.lineage.current(),
+        current=policy == context.lineage.current(),
         status="promoted" if standing else "rolled back" if promotions else "candidate" if learned else "base",
         proven=(standing or promotions)[-1].proven if promotions else None,
         model=policy.model,
         revision=policy.revision,
         base_url=policy.base_url,
-        adapter=parts.engines.adapter_folder(policy),
-        skill=parts.engines.skill_folder(policy),
+        adapter=context.provider.adapter_folder(policy),
+        skill=context.provider.skill_folder(policy),
         command=policy.command,
         training=training,
-        gates=parts.store.gates.results(policy.id),
+        gates=context.store.gates.results(policy.id),
     )

@@ -20,9 +20,9 @@ from etude.envs.loading import EnvironmentSpec
 from etude.envs.portable import pack, unpack, unpack_task, with_digest
 from etude.files.bundle import Bundle, mirrored
 from etude.files.writing import writing_folder
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.project.config import FILE, Config
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.tasks.deal import Deal, Straddle
 
 _TASK = TypeAdapter(Task)
@@ -42,12 +42,12 @@ class Snapshot:
     straddling: Sequence[Straddle] = ()
 
     @classmethod
-    def of(cls, parts: Parts) -> tuple[Self, Bundle]:
-        packed = pack(parts.spec, parts.environment, [*parts.tasks, *parts.guards])
-        settings = parts.config.model_dump(exclude_unset=True, exclude_none=True)
+    def of(cls, context: ProjectContext) -> tuple[Self, Bundle]:
+        packed = pack(context.spec, context.environment, [*context.tasks, *context.guards])
+        settings = context.config.model_dump(exclude_unset=True, exclude_none=True)
         settings |= {"tasks": settings["tasks"] | {"env": packed.name}, "env": packed.options}
         tasks = [with_digest(replace(task, subject=()), task.digest) for task in packed.tasks]  # they are dealt
-        return cls(settings, parts.spec.root, tasks, parts.collector.grader, parts.deal.straddling), packed.bundle
+        return cls(settings, context.spec.root, tasks, context.collector.grader, context.deal.straddling), packed.bundle
 
     @property
     def digest(self) -> str:
@@ -75,7 +75,7 @@ class Snapshot:
         return cls(settings, Path(about["root"]), tasks, about["grader"], straddling)
 
 
-class SnapshotParts(Parts):
+class SnapshotContext(ProjectContext):
     """The store and adapters are those of the project in `folder`, as are model folders that `models` lacks."""
 
     def __init__(
@@ -106,12 +106,12 @@ class SnapshotParts(Parts):
         return [task for task in self.read_tasks if not task.split]
 
     @cached_property
-    def engines(self) -> Engines:
-        return replace(super().engines, folders=self._models)
+    def provider(self) -> ModelProvider:
+        return replace(super().provider, folders=self._models)
 
     @cached_property
     def collector(self) -> Collector:
-        return Collector(self.store, self.environment, self._snapshot.grader, self.engines, self.progress)
+        return Collector(self.store, self.environment, self._snapshot.grader, self.provider, self.progress)
 
 
 def _for_toml(value: Any) -> Any:

@@ -22,7 +22,7 @@ from etude.files.skills import write_skill
 from etude.models import tool_tags
 from etude.models.command import Command, as_text
 from etude.models.faults import WindowError
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.rollout.grading import error_verdict
 from etude.rollout.settings import Plan
 from etude.sandbox.scratch import require_room
@@ -88,14 +88,14 @@ def _total(counts: Iterable[int | None]) -> int | None:
 
 
 @asynccontextmanager
-async def open_agent(engines: Engines, policy: Policy, plan: Plan) -> AsyncIterator[tuple[Agent, int]]:
+async def open_agent(provider: ModelProvider, policy: Policy, plan: Plan) -> AsyncIterator[tuple[Agent, int]]:
     """Yields the agent, and how many attempts it should be given at once."""
     if policy.command:
-        command = engines.command(policy)
-        skill = engines.skills.get(policy.skill) if policy.skill else None
-        yield CommandAgent(command, skill, engines.meter(policy)), engines.budget.in_flight(command.capacity)
+        command = provider.command(policy)
+        skill = provider.skills.get(policy.skill) if policy.skill else None
+        yield CommandAgent(command, skill, provider.meter(policy)), provider.budget.in_flight(command.capacity)
     else:
-        async with engines.open(policy) as model:
+        async with provider.open(policy) as model:
             yield ChatAgent(model, plan.decoding, plan.max_turns), model.capacity
 
 

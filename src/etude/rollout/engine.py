@@ -21,7 +21,7 @@ from etude.core.policy import Policy
 from etude.core.sampling import BudgetSpent
 from etude.core.tasks import Task
 from etude.models import tool_tags
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.rollout.agents import ToolError, open_agent
 from etude.rollout.grading import error_verdict, feedback_message, grade_attempt
 from etude.rollout.settings import Plan
@@ -177,28 +177,28 @@ def start(environment: Environment, task: Task, last: Attempt | None, folder: Pa
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RolloutRequest:
     run: str
     policy: Policy
     plan: Plan
 
 
-class Crew(Protocol):
-    async def make(self, order: Order, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
+class Engine(Protocol):
+    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
         """Hand over each attempt once, as it ends, and a chain's attempts in their order."""
 
 
 @dataclass(frozen=True, slots=True)
-class LocalCrew:
+class LocalEngine:
     environment: Environment
-    engines: Engines
+    provider: ModelProvider
 
-    async def make(self, order: Order, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
+    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
         async with self.open(order) as (rollout, capacity):
             await rollout.run_all(chains, capacity, on_attempt)
 
     @asynccontextmanager
-    async def open(self, order: Order) -> AsyncIterator[tuple[Rollout, int]]:
+    async def open(self, order: RolloutRequest) -> AsyncIterator[tuple[Rollout, int]]:
         """The order's rollout, and how many chains keep it busy."""
-        async with open_agent(self.engines, order.policy, order.plan) as (agent, capacity):
+        async with open_agent(self.provider, order.policy, order.plan) as (agent, capacity):
             yield Rollout(order.run, order.policy.id, order.plan, self.environment, agent), capacity

@@ -21,9 +21,9 @@ from etude.files.rows import Row, column_key
 from etude.files.tables import features_of, records_of, rows_of
 from etude.files.writing import write_text
 from etude.project.config import FILE, read_config
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.settings import CollectSettings
-from etude.scaffold.init import Wishes, init
+from etude.scaffold.init import InitOptions, init
 from etude.scaffold.starts import path_from
 from etude.tasks.guess_columns import REFERENCE_NAMES
 from etude.tasks.loading import TASK_FIELDS
@@ -40,7 +40,7 @@ _MARKED = re.compile(_MARK.format(r"(\w+)", r"(\w+)"))
 class Creation:
     tasks: Any
     reward: Reward | None
-    wishes: Wishes
+    options: InitOptions
     settings: Mapping[str, Any]
 
 
@@ -55,7 +55,7 @@ def create(folder: Path, wanted: Creation, progress: Progress) -> None:
         raise InputError("tasks has no rows. Give at least one")
     with tempfile.TemporaryDirectory(prefix="etude-") as scratch:
         tables, notes = _guessed(Path(scratch, "guess"), rows, wanted)
-        if (model := wanted.wishes.model) and not wanted.wishes.base_url and Path(model).is_dir():
+        if (model := wanted.options.model) and not wanted.options.base_url and Path(model).is_dir():
             tables["model"]["name"] = path_from(folder, Path(model).resolve())
         files = {FILE: _toml(tables, wanted.settings), TASKS: _lines(rows)}
         _try_out(folder, Path(scratch), files, wanted.reward)
@@ -75,13 +75,13 @@ def _check_reward(reward: Reward) -> None:
 
 def _guessed(scratch: Path, rows: Sequence[Row], wanted: Creation) -> tuple[dict[str, Any], Sequence[str]]:
     """With a function, only the columns are guessed, and one is the reference only if its name says so."""
-    known = {name for names in REFERENCE_NAMES for name in names} - set(map(column_key, wanted.wishes.prompt))
-    answered = wanted.wishes.reference or any(column_key(name) in known for row in rows for name in row.values)
+    known = {name for names in REFERENCE_NAMES for name in names} - set(map(column_key, wanted.options.prompt))
+    answered = wanted.options.reference or any(column_key(name) in known for row in rows for name in row.values)
     if wanted.reward and not answered:  # `init` takes no table without answers
         rows = [replace(row, values={**row.values, "reference": f"-{at}-"}) for at, row in enumerate(rows)]
     write_text(scratch / TASKS, _lines(rows))
     try:
-        notes = init(scratch, replace(wanted.wishes, source=scratch / TASKS), Progress()).notes
+        notes = init(scratch, replace(wanted.options, source=scratch / TASKS), Progress()).notes
     except InputError as error:
         raise InputError(_for_python(str(error))) from None
     tables = tomlkit.parse((scratch / FILE).read_text(encoding="utf-8")).unwrap()
@@ -135,8 +135,8 @@ def _try_out(folder: Path, scratch: Path, files: Mapping[str, str], reward: Rewa
         if reward and config.train.processes > 1:
             raise InputError("a Python function cannot be sent to other processes. Leave [train] processes at 1")
         tasks = config.tasks.model_copy(update={"path": str(scratch / TASKS)})
-        with closing(Parts(folder, Progress(), config.model_copy(update={"tasks": tasks}))) as parts:
-            _ = parts.read_tasks
+        with closing(ProjectContext(folder, Progress(), config.model_copy(update={"tasks": tasks}))) as context:
+            _ = context.read_tasks
     except InputError as error:
         raise InputError(_for_python(str(error).replace(str(scratch / FILE), "settings"))) from None
 

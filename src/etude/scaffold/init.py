@@ -36,7 +36,7 @@ _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class InitOptions:
     template: str | None = None
     source: Path | str | None = None
     """Text may also be the id of a data set on the Hub."""
@@ -64,12 +64,12 @@ class Started:
     """The command to go on with."""
 
 
-def init(folder: Path, wishes: Wishes, progress: Progress) -> Started:
+def init(folder: Path, options: InitOptions, progress: Progress) -> Started:
     """Writes nothing if a file is in the way. Files that are already as they should be are not in the way."""
     folder = folder.expanduser().resolve()
-    model = _model_table(folder, wishes.model, wishes.base_url)
-    start = _start(folder, wishes, progress)
-    files = _with_model(start.files, model) | (_agent_skill_files() if wishes.agent_skill else {})
+    model = _model_table(folder, options.model, options.base_url)
+    start = _start(folder, options, progress)
+    files = _with_model(start.files, model) | (_agent_skill_files() if options.agent_skill else {})
     _write(folder, files)
     notes = [*start.prepare(), *start.notes]
 
@@ -94,12 +94,12 @@ def write_agent_skill(folder: Path) -> list[str]:
     return sorted(files)
 
 
-def _start(folder: Path, wishes: Wishes, progress: Progress) -> Start:
-    template, source = wishes.template, Path(wishes.source).expanduser().resolve() if wishes.source else None
-    if wishes == Wishes(agent_skill=True) and (folder / FILE).exists():
+def _start(folder: Path, options: InitOptions, progress: Progress) -> Start:
+    template, source = options.template, Path(options.source).expanduser().resolve() if options.source else None
+    if options == InitOptions(agent_skill=True) and (folder / FILE).exists():
         return Start({}, has_tasks=locate(read_config(folder).tasks.path, folder).exists())
-    flags = Flags(tuple(wishes.prompt), wishes.reference, wishes.layout, wishes.match, wishes.decimal)
-    if not template and isinstance(wishes.source, str) and (dataset := HubDataset.typed(wishes.source)):
+    flags = Flags(tuple(options.prompt), options.reference, options.layout, options.match, options.decimal)
+    if not template and isinstance(options.source, str) and (dataset := HubDataset.typed(options.source)):
         dataset = dataset.pinned()
         return from_table(folder, dataset.folder(), flags, str(dataset))
     if source and not source.exists():

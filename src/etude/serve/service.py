@@ -24,10 +24,10 @@ from etude.models.endpoint import BusyError, UpstreamError
 from etude.models.faults import RefusedError
 from etude.policies.lineage import Lineage
 from etude.predict.ask import as_task, opening_of
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.agents import ChatAgent
 from etude.serve.recorder import Feedback, NotRecordedError, Rated, Recorder
-from etude.serve.streaming import Relay
+from etude.serve.streaming import StreamingModel
 from etude.web.chat import Answer, Chat, Piece
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ T = TypeVar("T")
 _CLOSING_SECONDS = 15
 
 
-class Follower:
+class ModelReloader:
     """Only one model is in memory: after a change, new users wait until the old one's are done and the new is open."""
 
     def __init__(self, lineage: Lineage) -> None:
@@ -66,18 +66,18 @@ class Follower:
         if self._users:
             await self._unused.wait()
         await self.aclose()
-        policy, engines = self._lineage.current(), self._lineage.engines
-        self._open = policy, await self._exits.enter_async_context(engines.open(policy))
-        engines.progress.note(f"Policy {policy.id} answers from now on.")
+        policy, provider = self._lineage.current(), self._lineage.provider
+        self._open = policy, await self._exits.enter_async_context(provider.open(policy))
+        provider.progress.note(f"Policy {policy.id} answers from now on.")
         return self._open
 
 
 class Service:
     """Use it in a `with` block, which takes `parts` over. Await its methods from one event loop."""
 
-    def __init__(self, parts: Parts, *, record: bool, capacity: int) -> None:
-        self._parts, self._capacity, self._follower = parts, capacity, Follower(parts.lineage)
-        self._recorder = Recorder(parts.store, parts.progress) if record else None
+    def __init__(self, context: ProjectContext, *, record: bool, capacity: int) -> None:
+        self._context, self._capacity, self._reloader = context, capacity, ModelReloader(context.lineage)
+        self._recorder = Recorder(context.store, context.progress) if record else None
         self._loop, self._closed = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="etude-policy", daemon=True)
         self._in_progress = 0
@@ -115,18 +115,18 @@ class Service:
 
     def _run(self) -> None:
         async def wait() -> None:
-            async with aclosing(self._follower):
+            async with aclosing(self._reloader):
                 await self._closed.wait()
 
-        with closing(self._parts), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+        with closing(self._context), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(wait())
 
     async def _preload(self) -> None:
         try:
-            async with self._follower.current():
+            async with self._reloader.current():
                 pass
         except EtudeError as error:
-            self._parts.progress.warn(f"{error}.")
+            self._context.progress.warn(f"{error}.")
 
     async def _rate(self, feedback: Feedback) -> Rated:
         if self._recorder is None:
@@ -136,7 +136,7 @@ class Service:
     async def _answer(self, chat: Chat, tell: Callable[[Piece], object] | None) -> Answer:
         task = await asyncio.to_thread(self._task, chat.messages) if chat.agent else None
         seed = secrets.randbits(64) if chat.seed is None else chat.seed
-        async with self._follower.current() as (policy, model):
+        async with self._reloader.current() as (policy, model):
             if policy.command:
                 raise InputError("the policy is an agent command, which is never run for a client. Serve a model")
 
@@ -145,8 +145,8 @@ class Service:
                     if tell:
                         tell(Piece(policy.id, number, text, reasoning))
 
-                relay = Relay(model, chat.options, pass_on if tell else None)
-                return self._choice(chat, task, relay, derive_seed(seed, number))
+                streaming = StreamingModel(model, chat.options, pass_on if tell else None)
+                return self._choice(chat, task, streaming, derive_seed(seed, number))
 
             try:
                 choices = await _together(choice, chat.n)
@@ -156,7 +156,7 @@ class Service:
             if self._recorder:
                 self._recorder.record(chat.id, policy, chat.messages, choices)
         except (EtudeError, OSError) as error:
-            self._parts.progress.warn(f"A conversation was answered but not recorded: {error}.")
+            self._context.progress.warn(f"A conversation was answered but not recorded: {error}.")
         return Answer(policy.id, choices)
 
     async def _choice(self, chat: Chat, task: Task | None, model: Model, seed: int) -> Transcript:
@@ -164,14 +164,14 @@ class Service:
             [reply] = await model.sample(chat.messages, chat.tools, self._decoding(chat), [seed])
             sent, counts = reply.sent or chat.messages, (reply.prompt_tokens, reply.completion_tokens)
             return Transcript(sent, (reply.message,), chat.tools, "length" if reply.cut_off else "stop", *counts)
-        agent = ChatAgent(model, self._decoding(chat), self._parts.config.collect.max_turns)
+        agent = ChatAgent(model, self._decoding(chat), self._context.config.collect.max_turns)
         with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
-            opening = await asyncio.to_thread(opening_of, self._parts, task, Path(folder))
+            opening = await asyncio.to_thread(opening_of, self._context, task, Path(folder))
             return await agent.act(opening, Path(folder), seed)
 
     def _decoding(self, chat: Chat) -> Decoding:
         """As in `eval`: one choice is decoded as at the gate, and several as in collection."""
-        config = self._parts.config
+        config = self._context.config
         plan = config.gate.plan(config.collect) if chat.n == 1 else config.collect.plan(0)
         return replace(plan.decoding, **chat.decoding)
 
@@ -179,12 +179,12 @@ class Service:
         """A conversation without a system message of its own gets the project's, and its template."""
         *earlier, last = messages
         if messages[0].role == "system":
-            return Task("ask", messages, root=self._parts.folder)
-        task = as_task(self._parts, last.text)
+            return Task("ask", messages, root=self._context.folder)
+        task = as_task(self._context, last.text)
         return replace(task, messages=(*task.messages[:-1], *earlier, task.messages[-1]))
 
     def _blamed(self, policy: Policy, error: EtudeError) -> EtudeError:
-        remote = policy.base_url or self._parts.engines.on_vllm(policy)
+        remote = policy.base_url or self._context.provider.on_vllm(policy)
         return UpstreamError(error) if remote and not isinstance(error, InputError | RefusedError) else error
 
 

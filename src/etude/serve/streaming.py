@@ -14,7 +14,7 @@ Tell = Callable[[str, str], None]
 _CALL_TAG = "<tool_call>"
 
 
-class Relay:
+class StreamingModel:
     """Takes one seed at a time. `tell` gets the text of every turn, with an empty line between two, and no calls."""
 
     capacity = 1

@@ -41,7 +41,7 @@ _WITH_ORIGINAL = "attempts LEFT JOIN reuses ON attempt = id"
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class AttemptSummary:
     """An attempt without its text: enough for rates, and for knowing what is owed."""
 
     id: str
@@ -140,11 +140,11 @@ class Attempts:
         )
         return [row[0] for row in self._database.rows(sql, encode(list(runs)))]
 
-    def marks(self, run: str) -> Iterator[Mark]:
+    def summaries(self, run: str) -> Iterator[AttemptSummary]:
         """Streamed, in order of task, chain and retry."""
         columns = "id, task_id, chain, retry, outcome, cause, task_digest, score"
         sql = f"SELECT {columns} FROM attempts WHERE run = ? ORDER BY 2, 3, 4"
-        return (Mark(*row) for row in self._database.rows(sql, run))
+        return (AttemptSummary(*row) for row in self._database.rows(sql, run))
 
     def last_made(self, runs: Iterable[str]) -> datetime | None:
         sql = "SELECT max(created) FROM attempts WHERE run IN (SELECT value FROM json_each(?))"

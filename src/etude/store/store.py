@@ -50,7 +50,7 @@ _REUSES = "SELECT attempt, original FROM reuses WHERE attempt IN (SELECT value F
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class StoreDelta:
     rows: Mapping[str, Sequence[Mapping[str, Any]]]
     attempts: Sequence[Attempt]
     bookmark: Bookmark
@@ -71,7 +71,7 @@ class Transfer:
         with closing(sqlite3.connect(target)) as copy:
             return {table: copy.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in _GROWING}
 
-    def news(self, run: str, since: Bookmark) -> News:
+    def delta(self, run: str, since: Bookmark) -> StoreDelta:
         """A bounded portion. There is no more when its bookmark has not moved."""
         with self._database.transaction():
             rows = {table: [dict(row) for row in self._database.rows(sql, run)] for table, sql in _WHOLE.items()}
@@ -84,19 +84,19 @@ class Transfer:
                 bookmark[table] = max((row.pop("rowid") for row in rows[table]), default=since[table])
             ids = [row["id"] for row in rows.pop("attempts")]
             reuses = [tuple(row) for row in self._database.rows(_REUSES, encode(ids))]
-            return News(rows, list(map(self._attempts.get, ids)), bookmark, reuses)
+            return StoreDelta(rows, list(map(self._attempts.get, ids)), bookmark, reuses)
 
-    def take(self, news: News) -> None:
+    def take(self, delta: StoreDelta) -> None:
         """Taking the same news twice changes nothing."""
         with self._database.transaction():
-            for table, rows in news.rows.items():
+            for table, rows in delta.rows.items():
                 for row in rows:
                     sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
                     self._database.execute(f"{sql} ON CONFLICT DO {_ON_CONFLICT.get(table, 'NOTHING')}", *row.values())
-            for attempt in news.attempts:
+            for attempt in delta.attempts:
                 if self._database.value(_SETTLED, attempt.id) is None and self._attempts.find(attempt.id) != attempt:
                     self._attempts.put([attempt])
-            for reuse in news.reuses:
+            for reuse in delta.reuses:
                 self._database.execute("INSERT OR IGNORE INTO reuses VALUES (?, ?)", *reuse)
 
 

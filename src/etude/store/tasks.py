@@ -38,9 +38,9 @@ class Groups:
         return {row["name"]: row["split"] for row in self._database.rows("SELECT * FROM groups")}
 
     def remember(self, splits: Mapping[str, Split]) -> None:
-        if news := splits and splits.items() - self.known().items():
+        if delta := splits and splits.items() - self.known().items():
             with self._database.transaction():
-                for group, split in news:
+                for group, split in delta:
                     self._database.execute("REPLACE INTO groups VALUES (?, ?)", group, split)
 
     def assign(self, sizes: Mapping[str, int], shares: Mapping[Split, float]) -> dict[str, Split]:

@@ -114,7 +114,7 @@ class Deal:
 
 
 @dataclass(slots=True)
-class _Seat:
+class _WorkerHandle:
     row: Row
     claim: Claim | None
     family: str
@@ -144,27 +144,29 @@ def deal(
     """
     claims = recognise(rows, entries)
     kin = families(rows, claims, entries, compared)
-    seats = _seats(rows, claims, kin, shares, recall)
-    had = [seat.was for seat in seats]
-    gone = _join_bridged(seats, _gone(seats, entries, kin), kin.bridged)
+    handles = _handles(rows, claims, kin, shares, recall)
+    had = [handle.was for handle in handles]
+    gone = _join_bridged(handles, _gone(handles, entries, kin), kin.bridged)
 
-    units = _unit_splits(seats, gone, shares)
-    splits = [_split(seat, units[seat.unit]) for seat in seats]
+    units = _unit_splits(handles, gone, shares)
+    splits = [_split(handle, units[handle.unit]) for handle in handles]
     dealt = [
-        replace(seat.row.task, split=split, group=seat.unit if split == units[seat.unit] else f"{seat.unit}-{split}")
-        for seat, split in zip(seats, splits, strict=True)
+        replace(
+            handle.row.task, split=split, group=handle.unit if split == units[handle.unit] else f"{handle.unit}-{split}"
+        )
+        for handle, split in zip(handles, splits, strict=True)
     ]
     moves = Counter((old, new) for old, new in zip(had, splits, strict=True) if old and old != new)
-    return Deal(dealt, list(_straddling(seats, splits))), [*_entries(seats, splits), *gone], moves
+    return Deal(dealt, list(_straddling(handles, splits))), [*_entries(handles, splits), *gone], moves
 
 
-def _seats(
+def _handles(
     rows: Sequence[Row],
     claims: Sequence[Claim | None],
     kin: Families,
     shares: Mapping[Split, float],
     recall: Callable[[Sequence[Row]], list[Split | None]],
-) -> list[_Seat]:
+) -> list[_WorkerHandle]:
     _require_whole_groups(rows)
     unknown = [row for row, claim in zip(rows, claims, strict=True) if not claim]
     recalled = iter(recall(unknown) if unknown else ())
@@ -173,12 +175,12 @@ def _seats(
     for row, family in zip(rows, kin.names, strict=True):
         if row.group:
             hosts[family] = min(row.group, hosts.get(family, row.group))
-    seats = []
+    handles = []
     for row, claim, family in zip(rows, claims, kin.names, strict=True):
         was, carved = claim.split if claim else next(recalled), carving and row.task.split == "train"
         own = None if carved else row.task.split
-        seats.append(_Seat(row, claim, family, was, own, carved, row.group or hosts.get(family, family)))
-    return seats
+        handles.append(_WorkerHandle(row, claim, family, was, own, carved, row.group or hosts.get(family, family)))
+    return handles
 
 
 def _require_whole_groups(rows: Sequence[Row]) -> None:
@@ -191,10 +193,10 @@ def _require_whole_groups(rows: Sequence[Row]) -> None:
             )
 
 
-def _gone(seats: Sequence[_Seat], entries: Sequence[Entry], kin: Families) -> list[Entry]:
+def _gone(handles: Sequence[_WorkerHandle], entries: Sequence[Entry], kin: Families) -> list[Entry]:
     """The entries of rows that were removed, and may come back."""
-    claimed = {seat.claim.entry for seat in seats if seat.claim}
-    texts = {seat.row.task.id: seat.row.text for seat in seats}
+    claimed = {handle.claim.entry for handle in handles if handle.claim}
+    texts = {handle.row.task.id: handle.row.text for handle in handles}
     return [
         entry._replace(family=kin.renamed.get(entry.family, entry.family), id="" if entry.id in texts else entry.id)
         for entry in entries
@@ -202,70 +204,75 @@ def _gone(seats: Sequence[_Seat], entries: Sequence[Entry], kin: Families) -> li
     ]
 
 
-def _join_bridged(seats: Sequence[_Seat], gone: list[Entry], bridged: set[str]) -> list[Entry]:
+def _join_bridged(handles: Sequence[_WorkerHandle], gone: list[Entry], bridged: set[str]) -> list[Entry]:
     """Moves each such family into one split, with its rows that are gone."""
     splits = defaultdict(list)
-    for family, split in [*((seat.family, seat.was) for seat in seats), *((one.family, one.split) for one in gone)]:
+    for family, split in [
+        *((handle.family, handle.was) for handle in handles),
+        *((one.family, one.split) for one in gone),
+    ]:
         if family in bridged:
             splits[family].append(split)
     joined = {family: split for family in splits if (split := first_of(splits[family]))}
-    for seat in seats:
-        if not seat.row.group:
-            seat.was = joined.get(seat.family, seat.was)
+    for handle in handles:
+        if not handle.row.group:
+            handle.was = joined.get(handle.family, handle.was)
     return [one if one.group else one._replace(split=joined.get(one.family, one.split)) for one in gone]
 
 
-def _unit_splits(seats: Sequence[_Seat], gone: Sequence[Entry], shares: Mapping[Split, float]) -> dict[str, Split]:
+def _unit_splits(
+    handles: Sequence[_WorkerHandle], gone: Sequence[Entry], shares: Mapping[Split, float]
+) -> dict[str, Split]:
     said: dict[str, Split] = {}
     members, copies, departed = (defaultdict[str, list[Split | None]](list) for _ in range(3))
     for entry in gone:
         (members[entry.group] if entry.group else departed[entry.family]).append(entry.split)
-    for seat in seats:
-        copies[seat.unit] += departed.pop(seat.family, ())
-        if not seat.row.group:
-            copies[seat.unit].append(seat.own or seat.was)
-        elif seat.own:
-            said[seat.unit] = seat.own
+    for handle in handles:
+        copies[handle.unit] += departed.pop(handle.family, ())
+        if not handle.row.group:
+            copies[handle.unit].append(handle.own or handle.was)
+        elif handle.own:
+            said[handle.unit] = handle.own
         else:
-            members[seat.unit].append(seat.was)
-    sizes = Counter(seat.unit for seat in seats)
+            members[handle.unit].append(handle.was)
+    sizes = Counter(handle.unit for handle in handles)
     known = {unit: split for unit in sizes if (split := first_of(members.get(unit, ())) or first_of(copies[unit]))}
     known |= said
 
-    carved = Counter(seat.unit for seat in seats if seat.carved)
-    for seat in seats:
-        if seat.carved and seat.row.group and known.get(seat.unit) == "test":
-            known[seat.unit] = "train"
+    carved = Counter(handle.unit for handle in handles if handle.carved)
+    for handle in handles:
+        if handle.carved and handle.row.group and known.get(handle.unit) == "test":
+            known[handle.unit] = "train"
     known |= assign_splits(carved, {"train": shares["train"], "dev": shares["dev"]}, known)
     return assign_splits(sizes, shares, known)
 
 
-def _split(seat: _Seat, of_unit: Split) -> Split:
-    split = of_unit if seat.row.group else seat.own or seat.was or of_unit
-    return "train" if seat.carved and split == "test" else split
+def _split(handle: _WorkerHandle, of_unit: Split) -> Split:
+    split = of_unit if handle.row.group else handle.own or handle.was or of_unit
+    return "train" if handle.carved and split == "test" else split
 
 
-def _straddling(seats: Sequence[_Seat], splits: Sequence[Split]) -> Iterator[Straddle]:
+def _straddling(handles: Sequence[_WorkerHandle], splits: Sequence[Split]) -> Iterator[Straddle]:
     members = defaultdict(list)
-    for seat, split in zip(seats, splits, strict=True):
-        members[seat.family].append((seat, split))
+    for handle, split in zip(handles, splits, strict=True):
+        members[handle.family].append((handle, split))
     for family in members.values():
         if len(family) > 1 and len({split for _, split in family}) > 1:
-            placed = all(seat.placed for seat, split in family if split != "train")
-            withheld = [seat for seat, split in family if split == "train" and not (placed and seat.placed)]
-            yield Straddle([seat.row.task.id for seat, _ in family], [seat.row.task.id for seat in withheld])
+            placed = all(handle.placed for handle, split in family if split != "train")
+            withheld = [handle for handle, split in family if split == "train" and not (placed and handle.placed)]
+            yield Straddle([handle.row.task.id for handle, _ in family], [handle.row.task.id for handle in withheld])
 
 
-def _entries(seats: Sequence[_Seat], splits: Sequence[Split]) -> Iterator[Entry]:
+def _entries(handles: Sequence[_WorkerHandle], splits: Sequence[Split]) -> Iterator[Entry]:
     """One for each row, and a short one for the wording that it had before."""
 
-    def kept(seat: _Seat) -> str | None:
-        entry = seat.claim.entry if seat.claim else None
-        return entry.clues if entry and entry.text == seat.row.text and (entry.id or entry.clues) else None
+    def kept(handle: _WorkerHandle) -> str | None:
+        entry = handle.claim.entry if handle.claim else None
+        return entry.clues if entry and entry.text == handle.row.text and (entry.id or entry.clues) else None
 
-    clues = clues_of([seat.row for seat in seats if kept(seat) is None], [seat.row for seat in seats])
-    for seat, split in zip(seats, splits, strict=True):
-        row, known = seat.row, kept(seat)
-        yield Entry(row.text, split, seat.family, row.task.id, row.group, next(clues) if known is None else known)
-        if seat.claim and (old := seat.claim.entry).text != row.text:
-            yield Entry(old.text, first_of([old.split, split]) or split, seat.family, group=row.group)
+    clues = clues_of([handle.row for handle in handles if kept(handle) is None], [handle.row for handle in handles])
+    for handle, split in zip(handles, splits, strict=True):
+        row, known = handle.row, kept(handle)
+        yield Entry(row.text, split, handle.family, row.task.id, row.group, next(clues) if known is None else known)
+        if handle.claim and (old := handle.claim.entry).text != row.text:
+            yield Entry(old.text, first_of([old.split, split]) or split, handle.family, group=row.group)

@@ -30,9 +30,9 @@ from etude.core.policy import NothingToLearn, Policy
 from etude.core.progress import Progress
 from etude.models.chat import ChatFormat, Tokens
 from etude.models.loading import Checkpoint, load_tokenizer
-from etude.models.provider import Engines
-from etude.train.job import Bench, Job, OutOfMemory, Pass, Step, saved_step
-from etude.train.memory import GB, Footprint, Room
+from etude.models.provider import ModelProvider
+from etude.train.job import Job, OutOfMemory, Pass, Step, TrainerInputs, saved_step
+from etude.train.memory import GB, DeviceMemory, Footprint
 from etude.train.processes import run_together
 from etude.train.settings import TrainSettings
 from etude.train.shortcuts import NO_LOSS
@@ -48,31 +48,31 @@ _SHORT_ROW = 256
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
-def sft_trainer(examples: Sequence[Example], bench: Bench) -> Trainer:
+def sft_trainer(examples: Sequence[Example], inputs: TrainerInputs) -> Trainer:
     rows = [
         {"input_ids": one.ids, "labels": [id if loss else NO_LOSS for id, loss in zip(one.ids, one.loss, strict=True)]}
         for (one,) in examples
     ]
-    config = bench.config(SFTConfig, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
-    return SFTTrainer(bench.model, config, train_dataset=Dataset.from_list(rows), processing_class=bench.tokenizer)
+    config = inputs.config(SFTConfig, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
+    return SFTTrainer(inputs.model, config, train_dataset=Dataset.from_list(rows), processing_class=inputs.tokenizer)
 
 
-def dpo_trainer(examples: Sequence[Example], bench: Bench) -> Trainer:
+def dpo_trainer(examples: Sequence[Example], inputs: TrainerInputs) -> Trainer:
     """With an SFT term, without which DPO tends to make the chosen reply less likely too."""
     rows = [{"ids": [one.ids for one in pair], "loss": [one.loss for one in pair]} for pair in examples]
-    config = bench.config(
+    config = inputs.config(
         DPOConfig,
         loss_type=["sigmoid", "sft"],
-        beta=bench.job.settings.beta,
+        beta=inputs.job.settings.beta,
         max_length=None,
         remove_unused_columns=False,
     )
     return _TokenizedDPOTrainer(
-        bench.model,
+        inputs.model,
         args=config,
         data_collator=_collate_pairs,
         train_dataset=Dataset.from_list(rows),
-        processing_class=bench.tokenizer,
+        processing_class=inputs.tokenizer,
     )
 
 
@@ -123,7 +123,7 @@ def fit(
     make_trainer = partial(TRAINERS[settings.method], examples)
     job = Job(checkpoint, settings, schedule, derive_seed(seed, "train"), make_trainer, output, work)
     tokens = max(len(example) * max(len(sequence.ids) for sequence in example) for example in examples)
-    tries = passes(job.share, Room.of(checkpoint, settings.processes).tokens_at_once(footprint) // tokens)
+    tries = passes(job.share, DeviceMemory.of(checkpoint, settings.processes).tokens_at_once(footprint) // tokens)
     steps = see_through(job, tries, f"train {settings.method} on {len(used)} rows", progress)
     return Fitted(used, skipped, [step.metrics["loss"] for step in steps])
 
@@ -139,12 +139,12 @@ def see_through(
     """Run the job in the first way that does not run out of memory. `save` takes the attempts that it makes."""
     run = run_together if job.settings.processes > 1 else Job.run
 
-    def report(advance: Callable[[], None], news: Step | Attempt) -> None:
-        if isinstance(news, Step):
-            progress.metrics(news.number, news.metrics)
+    def report(advance: Callable[[], None], delta: Step | Attempt) -> None:
+        if isinstance(delta, Step):
+            progress.metrics(delta.number, delta.metrics)
             advance()
         elif save:
-            save(news)
+            save(delta)
 
     for each in tries:
         try:
@@ -177,19 +177,19 @@ def _tokenize(
     return used, examples, skipped
 
 
-def check_ready(engines: Engines, policy: Policy, settings: TrainSettings, *, later: bool = False) -> None:
+def check_ready(provider: ModelProvider, policy: Policy, settings: TrainSettings, *, later: bool = False) -> None:
     """Say what training takes, and raise if it cannot start. `later` counts on memory that is in use being freed.
 
     The gate loads the same weights without a trainer's state, so memory for training is enough for the gate too.
     """
     if settings.method == "grpo" and settings.sampler == "vllm" and not find_spec("vllm"):
         raise InputError("[train] sampler = \"vllm\" needs vLLM: pip install 'trl[vllm]'")
-    checkpoint = engines.checkpoint(engines.trainable(policy))
+    checkpoint = provider.checkpoint(provider.trainable(policy))
     ChatFormat(load_tokenizer(checkpoint))
-    footprint, room = Footprint.of(checkpoint, settings), Room.of(checkpoint, settings.processes)
+    footprint, room = Footprint.of(checkpoint, settings), DeviceMemory.of(checkpoint, settings.processes)
     least, most = (footprint.least(rows) for rows in (min(_SHORT_ROW, footprint.longest_row), footprint.longest_row))
     each = " for each process" if settings.processes > 1 else ""
-    engines.progress.note(
+    provider.progress.note(
         f"Training needs about {_gb(least)}{each} at the least, and {_gb(most)} for a row of {footprint.longest_row} "
         f"tokens; the gate needs {_gb(footprint.weights)} for the weights. Free on {room.device}: {_gb(room.free)}."
     )
@@ -199,10 +199,12 @@ def check_ready(engines: Engines, policy: Policy, settings: TrainSettings, *, la
     if least > room.free and not later:
         raise InputError(f"{shortage}. {_free_it(policy, settings, room)}. {_smaller(footprint, least, room.free)}")
     if most > (room.total if later else room.free):
-        engines.progress.warn("The longest rows may not fit. If training runs out of memory, lower [train] max_length.")
+        provider.progress.warn(
+            "The longest rows may not fit. If training runs out of memory, lower [train] max_length."
+        )
 
 
-def _free_it(policy: Policy, settings: TrainSettings, room: Room) -> str:
+def _free_it(policy: Policy, settings: TrainSettings, room: DeviceMemory) -> str:
     if not (room.gpus and policy.base_url and urlsplit(policy.base_url).hostname in _THIS_MACHINE):
         return "End what else is using it"
     holds = f"The server at {policy.base_url} seems to hold {'the only GPU' if room.gpus == 1 else 'it'}"

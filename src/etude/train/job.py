@@ -118,7 +118,7 @@ class Job:
     settings: TrainSettings
     schedule: Schedule
     seed: int
-    make_trainer: Callable[["Bench"], Trainer]
+    make_trainer: Callable[["TrainerInputs"], Trainer]
     output: Path
     work: Path
 
@@ -138,7 +138,7 @@ class Job:
 
     def _train(self, each: Pass, report: Report) -> list[Step]:
         model = self._with_adapter()
-        trainer: Any = self.make_trainer(Bench(self, each, model, load_tokenizer(self.checkpoint), report))
+        trainer: Any = self.make_trainer(TrainerInputs(self, each, model, load_tokenizer(self.checkpoint), report))
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Steps(report))
         take_shortcuts(model)
@@ -158,7 +158,7 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Bench:
+class TrainerInputs:
     """What a method's trainer is built from."""
 
     job: Job
@@ -196,8 +196,8 @@ class _Steps(TrainerCallback):
     def __init__(self, report: Report) -> None:
         self._report = report
 
-    def on_log(self, args: Any, state: TrainerState, control: Any, **news: Any) -> None:
-        if "loss" in (logs := news["logs"]) and state.is_world_process_zero:
+    def on_log(self, args: Any, state: TrainerState, control: Any, **delta: Any) -> None:
+        if "loss" in (logs := delta["logs"]) and state.is_world_process_zero:
             self._report(_step(state.global_step, logs))
             if not math.isfinite(logs["loss"]):
                 raise EtudeError("training diverged: the loss is not a number. Lower [train] learning_rate")

@@ -73,7 +73,7 @@ class Footprint:
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class DeviceMemory:
     """A device's memory, in bytes for each process."""
 
     device: str

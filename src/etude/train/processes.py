@@ -40,8 +40,8 @@ def run_together(job: Job, each: Pass, report: Report) -> list[Step]:
                 ready = wait(list(working))
                 for link in [link for link in working if link in ready]:
                     match link.recv():
-                        case Step() | Attempt() as news:
-                            report(news)
+                        case Step() | Attempt() as delta:
+                            report(delta)
                             link.send(None)
                         case EtudeError() as error:
                             raise error
@@ -79,8 +79,8 @@ def _process(rank: int, count: int) -> Iterator[tuple[Connection, subprocess.Pop
 
 
 def _work(link: Connection) -> None:
-    def report(news: Any) -> None:
-        link.send(news)
+    def report(delta: Any) -> None:
+        link.send(delta)
         link.recv()
 
     job, each, meeting = link.recv()

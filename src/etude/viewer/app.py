@@ -24,7 +24,7 @@ from etude.core.errors import EtudeError
 from etude.core.progress import Progress
 from etude.data.pairs import review
 from etude.data.repairs import newest_repairs, next_open, submit_repair, view_repair
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.store.attempts import Wanted
 from etude.store.store import Store
 from etude.store.tallies import Among
@@ -188,8 +188,8 @@ def repairs_router(state: State) -> APIRouter:
 
     def grade(task: str, reply: str) -> Verdict:
         """With the tasks and the grader as they are now."""
-        with grading, closing(Parts(state.folder, Progress())) as parts:
-            return submit_repair(parts, task, reply)
+        with grading, closing(ProjectContext(state.folder, Progress())) as context:
+            return submit_repair(context, task, reply)
 
     @routes.get("/repairs")
     def list_repairs(number: PageNumber = 1) -> Response:

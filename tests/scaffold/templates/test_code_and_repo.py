@@ -6,9 +6,9 @@ from etude import Project
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.files.cache import folder_digests
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.rollout.grading import grade_turns
-from etude.scaffold.init import Wishes, init
+from etude.scaffold.init import InitOptions, init
 
 LIBRARY = {
     "words.py": 'def shout(text):\n    """Louder."""\n    return text.upper()\n\n\ndef untested():\n    return 1\n',
@@ -27,43 +27,43 @@ def library(tmp_path):
 
 
 def test_the_code_template(tmp_path):
-    assert init(tmp_path, Wishes("code"), Progress()).tasks == 144
-    parts = Parts(tmp_path, Progress())
-    assert len({task.group for task in parts.read_tasks}) == 24
-    for task in parts.read_tasks:
+    assert init(tmp_path, InitOptions("code"), Progress()).tasks == 144
+    context = ProjectContext(tmp_path, Progress())
+    assert len({task.group for task in context.read_tasks}) == 24
+    for task in context.read_tasks:
         assert len({test.rpartition("==")[2] for test in task.fields["tests"]}) > 1, "a constant would pass"
-    for task in parts.read_tasks[::7]:
-        assert grade_turns(parts.environment, task, parts.environment.solve(task)).outcome == "pass"
+    for task in context.read_tasks[::7]:
+        assert grade_turns(context.environment, task, context.environment.solve(task)).outcome == "pass"
 
 
 def test_repo_tasks_are_functions_that_tests_miss(library, tmp_path):
     before = folder_digests(library)
-    started = init(tmp_path / "project", Wishes("repo", library), Progress())
+    started = init(tmp_path / "project", InitOptions("repo", library), Progress())
     assert 'raise NotImplementedError("shout")' in started.preview[0].text
     assert "upper" not in started.preview[0].text
     [row] = map(json.loads, (tmp_path / "project" / "tasks.jsonl").read_text().splitlines())
     assert (row["id"], row["group"]) == ("words.py:shout", "words.py")
     assert row["tests"] == ["tests/test_words.py::test_shout", "tests/test_words.py::test_other"]
-    parts = Parts(tmp_path / "project", Progress())
-    [task] = parts.read_tasks
-    assert grade_turns(parts.environment, task, parts.environment.solve(task)).outcome == "pass"
+    context = ProjectContext(tmp_path / "project", Progress())
+    [task] = context.read_tasks
+    assert grade_turns(context.environment, task, context.environment.solve(task)).outcome == "pass"
     assert folder_digests(library) == before
 
 
 def test_a_repository_that_gives_no_tasks_is_explained(library, tmp_path):
     with pytest.raises(InputError, match="--from DIR"):
-        init(tmp_path / "project", Wishes("repo"), Progress())
+        init(tmp_path / "project", InitOptions("repo"), Progress())
     with pytest.raises(InputError, match="folder of its own"):
-        init(library, Wishes("repo", library), Progress())
+        init(library, InitOptions("repo", library), Progress())
     (library / "conftest.py").write_text("import missing_package")
     with pytest.raises(InputError, match="No module named 'missing_package'"):
-        init(tmp_path / "project", Wishes("repo", library), Progress())
+        init(tmp_path / "project", InitOptions("repo", library), Progress())
     assert not (tmp_path / "project").exists()
 
 
 @pytest.mark.real_model
 def test_a_real_models_functions_get_verdicts(tmp_path):
-    init(tmp_path, Wishes("code"), Progress())
+    init(tmp_path, InitOptions("code"), Progress())
     tasks = tmp_path / "tasks.jsonl"
     tasks.write_text("".join(tasks.read_text().splitlines(keepends=True)[:2]))
     with Project(tmp_path) as project:

@@ -3,7 +3,7 @@ import torch
 from transformers import GenerationConfig
 
 from etude.methods.train import train
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.train.grpo.trainer import _TaskByTaskTrainer
 from tests.projects import questions, write_project
 from tests.tiny import VOCABULARY, save_tiny
@@ -55,12 +55,12 @@ def grpo(heard):
     """Trains in a project, and returns the result with the attempts that its run holds."""
 
     def grpo(folder):
-        parts = Parts(folder, heard)
+        context = ProjectContext(folder, heard)
         try:
-            trained = train(parts, parts.config.train, (), 0)
-            return trained, list(parts.store.attempts.of_run(parts.store.runs.all()[-1].id))
+            trained = train(context, context.config.train, (), 0)
+            return trained, list(context.store.attempts.of_run(context.store.runs.all()[-1].id))
         finally:
-            parts.close()
+            context.close()
 
     return grpo
 

@@ -5,7 +5,7 @@ import numpy
 import pytest
 
 from etude import Verdict
-from etude.train.grpo.rewards import Played, metrics, rewards, uses
+from etude.train.grpo.rewards import EpisodeResult, metrics, rewards, uses
 
 CRASH = Verdict.failed(cause="crash")
 
@@ -49,4 +49,6 @@ def test_a_crash_has_no_reward_and_is_a_fail_in_the_pass_rate():
     verdicts = [passed(0), CRASH, Verdict.error("down"), passed(0)]
     found = uses(verdicts, [True] * 4, keep_equal=False)
     assert (rewards(verdicts), found) == ([1, None, None, 1], ["equal_rewards", "crash", "error", "equal_rewards"])
-    assert metrics([Played(one, use, 0, 0) for one, use in zip(verdicts, found, strict=True)])["pass_rate"] == 2 / 3
+    assert (
+        metrics([EpisodeResult(one, use, 0, 0) for one, use in zip(verdicts, found, strict=True)])["pass_rate"] == 2 / 3
+    )

@@ -39,7 +39,7 @@ from etude.data.questions.writing import (
 )
 from etude.files.cache import source_digest
 from etude.files.writing import STATE, write_text
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.models.settings import ModelSettings
 from etude.models.spending import Call, Step
 from etude.net.event_loops import complete
@@ -108,9 +108,9 @@ class Questions:
     def write(self, out: Path | None, named: Mapping[str, str | None]) -> Written:
         """`named` may hold the `name`, `base_url` and `api_key_env` of a teacher other than that of `etude.toml`."""
         table, path = _teacher(named, self._config), self._destination(out)
-        engines = Engines(table, None, self._folder, self._progress)
-        with engines.forecast.command(list):
-            teacher, writing, stopped = complete(self._ask(engines))
+        provider = ModelProvider(table, None, self._folder, self._progress)
+        with provider.forecast.command(list):
+            teacher, writing, stopped = complete(self._ask(provider))
         if kept := writing.kept:
             self._save(path, "".join(_row(one, table.name) for one in kept))
         splits = Counter(one.topic.split for one in kept)
@@ -125,33 +125,33 @@ class Questions:
             errors=len(writing.errors),
             stopped=stopped,
             tokens=teacher.tokens,
-            model_calls=engines.budget.calls,
-            usage=engines.budget.usage,
+            model_calls=provider.budget.calls,
+            usage=provider.budget.usage,
         )
 
-    async def _ask(self, engines: Engines) -> tuple[Teacher, Writing, Stop]:
-        policy = engines.policy(engines.model)
-        journal = self._state / f"replies-1-{short_id(policy, engines.request_options(policy))}.jsonl"
-        async with engines.open(policy) as model:
+    async def _ask(self, provider: ModelProvider) -> tuple[Teacher, Writing, Stop]:
+        policy = provider.policy(provider.model)
+        journal = self._state / f"replies-1-{short_id(policy, provider.request_options(policy))}.jsonl"
+        async with provider.open(policy) as model:
             teacher = Teacher(model, journal, self._settings.max_tokens)
             writing = Writing(self._corpus, teacher, self._settings)
             with self._progress.bar("questions", self._settings.count) as advance:
                 return (
                     teacher,
                     writing,
-                    await writing.run(self._topics(), advance, partial(self._announce, engines, teacher)),
+                    await writing.run(self._topics(), advance, partial(self._announce, provider, teacher)),
                 )
 
-    def _announce(self, engines: Engines, teacher: Teacher, tries: int) -> None:
+    def _announce(self, provider: ModelProvider, teacher: Teacher, tries: int) -> None:
         """As if each try reached the last filter, and was kept."""
         settings, estimate = self._settings, self.estimate
         each, tokens = mean(map(most_calls, self._sampled)), estimate.estimated_tokens / estimate.tries
         most = estimate.most_tries
         if settings.budget:
             tries = min(tries, math.ceil((settings.budget - teacher.tokens) / tokens))
-        call = Call(engines.model, round(tokens / each) - settings.max_tokens, settings.max_tokens)
+        call = Call(provider.model, round(tokens / each) - settings.max_tokens, settings.max_tokens)
         calls, possible = round(min(tries, most) * each), 0 if settings.budget else round(max(0, most - tries) * each)
-        engines.forecast.begin("questions", lambda: [Step("questions", calls, [call], possible=possible)])
+        provider.forecast.begin("questions", lambda: [Step("questions", calls, [call], possible=possible)])
 
     def _topics(self) -> Iterator[Topic]:
         return topics(self._corpus, self._splits, self._settings)

@@ -91,7 +91,7 @@ def _adds_to(chunk: Chunk, other: Chunk) -> bool:
     return _worth_asking(other) and other.content != chunk.content
 
 
-class Sieve:
+class QuestionFilter:
     def __init__(self, corpus: Searchable, teacher: Teacher, *, drop_trivial: bool) -> None:
         self._corpus, self._teacher, self._drop_trivial = corpus, teacher, drop_trivial
         self._seen = NearIndex[str](_SIMILAR)
@@ -152,7 +152,7 @@ class Writing:
         self.errors: list[str] = []
         """Tries that the machinery lost. Running again makes them again."""
         self._teacher, self._settings = teacher, settings
-        self._sieve = Sieve(corpus, teacher, drop_trivial=settings.drop_trivial)
+        self._sieve = QuestionFilter(corpus, teacher, drop_trivial=settings.drop_trivial)
 
     @property
     def tried(self) -> int:

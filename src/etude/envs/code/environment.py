@@ -25,7 +25,7 @@ from etude.core.attempts import Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.core.words import fenced
-from etude.envs.builtin import BuiltIn, Luggage, broke_guard, check_length, last_text, over_limit, patiently
+from etude.envs.builtin import Assets, BuiltIn, broke_guard, check_length, last_text, over_limit, patiently
 from etude.envs.code import solution, tester
 from etude.envs.code.assembly import compile_field, compile_starter, defines
 from etude.envs.code_blocks import Offer, fenced_python, is_body, python_offers, standing, statements
@@ -247,8 +247,8 @@ class CodeEnvironment(BuiltIn):
         """A task holds its own tests, so only the files that `readable` names one by one."""
         return [Path(path) for path in self._pair.readable if Path(path).is_file()]
 
-    def luggage(self, tasks: Sequence[Task]) -> Luggage:
-        return Luggage(self.settings.own_readable(self.root))
+    def assets(self, tasks: Sequence[Task]) -> Assets:
+        return Assets(self.settings.own_readable(self.root))
 
     def cheats(self, task: Task) -> Mapping[str, str]:
         return cheats(Problem.of(task))

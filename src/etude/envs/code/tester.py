@@ -37,7 +37,7 @@ class Fault(BaseException):
     """Ends the tests."""
 
 
-class StandIn:
+class FunctionProxy:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._source = ""
@@ -123,11 +123,11 @@ def main() -> None:
     random.seed(0)
     answer = Path(ANSWER).absolute()
     with closing(Channel()) as channel:
-        kind, feedback, line = _check(StandIn(channel), *json.loads(Path(REQUEST).read_bytes()))
+        kind, feedback, line = _check(FunctionProxy(channel), *json.loads(Path(REQUEST).read_bytes()))
     answer.write_text(json.dumps([kind, feedback[:_LONGEST_FEEDBACK], line]))
 
 
-def _check(solution: StandIn, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> Result:
+def _check(solution: FunctionProxy, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> Result:
     try:
         _run(solution, pieces, tests, starter, entry_point)
     except BaseException as error:
@@ -137,7 +137,7 @@ def _check(solution: StandIn, pieces: Sequence[str], tests: str, starter: str, e
     return ("pass", "", 0) if solution.calls else ("error", f"the tests never call {entry_point}", 0)
 
 
-def _run(solution: StandIn, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> None:
+def _run(solution: FunctionProxy, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> None:
     names: dict[str, Any] = {"__name__": "tests"}
     exec(compiled := compile_starter(starter), names)
     solution.load(pieces, starter, compiled, entry_point)
@@ -148,7 +148,7 @@ def _run(solution: StandIn, pieces: Sequence[str], tests: str, starter: str, ent
             test()
 
 
-def _explain(error: BaseException, solution: StandIn) -> Result:
+def _explain(error: BaseException, solution: FunctionProxy) -> Result:
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == _FILENAME]
     line = lines[-1] if lines else 0
     if not solution.calls:

@@ -23,7 +23,7 @@ from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.core.words import fenced
-from etude.envs.builtin import BuiltIn, Luggage, broke_guard, check_length, last_text, over_limit, patiently
+from etude.envs.builtin import Assets, BuiltIn, broke_guard, check_length, last_text, over_limit, patiently
 from etude.envs.repo import guards
 from etude.envs.repo.actions import (
     Action,
@@ -195,7 +195,7 @@ class RepoEnvironment(BuiltIn):
     def files(self, task: Task) -> Sequence[Path]:
         return [*self._checkout_of(task).files, *filter(None, [self._spec_file])]
 
-    def luggage(self, tasks: Sequence[Task]) -> Luggage:
+    def assets(self, tasks: Sequence[Task]) -> Assets:
         """A copy holds only files that belong. A virtual environment cannot be copied, so it is named instead."""
         checkouts = {self._checkout_of(task) for task in tasks}
         python, *others = {str(self._runner.interpreter(checkout).path) for checkout in checkouts}
@@ -203,7 +203,7 @@ class RepoEnvironment(BuiltIn):
             raise InputError("the repositories have several Pythons, which cannot be copied. Name one in [env] python")
         links = [path for one in checkouts for name in one.names if (path := one.root / name).is_symlink()]
         options = {"include": ["**/*"]} | ({} if python == sys.executable else {"python": python})
-        return Luggage(self.settings.own_readable(self.root), links, options)
+        return Assets(self.settings.own_readable(self.root), links, options)
 
     def cheats(self, task: Task) -> Mapping[str, str]:
         return cheats(self._problem(task))

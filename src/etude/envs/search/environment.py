@@ -25,7 +25,7 @@ from etude.corpus.chunks import MAX_QUERY, Hit, Results, Search, Searchable
 from etude.corpus.corpora import Corpora
 from etude.corpus.corpus import Corpus
 from etude.corpus.settings import CorpusInfo
-from etude.envs.builtin import BuiltIn, Luggage, check_length, last_text
+from etude.envs.builtin import Assets, BuiltIn, check_length, last_text
 from etude.envs.search.grading import ByMatch, Findings, correctness, supports, verdict
 from etude.envs.search.settings import Reply, SearchSettings, cite, gold_of, label, listed, question_of, show, shown_in
 from etude.files.writing import STATE, write_text
@@ -190,8 +190,8 @@ class SearchEnvironment(BuiltIn):
     def files(self, task: Task) -> Sequence[Path]:
         return (self._revision_file, *(self.answers.files(task) if self.answers else ()))
 
-    def luggage(self, tasks: Sequence[Task]) -> Luggage:
-        return Luggage([self._corpus.folder] if isinstance(self._corpus, Corpus) else [])
+    def assets(self, tasks: Sequence[Task]) -> Assets:
+        return Assets([self._corpus.folder] if isinstance(self._corpus, Corpus) else [])
 
     @property
     def answers(self) -> BuiltIn | None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from etude.core.messages import Message
 from etude.logs.content import Record, group_of, text_of
 from etude.logs.conversation import Conversation, Roles
-from etude.logs.formats.reader import Sittings, seconds
+from etude.logs.formats.reader import SessionSplitter, seconds
 
 _ODD_TIME = "a time is neither a Unix time nor an ISO date, so no silence ends a conversation there. Rewrite the times."
 
@@ -17,7 +17,7 @@ def claims(record: Record) -> bool:
 class ChatLog:
     def __init__(self, roles: Roles) -> None:
         self._roles = roles
-        self._chats: dict[str, Sittings] = defaultdict(Sittings)
+        self._chats: dict[str, SessionSplitter] = defaultdict(SessionSplitter)
         self._caveat = ""
 
     def add(self, record: Record) -> list[Conversation]:

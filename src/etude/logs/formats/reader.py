@@ -57,7 +57,7 @@ def seconds(stamp: object) -> float | None:
 
 
 @dataclass(slots=True)
-class Sittings:
+class SessionSplitter:
     """One chat, of which only the conversation that is still open is held."""
 
     _messages: list[Message] = field(default_factory=list)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from etude.core.messages import Message
 from etude.logs.content import Record, text_of
 from etude.logs.conversation import Conversation, Roles
-from etude.logs.formats.reader import Sittings, seconds
+from etude.logs.formats.reader import SessionSplitter, seconds
 
 
 def claims(record: Record) -> bool:
@@ -22,7 +22,7 @@ def read(record: Record, roles: Roles) -> list[Conversation]:
 
 
 def _conversations(chat: Record, roles: Roles) -> Iterator[Conversation]:
-    sittings = Sittings()
+    sessions = SessionSplitter()
     for entry in chat.get("messages", ()):
         parts = entry.get("text")
         text = "".join(map(text_of, parts)) if isinstance(parts, list) else text_of(parts)
@@ -30,5 +30,5 @@ def _conversations(chat: Record, roles: Roles) -> Iterator[Conversation]:
             role = roles.of_sender(entry.get("from"), entry.get("from_id"), "user")
             if role == "assistant" and "forwarded_from" in entry:  # someone else wrote it
                 role = "user"
-            yield from sittings.add(seconds(entry.get("date_unixtime") or entry.get("date")), Message(role, text))
-    yield from sittings.finish()
+            yield from sessions.add(seconds(entry.get("date_unixtime") or entry.get("date")), Message(role, text))
+    yield from sessions.finish()

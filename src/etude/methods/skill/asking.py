@@ -18,7 +18,7 @@ from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.settings import explain
 from etude.data.questions.teacher import Teacher
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.models.spending import Call, Step, tokens_in
 
 T = TypeVar("T")
@@ -66,10 +66,10 @@ class Answer(Generic[T]):
 class Asker:
     """Use it in a `with` block. The model opens on first use, and a journal answers what it was asked before."""
 
-    def __init__(self, engines: Engines, policy: Policy, journals: Path, max_tokens: int) -> None:
-        model = short_id(policy, engines.request_options(policy))
+    def __init__(self, provider: ModelProvider, policy: Policy, journals: Path, max_tokens: int) -> None:
+        model = short_id(policy, provider.request_options(policy))
         self.identity = (model, max_tokens)
-        self._engines, self._policy, self._max_tokens = engines, policy, max_tokens
+        self._provider, self._policy, self._max_tokens = provider, policy, max_tokens
         self._journal = journals / f"replies-{model}.jsonl"
         self._stack = ExitStack()
 
@@ -82,7 +82,7 @@ class Asker:
 
     def step(self, questions: int, tokens: int) -> Step:
         """What so many questions of about that length take."""
-        return Step(_PURPOSE, questions, [Call(self._engines.table(self._policy), tokens, self._max_tokens, TRIES)])
+        return Step(_PURPOSE, questions, [Call(self._provider.table(self._policy), tokens, self._max_tokens, TRIES)])
 
     def ask(self, label: str, questions: Sequence[Question[T]], seed: int) -> list[Answer[T]]:
         """All at once. If one call fails, the others still finish, and are not made again."""
@@ -90,7 +90,7 @@ class Asker:
         firsts = [(one.form.messages(one.request), derive_seed(seed, 0, one.request)) for one in questions]
         owed = [tokens_in(messages) for messages, first in firsts if not teacher.knows(messages, _TEMPERATURE, first)]
         steps = (lambda: [self.step(len(owed), sum(owed) // len(owed))]) if owed else None
-        self._engines.forecast.begin(_PURPOSE, steps, {label: len(questions)})
+        self._provider.forecast.begin(_PURPOSE, steps, {label: len(questions)})
 
         async def every(advance: Callable[[], None]) -> list[Answer[T] | BaseException]:
             room = asyncio.Semaphore(teacher.capacity)
@@ -103,7 +103,7 @@ class Asker:
 
             return await asyncio.gather(*map(one, questions), return_exceptions=True)
 
-        with self._engines.progress.bar(label, len(questions)) as advance:
+        with self._provider.progress.bar(label, len(questions)) as advance:
             work = portal.start_task_soon(every, advance)
             try:
                 outcomes = work.result()
@@ -119,7 +119,7 @@ class Asker:
     @cached_property
     def _opened(self) -> tuple[BlockingPortal, Teacher]:
         portal = self._stack.enter_context(start_blocking_portal())
-        model = self._stack.enter_context(portal.wrap_async_context_manager(self._engines.open(self._policy)))
+        model = self._stack.enter_context(portal.wrap_async_context_manager(self._provider.open(self._policy)))
         return portal, Teacher(model, self._journal, self._max_tokens)
 
 

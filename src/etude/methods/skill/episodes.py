@@ -13,7 +13,7 @@ from etude.core.skill import Skill
 from etude.data.imports import IMPORT
 from etude.data.targets import by_task
 from etude.logs.conversation import INTERRUPTION
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 
 Sign = Literal["interrupted", "corrected", "moved on"]
 
@@ -138,11 +138,11 @@ def _sign(turns: Sequence[Message], reaction: str) -> Sign | None:
     return "corrected" if is_correction(reaction) else "moved on" if reaction else None
 
 
-def own_skill(parts: Parts) -> Skill | None:
-    digest = parts.engines.own_skill(parts.config.model)
-    return parts.engines.skills.get(digest) if digest else None
+def own_skill(project: ProjectContext) -> Skill | None:
+    digest = project.provider.own_skill(project.config.model)
+    return project.provider.skills.get(digest) if digest else None
 
 
-def imported(parts: Parts) -> list[Attempt]:
-    runs = [run.id for run in parts.store.runs.all() if run.kind == IMPORT]
-    return [attempt for run in runs for attempt in parts.store.attempts.of_run(run)]
+def imported(project: ProjectContext) -> list[Attempt]:
+    runs = [run.id for run in project.store.runs.all() if run.kind == IMPORT]
+    return [attempt for run in runs for attempt in project.store.attempts.of_run(run)]

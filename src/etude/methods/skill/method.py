@@ -67,7 +67,7 @@ class SkillRounds(Rounds):
         if not held:
             return None, candidates[-1]
         # A served model may have changed since the last screen, so other candidates meet a new sample of it.
-        tags = {"among": [one.policy.id for one in candidates]} if is_served(self.collector.engines, policy) else {}
+        tags = {"among": [one.policy.id for one in candidates]} if is_served(self.collector.provider, policy) else {}
         screened = self._screen(policy, candidates, held, tags)
         start = screened[0].before or 0
         winners = [(one.after, made) for one, made in zip(screened, candidates, strict=True) if one.won]

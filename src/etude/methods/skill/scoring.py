@@ -88,10 +88,10 @@ class Scorer:
         return None
 
     def _judged(self, episodes: Sequence[Episode]) -> dict[str, Scored]:
-        attempts, shelf = [one.attempt for one in episodes], _Journal(self.journal)
-        announce_scoring(self.forecast, self.judge, attempts, shelf=shelf)
+        attempts, cache = [one.attempt for one in episodes], _Journal(self.journal)
+        announce_scoring(self.forecast, self.judge, attempts, cache=cache)
         with self.progress.bar("judge", len(episodes)) as advance:
-            scoring = score_attempts(self.judge, attempts, shelf=shelf, advance=advance)
+            scoring = score_attempts(self.judge, attempts, cache=cache, advance=advance)
         if scoring.errors:
             reason = next(iter(scoring.errors.values()))
             self.progress.warn(f"The judge failed on {len(scoring.errors)} episodes, which are left out: {reason}")

@@ -22,7 +22,7 @@ from etude.files.writing import write_text
 from etude.judge.cases import cut, show
 from etude.methods.skill.asking import Asker, Form, Question, Reply
 from etude.methods.skill.episodes import Episode, imported, is_correction, never_used, own_skill, split
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 
 DRAFT = Form(
     'You turn a piece of a conversation into a test task. Reply with one JSON object: "prompt" is the user\'s request, '
@@ -88,16 +88,16 @@ class DraftedTasks:
     budget_spent: bool
 
 
-def tasks_from_logs(parts: Parts, out: Path, count: int, limit: int | None, seed: int) -> DraftedTasks:
+def tasks_from_logs(context: ProjectContext, out: Path, count: int, limit: int | None, seed: int) -> DraftedTasks:
     """A task keeps its conversation's group and split, so the gate never sees what an edit was learned from."""
-    engines, path = parts.engines, parts.folder / out.expanduser()
+    provider, path = context.provider, context.folder / out.expanduser()
     if count < 1:
         raise InputError(f"count is a number of requests, not {count}")
     _check_free(path)
-    table, episodes = parts.config.teacher or parts.config.model, _requests(parts, seed)[:count]
-    policy = engines.policy(table.model_copy(update={"skill": None}))
-    teacher = Asker(engines, policy, engines.skills.root, parts.config.skill.max_tokens)
-    budget = engines.budget
+    table, episodes = context.config.teacher or context.config.model, _requests(context, seed)[:count]
+    policy = provider.policy(table.model_copy(update={"skill": None}))
+    teacher = Asker(provider, policy, provider.skills.root, context.config.skill.max_tokens)
+    budget = provider.budget
     try:
         with budget.capped(limit), teacher:
             drafted = draft_tasks(teacher, episodes, seed)
@@ -105,7 +105,9 @@ def tasks_from_logs(parts: Parts, out: Path, count: int, limit: int | None, seed
         return DraftedTasks(None, table.name, len(episodes), 0, {}, {}, budget.calls, budget.usage, budget_spent=True)
 
     runs = {episode.attempt.run for episode in episodes}
-    splits = {group: one for run in runs for group, one in split_conversations(parts.store, run, parts.shares).items()}
+    splits = {
+        group: one for run in runs for group, one in split_conversations(context.store, run, context.shares).items()
+    }
     rows = [
         {"id": short_id(draft.prompt), **draft.model_dump(), "group": (group := episode.attempt.task_id or "")}
         | {"split": splits[group], "origin": "model-written", "teacher": table.name}
@@ -128,9 +130,9 @@ def _check_free(path: Path) -> None:
         raise InputError(f"{path} exists, and Etude will not overwrite it. Name another with --out")
 
 
-def _requests(parts: Parts, seed: int) -> list[Episode]:
+def _requests(context: ProjectContext, seed: int) -> list[Episode]:
     """Without corrections. Every conversation's first comes before any second, since the gate counts groups."""
-    skill, conversations = own_skill(parts), imported(parts)
+    skill, conversations = own_skill(context), imported(context)
     if not conversations:
         raise InputError("no logs have been imported. Run `etude logs import PATH` first")
     places = [

@@ -17,7 +17,7 @@ from etude.core.skill import Skill
 from etude.files.skills import Skills
 from etude.files.writing import make_folder, write_text, writing
 from etude.methods.skill.stages import changed_files, diff
-from etude.project.context import Parts
+from etude.project.context import ProjectContext
 from etude.project.policies import PolicyInfo, describe
 
 
@@ -136,64 +136,64 @@ class SkillHistory:
     applied: list[Applied]
 
 
-def diff_skill(parts: Parts, name: str | None) -> SkillDiff:
-    policy = parts.lineage.find(name) if name else _latest(parts)
-    before, after = (parts.engines.skills.get(digest) for digest in (_own(parts), policy.skill))
-    return SkillDiff(policy.id, _proven(parts, policy), diff(before, after))
+def diff_skill(context: ProjectContext, name: str | None) -> SkillDiff:
+    policy = context.lineage.find(name) if name else _latest(context)
+    before, after = (context.provider.skills.get(digest) for digest in (_own(context), policy.skill))
+    return SkillDiff(policy.id, _proven(context, policy), diff(before, after))
 
 
-def apply_skill(parts: Parts, name: str) -> Applied:
-    own, policy = _own(parts), parts.lineage.find(name)
-    if policy.skill is None or parts.engines.skills.is_among(own, [policy.skill]):
-        other = _latest(parts)
+def apply_skill(context: ProjectContext, name: str) -> Applied:
+    own, policy = _own(context), context.lineage.find(name)
+    if policy.skill is None or context.provider.skills.is_among(own, [policy.skill]):
+        other = _latest(context)
         offer = f". To take the unproven candidate, name it: etude skill apply {other.id}" if other.skill != own else ""
         raise InputError(f"nothing to apply: policy {policy.id} has no skill but your own{offer}")
-    if not parts.lineage.builds_on_own_skill(policy):
+    if not context.lineage.builds_on_own_skill(policy):
         raise InputError(
             f"the skill of policy {policy.id} no longer applies: your folder has changed since it was written. "
             "Run `etude skill improve` again"
         )
-    folder = parts.config.model.skill or f"skills/{Skill.blank().name}"
-    applied = _applications(parts).apply(policy.id, _proven(parts, policy), folder, own, policy.skill)
-    parts.engines.forget_skills()
+    folder = context.config.model.skill or f"skills/{Skill.blank().name}"
+    applied = _applications(context).apply(policy.id, _proven(context, policy), folder, own, policy.skill)
+    context.provider.forget_skills()
     return applied
 
 
-def roll_back_skill(parts: Parts) -> Applied:
-    undone = _applications(parts).roll_back()
-    parts.engines.forget_skills()
+def roll_back_skill(context: ProjectContext) -> Applied:
+    undone = _applications(context).roll_back()
+    context.provider.forget_skills()
     return undone
 
 
-def skill_history(parts: Parts) -> SkillHistory:
-    return SkillHistory([describe(parts, policy) for policy in _candidates(parts)], _applications(parts).all())
+def skill_history(context: ProjectContext) -> SkillHistory:
+    return SkillHistory([describe(context, policy) for policy in _candidates(context)], _applications(context).all())
 
 
-def _applications(parts: Parts) -> Applications:
-    return Applications(parts.engines.skills, parts.folder)
+def _applications(context: ProjectContext) -> Applications:
+    return Applications(context.provider.skills, context.folder)
 
 
-def _own(parts: Parts) -> str | None:
+def _own(context: ProjectContext) -> str | None:
     """As the folder is now."""
-    parts.engines.forget_skills()
-    return parts.engines.own_skill(parts.config.model)
+    context.provider.forget_skills()
+    return context.provider.own_skill(context.config.model)
 
 
-def _candidates(parts: Parts) -> list[Policy]:
-    return [one.policy for one in parts.store.policies.all() if one.training and one.training.edit]
+def _candidates(context: ProjectContext) -> list[Policy]:
+    return [one.policy for one in context.store.policies.all() if one.training and one.training.edit]
 
 
-def _latest(parts: Parts) -> Policy:
+def _latest(context: ProjectContext) -> Policy:
     """The current policy if its skill is not applied yet; or else the newest candidate, for choice a gated one."""
-    own, current = _own(parts), parts.lineage.current()
+    own, current = _own(context), context.lineage.current()
     if current.skill != own:
         return current
-    fresh = [one for one in _candidates(parts) if one.skill != own and parts.lineage.builds_on_own_skill(one)]
-    return ([current, *fresh, *(one for one in fresh if parts.store.gates.results(one.id))])[-1]
+    fresh = [one for one in _candidates(context) if one.skill != own and context.lineage.builds_on_own_skill(one)]
+    return ([current, *fresh, *(one for one in fresh if context.store.gates.results(one.id))])[-1]
 
 
-def _proven(parts: Parts, policy: Policy) -> bool:
+def _proven(context: ProjectContext, policy: Policy) -> bool:
     """An adapter that was trained on top of a skill says nothing of that skill, so the edit's own test counts."""
-    edited = (step.policy for step in parts.lineage.ancestry(policy) if step.training and step.training.edit)
-    tests = parts.store.gates.results(next(edited, policy).id)
+    edited = (step.policy for step in context.lineage.ancestry(policy) if step.training and step.training.edit)
+    tests = context.store.gates.results(next(edited, policy).id)
     return bool(tests) and tests[-1]["decision"] == "better"

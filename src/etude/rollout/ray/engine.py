@@ -22,9 +22,9 @@ from etude.core.progress import Progress
 from etude.core.sampling import Budget
 from etude.core.tasks import Task
 from etude.files.bundle import Bundle
-from etude.rollout.engine import Chain, Order
+from etude.rollout.engine import Chain, RolloutRequest
 from etude.rollout.ray.connection import gist, start_actor
-from etude.rollout.ray.worker import Delivery, Rebuild, Site, Worker
+from etude.rollout.ray.worker import Rebuild, Site, Worker, WorkerResults
 from etude.rollout.settings import Plan, Shape
 
 _IDLE_SECONDS = 0.05
@@ -33,7 +33,7 @@ _PARTING_SECONDS = 5
 _LOSSES_PER_WORKER = 3
 
 
-class Ledger:
+class ChainQueue:
     """A chain is waiting, with exactly one worker, or finished. Only a delivered attempt moves it on."""
 
     def __init__(self, chains: Iterable[Chain], plan: Plan) -> None:
@@ -66,7 +66,7 @@ class Ledger:
 
 
 @dataclass(frozen=True, slots=True)
-class Kit:
+class WorkerSpec:
     """All that it takes to run a policy elsewhere."""
 
     shape: Shape
@@ -77,35 +77,35 @@ class Kit:
 
 
 @dataclass(eq=False)
-class _Seat:
+class _WorkerHandle:
     actor: Any
     site: Site | None = None
     """None while Ray has found no room for it."""
 
 
-class RayCrew:
+class RayEngine:
     """Workers live until `close`, so that the runs of one command start them, and send each file, only once."""
 
-    def __init__(self, equip: Callable[[Policy], Kit], progress: Progress, budget: Budget) -> None:
-        self._equip, self._progress, self._budget = equip, progress, budget
+    def __init__(self, build: Callable[[Policy], WorkerSpec], progress: Progress, budget: Budget) -> None:
+        self._equip, self._progress, self._budget = build, progress, budget
         self._token = secrets.token_hex(8)
-        self._seats: list[_Seat] = []
+        self._handles: list[_WorkerHandle] = []
         self._shape: Shape | None = None
         self._sent: defaultdict[str, set[Path]] = defaultdict(set)
         self._warned: set[str] = set()
 
-    async def make(self, order: Order, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
-        kit = self._equip(order.policy)
-        if kit.shape != self._shape:
+    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
+        spec = self._equip(order.policy)
+        if spec.shape != self._shape:
             self.close()
-            self._shape = kit.shape
-        workers = min(kit.shape.workers, len(chains))
-        self._seats += [_Seat(self._start(kit.shape)) for _ in range(workers - len(self._seats))]
-        ledger = Ledger((replace(chain, task=kit.tasks[chain.task.id]) for chain in chains), order.plan)
-        work = _Work(order, kit, ledger, math.ceil(len(chains) / workers), on_attempt, defaultdict(asyncio.Lock))
+            self._shape = spec.shape
+        workers = min(spec.shape.workers, len(chains))
+        self._handles += [_WorkerHandle(self._start(spec.shape)) for _ in range(workers - len(self._handles))]
+        queue = ChainQueue((replace(chain, task=spec.tasks[chain.task.id]) for chain in chains), order.plan)
+        work = _Work(order, spec, queue, math.ceil(len(chains) / workers), on_attempt, defaultdict(asyncio.Lock))
 
-        tasks = [asyncio.create_task(self._tend(seat, work)) for seat in self._seats[:workers]]
-        tasks.append(asyncio.create_task(self._mind_the_wait(kit.shape)))
+        tasks = [asyncio.create_task(self._tend(handle, work)) for handle in self._handles[:workers]]
+        tasks.append(asyncio.create_task(self._mind_the_wait(spec.shape)))
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in ended:
@@ -114,68 +114,68 @@ class RayCrew:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            _await_all([seat.actor.end.remote() for seat in self._seats if seat.site])
+            _await_all([handle.actor.end.remote() for handle in self._handles if handle.site])
 
     def close(self) -> None:
-        _await_all([seat.actor.clear.remote() for seat in self._seats if seat.site])
-        for seat in self._seats:
-            ray.kill(seat.actor)
-        self._seats.clear()
+        _await_all([handle.actor.clear.remote() for handle in self._handles if handle.site])
+        for handle in self._handles:
+            ray.kill(handle.actor)
+        self._handles.clear()
         self._sent.clear()
 
     def _start(self, shape: Shape) -> Any:
         options = {"num_cpus": shape.cpus, "num_gpus": shape.gpus, "scheduling_strategy": "SPREAD"}
         return start_actor(Worker, self._token, shape.cpus, **options)
 
-    async def _tend(self, seat: _Seat, work: "_Work") -> None:
+    async def _tend(self, handle: _WorkerHandle, work: "_Work") -> None:
         """Keep a worker in the seat until every chain has ended."""
         while True:
             try:
-                return await self._employ(seat, work)
+                return await self._employ(handle, work)
             except RayTaskError as error:
                 kind = type(error.cause) if isinstance(error.cause, EtudeError) else EtudeError
                 raise kind(f"on a Ray worker: {error.cause}") from error
             except RayError as error:
-                ray.kill(seat.actor)  # it may only be out of reach. Nothing that it says from now on is read
+                ray.kill(handle.actor)  # it may only be out of reach. Nothing that it says from now on is read
                 work.losses += 1
-                if work.losses >= _LOSSES_PER_WORKER * work.kit.shape.workers:
+                if work.losses >= _LOSSES_PER_WORKER * work.spec.shape.workers:
                     raise EtudeError(
                         f"{work.losses} Ray workers in a row were lost, the last with: {gist(error)}. Every node needs "
                         "Etude installed and memory for the model. The same command goes on from here"
                     ) from error
-                self._progress.warn(f"A Ray worker was lost. Its {work.ledger.take_back(seat)} chains go to others.")
-                seat.actor, seat.site = self._start(work.kit.shape), None
+                self._progress.warn(f"A Ray worker was lost. Its {work.queue.take_back(handle)} chains go to others.")
+                handle.actor, handle.site = self._start(work.spec.shape), None
 
-    async def _employ(self, seat: _Seat, work: "_Work") -> None:
-        actor, ledger = seat.actor, work.ledger
-        site = seat.site = await actor.site.remote()
+    async def _employ(self, handle: _WorkerHandle, work: "_Work") -> None:
+        actor, queue = handle.actor, work.queue
+        site = handle.site = await actor.site.remote()
         site.require_same_etude()
         async with work.sending[site.node]:
-            for parcel in work.kit.bundle.without(self._sent[site.node]).parcels():
-                await actor.receive.remote(parcel)
-            self._sent[site.node].update(work.kit.bundle.files)
-        most = min(work.share, await actor.begin.remote(work.order, work.kit.rebuild))
-        while ledger.unfinished:
-            chains = ledger.lend(seat, most)
-            if ledger.holds(seat):
-                self._accept(await actor.exchange.remote(chains), seat, work)
+            for batch in work.spec.bundle.without(self._sent[site.node]).batches():
+                await actor.receive.remote(batch)
+            self._sent[site.node].update(work.spec.bundle.files)
+        most = min(work.share, await actor.begin.remote(work.order, work.spec.rebuild))
+        while queue.unfinished:
+            chains = queue.lend(handle, most)
+            if queue.holds(handle):
+                self._accept(await actor.exchange.remote(chains), handle, work)
             else:
                 await asyncio.sleep(_IDLE_SECONDS)  # another worker may yet be lost
 
-    def _accept(self, delivery: Delivery, seat: _Seat, work: "_Work") -> None:
+    def _accept(self, delivery: WorkerResults, handle: _WorkerHandle, work: "_Work") -> None:
         self._budget.add(*delivery.usage)
         for warning in set(delivery.warnings) - self._warned:
             self._warned.add(warning)
             self._progress.warn(warning)
         for attempt in delivery.attempts:
             work.on_attempt(attempt)
-            work.ledger.settle(seat, attempt)
+            work.queue.settle(handle, attempt)
             work.losses = 0
 
     async def _mind_the_wait(self, shape: Shape) -> None:
         while True:
             await asyncio.sleep(_PATIENCE_SECONDS)
-            if not any(seat.site for seat in self._seats):
+            if not any(handle.site for handle in self._handles):
                 self._progress.warn(
                     f"Still waiting for a Ray node with {shape.cpus:g} CPUs and {shape.gpus:g} GPUs free. "
                     "[ray] cpus and gpus set what a worker takes."
@@ -184,9 +184,9 @@ class RayCrew:
 
 @dataclass
 class _Work:
-    order: Order
-    kit: Kit
-    ledger: Ledger
+    order: RolloutRequest
+    spec: WorkerSpec
+    queue: ChainQueue
     share: int
     """A worker takes no more at once, so that the first to start does not take all of a small run."""
     on_attempt: Callable[[Attempt], None]

@@ -18,10 +18,10 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Budget, Usage
 from etude.envs.portable import unpack_task
-from etude.files.bundle import Parcel
-from etude.rollout.engine import Chain, LocalCrew, Order
+from etude.files.bundle import FileBatch
+from etude.rollout.engine import Chain, LocalEngine, RolloutRequest
 
-Rebuild = Callable[[Path, Progress], AbstractContextManager[LocalCrew]]
+Rebuild = Callable[[Path, Progress], AbstractContextManager[LocalEngine]]
 """From a mirror to the crew that works in it. It is pickled."""
 
 _LEAST_CAPACITY = 32
@@ -39,7 +39,7 @@ class Site:
             raise InputError(f"Ray node {self.node[:8]} has Etude {self.etude}, and this is {ours}. Install the same")
 
 
-class Depot:
+class FileReceiver:
     """Actors with one `token` on one node share a mirror."""
 
     def __init__(self, token: str) -> None:
@@ -51,16 +51,16 @@ class Depot:
     def site(self) -> Site:
         return Site(self._node, self._mirror, version("etude"))
 
-    def receive(self, parcel: Parcel) -> None:
+    def receive(self, batch: FileBatch) -> None:
         self._mirror.mkdir(0o700, exist_ok=True)
-        parcel.unpack(self._mirror)
+        batch.unpack(self._mirror)
 
     def clear(self) -> None:
         shutil.rmtree(self._mirror, ignore_errors=True)
 
 
 @dataclass
-class Delivery(Progress):
+class WorkerResults(Progress):
     """What a worker has made, and has had to say, since the last one."""
 
     attempts: list[Attempt] = field(default_factory=list)
@@ -70,29 +70,29 @@ class Delivery(Progress):
     def warn(self, text: str) -> None:
         self.warnings.append(text)
 
-    def take(self) -> "Delivery":
-        taken = Delivery(self.attempts, self.warnings)
+    def take(self) -> "WorkerResults":
+        taken = WorkerResults(self.attempts, self.warnings)
         self.attempts, self.warnings = [], []
         return taken
 
 
-class Worker(Depot):
+class Worker(FileReceiver):
     """Works on one order at a time, from `begin` to `end`."""
 
     def __init__(self, token: str, cpus: float) -> None:
         super().__init__(token)
         self._threads = ThreadPoolExecutor(int(cpus) + 4)  # Python's rule, for this worker's share of the node
-        self._shift: _Shift | None = None
+        self._shift: _WorkerRun | None = None
 
-    async def begin(self, order: Order, rebuild: Rebuild) -> int:
+    async def begin(self, order: RolloutRequest, rebuild: Rebuild) -> int:
         """Build the environment and load the model. Returns how many chains keep the worker busy."""
         await self.end()
         asyncio.get_running_loop().set_default_executor(self._threads)
-        shift = self._shift = _Shift(order, rebuild, self._mirror)
+        shift = self._shift = _WorkerRun(order, rebuild, self._mirror)
         await shift.wait(None)
         return shift.capacity
 
-    async def exchange(self, chains: Sequence[Chain]) -> Delivery:
+    async def exchange(self, chains: Sequence[Chain]) -> WorkerResults:
         """Take more chains, and return the attempts that have ended."""
         assert self._shift is not None
         for chain in chains:
@@ -109,9 +109,9 @@ class Worker(Depot):
                 await shift.task
 
 
-class _Shift:
-    def __init__(self, order: Order, rebuild: Rebuild, mirror: Path) -> None:
-        self.delivery = Delivery()
+class _WorkerRun:
+    def __init__(self, order: RolloutRequest, rebuild: Rebuild, mirror: Path) -> None:
+        self.delivery = WorkerResults()
         self.budget = Budget()
         self.capacity = 0
         self._plan = order.plan
@@ -136,10 +136,10 @@ class _Shift:
         if self.task.done() and not self.delivery.attempts:  # what was finished before a failure is delivered first
             self.task.result()
 
-    async def _work(self, order: Order, rebuild: Rebuild, mirror: Path) -> None:
-        with rebuild(mirror, self.delivery) as crew:
-            self.budget = crew.engines.budget
-            async with crew.open(order) as (rollout, capacity):
+    async def _work(self, order: RolloutRequest, rebuild: Rebuild, mirror: Path) -> None:
+        with rebuild(mirror, self.delivery) as engine:
+            self.budget = engine.provider.budget
+            async with engine.open(order) as (rollout, capacity):
                 self.capacity = max(capacity, _LEAST_CAPACITY)
                 self._awake.set()
                 await rollout.run_from(self._queue.get, self.capacity, self._keep)

@@ -26,12 +26,12 @@ from etude.models.local import LocalModel
 from etude.models.wrappers import SkilledModel
 from etude.rollout.agents import ChatAgent
 from etude.rollout.engine import Chain, Rollout
-from etude.train.grpo.rewards import Practice, Save
+from etude.train.grpo.rewards import GrpoInputs, Save
 from etude.train.job import saved_step
 
 
 @dataclass(slots=True)
-class Tape:
+class TokenTrace:
     prompt: list[int] = field(default_factory=list)
     """That of the first turn."""
     rest: list[int] = field(default_factory=list)
@@ -56,26 +56,26 @@ class Recorder:
 
     def __init__(self, model: LocalModel, chat: ChatFormat) -> None:
         self._model, self._chat = model, chat
-        self.tape = Tape()
+        self.trace = TokenTrace()
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
-        tape = self.tape
-        if tape.prompt:
+        trace = self.trace
+        if trace.prompt:
             last = max(index for index, message in enumerate(messages) if message.role == "assistant")
-            tape.extend(self._chat.after_turn(messages[last], messages[last + 1 :], tools))
+            trace.extend(self._chat.after_turn(messages[last], messages[last + 1 :], tools))
         else:
-            tape.prompt += self._chat.prompt(messages, tools)
-        [sample] = await self._model.draw((*tape.prompt, *tape.rest), decoding, seeds)
-        tape.extend(sample.tokens, sample.logprobs)
+            trace.prompt += self._chat.prompt(messages, tools)
+        [sample] = await self._model.draw((*trace.prompt, *trace.rest), decoding, seeds)
+        trace.extend(sample.tokens, sample.logprobs)
         return [self._model.completion(sample, tools, len(messages))]
 
 
 @dataclass(frozen=True, slots=True)
 class Episode:
     attempt: Attempt
-    tape: Tape
+    trace: TokenTrace
 
 
 _EPISODE = TypeAdapter(Episode)
@@ -83,7 +83,7 @@ _EPISODE = TypeAdapter(Episode)
 
 @dataclass(frozen=True, slots=True)
 class Episodes:
-    practice: Practice
+    grpo: GrpoInputs
     environment: Environment
     chat: ChatFormat
     work: Path
@@ -101,20 +101,20 @@ class Episodes:
             made[file] = _EPISODE.validate_python(json.loads(file.read_bytes()))
             self.save(made[file].attempt)
 
-        practice, agent = self.practice, _RecordingAgent(model, self.chat, self.practice)
+        grpo, agent = self.grpo, _RecordingAgent(model, self.chat, self.grpo)
 
         def keep(attempt: Attempt) -> None:
             file = self._file(done, attempt.task_id, attempt.chain)
-            made[file] = Episode(attempt, agent.tapes.pop(id(attempt.transcript), Tape()))
+            made[file] = Episode(attempt, agent.traces.pop(id(attempt.transcript), TokenTrace()))
             if attempt.outcome != "error":
                 lasting = replace(attempt, transcript=replace(attempt.transcript, folder=None))
                 write_text(file, json.dumps(_EPISODE.dump_python(replace(made[file], attempt=lasting))))
             self.save(attempt)
 
         owed = [chain for chain, file in zip(chains, files, strict=True) if file not in made]
-        policy = f"{practice.policy}+{done}" if done else practice.policy
+        policy = f"{grpo.policy}+{done}" if done else grpo.policy
         async with model:
-            rollout = Rollout(practice.run, policy, practice.plan, self.environment, agent)
+            rollout = Rollout(grpo.run, policy, grpo.plan, self.environment, agent)
             await rollout.run_all(owed, min(len(owed), model.capacity), keep)
         return [made[file] for file in files]
 
@@ -131,13 +131,13 @@ class Episodes:
 class _RecordingAgent:
     model: LocalModel
     chat: ChatFormat
-    practice: Practice
-    tapes: dict[int, Tape] = field(default_factory=dict)
+    grpo: GrpoInputs
+    traces: dict[int, TokenTrace] = field(default_factory=dict)
     """By the identity of the transcript, since equal text can come from different tokens."""
 
     async def act(self, opening: Opening, folder: Path, seed: int) -> Transcript:
-        recorder, plan, skill = Recorder(self.model, self.chat), self.practice.plan, self.practice.skill
+        recorder, plan, skill = Recorder(self.model, self.chat), self.grpo.plan, self.grpo.skill
         model = SkilledModel(recorder, skill) if skill else recorder
         transcript = await ChatAgent(model, plan.decoding, plan.max_turns).act(opening, folder, seed)
-        self.tapes[id(transcript)] = recorder.tape
+        self.traces[id(transcript)] = recorder.trace
         return transcript

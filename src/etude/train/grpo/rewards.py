@@ -21,7 +21,7 @@ VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Played:
+class EpisodeResult:
     verdict: Verdict
     use: Use
     tokens: int
@@ -53,7 +53,7 @@ def uses(verdicts: Sequence[Verdict], fit: Sequence[bool], keep_equal: bool) -> 
     return [_left_out(one) or (usual if fits else "too_long") for one, fits in zip(verdicts, fit, strict=True)]
 
 
-def metrics(step: Sequence[Played]) -> dict[str, float]:
+def metrics(step: Sequence[EpisodeResult]) -> dict[str, float]:
     """Means leave errors out. `reward` is the pass rate plus the parts, where a missing part counts as zero."""
     counts = {f"attempts/{use}": float(sum(one.use == use for one in step)) for use in get_args(Use)}
     if not (graded := [one for one in step if one.use != "error"]):
@@ -87,7 +87,7 @@ def _merit(verdict: Verdict) -> Fraction | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Practice:
+class GrpoInputs:
     """With several processes it is pickled, so `environment` must then build one from its settings."""
 
     run: str

@@ -21,9 +21,9 @@ from etude.models.local import LocalModel
 from etude.models.sampler.batch import Sample
 from etude.net.event_loops import complete
 from etude.rollout.engine import Chain
-from etude.train.grpo.episodes import Episode, Episodes, Tape
-from etude.train.grpo.rewards import Played, Practice, metrics, rewards, uses
-from etude.train.job import OWN_METRIC, Bench
+from etude.train.grpo.episodes import Episode, Episodes, TokenTrace
+from etude.train.grpo.rewards import EpisodeResult, GrpoInputs, metrics, rewards, uses
+from etude.train.job import OWN_METRIC, TrainerInputs
 from etude.train.settings import TrainSettings
 
 
@@ -75,13 +75,13 @@ class Limits:
 class Sampling:
     """The two functions that TRL calls at each step, in each process."""
 
-    def __init__(self, bench: Bench, practice: Practice, chat: ChatFormat, limits: Limits) -> None:
-        self._bench, self._practice, self._chat, self._limits = bench, practice, chat, limits
-        self._episodes = Episodes(practice, practice.environment(), chat, bench.job.work, bench.report)
-        self._played: list[Played] = []
+    def __init__(self, inputs: TrainerInputs, grpo: GrpoInputs, chat: ChatFormat, limits: Limits) -> None:
+        self._inputs, self._grpo, self._chat, self._limits = inputs, grpo, chat, limits
+        self._episodes = Episodes(grpo, grpo.environment(), chat, inputs.job.work, inputs.report)
+        self._played: list[EpisodeResult] = []
 
     def rollout(self, _prompts: list[str], trainer: Any) -> dict[str, Any]:
-        done, k, model = trainer.state.global_step, self._practice.plan.k, self._bench.model
+        done, k, model = trainer.state.global_step, self._grpo.plan.k, self._inputs.model
         chains = self._chains(done, trainer.accelerator.process_index)
         model.eval()
         episodes = complete(self._episodes.make(self._sampler(trainer), done, chains))
@@ -91,26 +91,26 @@ class Sampling:
         ]
 
         # TRL wants k rows for each task. One that is not trained on is two tokens long, and carries no loss.
-        blank = Tape([self._chat.end_of_turn], [self._chat.end_of_turn], [False], [0.0])
+        blank = TokenTrace([self._chat.end_of_turn], [self._chat.end_of_turn], [False], [0.0])
         trained = (one.use == "trained" for one in self._played)
-        tapes = [one.tape if used else blank for one, used in zip(episodes, trained, strict=True)]
+        traces = [one.trace if used else blank for one, used in zip(episodes, trained, strict=True)]
         return {
-            "prompt_ids": [tape.prompt for tape in tapes],
-            "completion_ids": [tape.rest for tape in tapes],
-            "logprobs": [tape.logprobs for tape in tapes],
-            "env_mask": [list(map(int, tape.sampled)) for tape in tapes],
+            "prompt_ids": [trace.prompt for trace in traces],
+            "completion_ids": [trace.rest for trace in traces],
+            "logprobs": [trace.logprobs for trace in traces],
+            "env_mask": [list(map(int, trace.sampled)) for trace in traces],
         }
 
     def reward(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
         """TRL leaves a None out of its task's mean and spread."""
         for name, value in metrics(gather_object(self._played)).items():
             log_metric(OWN_METRIC + name, value)
-        verdicts, k = [one.verdict for one in self._played], self._practice.plan.k
+        verdicts, k = [one.verdict for one in self._played], self._grpo.plan.k
         return [one for start in range(0, len(verdicts), k) for one in rewards(verdicts[start : start + k])]
 
     def _chains(self, done: int, rank: int) -> list[Chain]:
         """This process's share of a step. Each pass over the tasks has an order of its own, and k new chains a task."""
-        job, tasks, k = self._bench.job, self._practice.tasks, self._practice.plan.k
+        job, tasks, k = self._inputs.job, self._grpo.tasks, self._grpo.plan.k
         first = done * job.schedule.batch_size + rank * job.share
         chains = []
         for epoch, place in (divmod(draw, len(tasks)) for draw in range(first, first + job.share)):
@@ -119,20 +119,20 @@ class Sampling:
         return chains
 
     def _sampler(self, trainer: Any) -> LocalModel:
-        live = self._bench.model.get_base_model()
+        live = self._inputs.model.get_base_model()
         if trainer.use_vllm:
             return VllmSampler(live, self._chat, trainer.vllm_generation)
         return LocalModel(live, self._chat, self._limits.sampler_gb)
 
-    def _assess(self, group: Sequence[Episode]) -> list[Played]:
+    def _assess(self, group: Sequence[Episode]) -> list[EpisodeResult]:
         verdicts = [one.attempt.verdict for one in group if one.attempt.verdict]
-        tapes = [one.tape for one in group]
+        traces = [one.trace for one in group]
         found = uses(
-            verdicts, [len(tape) <= self._limits.longest_row for tape in tapes], self._bench.job.settings.kl > 0
+            verdicts, [len(trace) <= self._limits.longest_row for trace in traces], self._inputs.job.settings.kl > 0
         )
         return [
-            Played(verdict, use, sum(tape.sampled), -sum(tape.logprobs))
-            for verdict, use, tape in zip(verdicts, found, tapes, strict=True)
+            EpisodeResult(verdict, use, sum(trace.sampled), -sum(trace.logprobs))
+            for verdict, use, trace in zip(verdicts, found, traces, strict=True)
         ]
 
 

@@ -23,12 +23,12 @@ from etude.core.policy import NothingToLearn, Training
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint
 from etude.models.local import stop_ids
-from etude.models.provider import Engines
+from etude.models.provider import ModelProvider
 from etude.train.fit import passes, see_through
-from etude.train.grpo.rewards import Practice, Save, Use
+from etude.train.grpo.rewards import GrpoInputs, Save, Use
 from etude.train.grpo.sampling import Limits, Sampling, vllm_options
-from etude.train.job import Bench, Job
-from etude.train.memory import Footprint, Room
+from etude.train.job import Job, TrainerInputs
+from etude.train.memory import DeviceMemory, Footprint
 from etude.train.settings import TrainSettings
 from etude.train.shortcuts import share_prefixes
 
@@ -41,10 +41,10 @@ _TOO_LONG = "{} attempts were longer than [train] max_length, and were left out.
 _NO_DIFFERENCE = "On every task all attempts got the same reward, so GRPO had no better one to move toward."
 
 
-def grpo_trainer(practice: Practice, limits: Limits, bench: Bench) -> Trainer:
-    job, plan, chat = bench.job, practice.plan, ChatFormat(bench.tokenizer)
+def grpo_trainer(grpo: GrpoInputs, limits: Limits, inputs: TrainerInputs) -> Trainer:
+    job, plan, chat = inputs.job, grpo.plan, ChatFormat(inputs.tokenizer)
     longest = limits.longest_row + plan.decoding.max_tokens
-    config = bench.config(
+    config = inputs.config(
         GRPOConfig,
         per_device_train_batch_size=plan.k,
         gradient_accumulation_steps=job.share,
@@ -54,14 +54,14 @@ def grpo_trainer(practice: Practice, limits: Limits, bench: Bench) -> Trainer:
         beta=job.settings.kl,
         loss_type="dapo",
         disable_dropout=True,
-        **vllm_options(job.settings, bench.model, longest, stop_ids(bench.model, chat)),
+        **vllm_options(job.settings, inputs.model, longest, stop_ids(inputs.model, chat)),
     )
-    sampling = Sampling(bench, practice, chat, limits)
+    sampling = Sampling(inputs, grpo, chat, limits)
     # Only the number of rows counts: which tasks a step takes follows from its number, so a resume finds the same.
     rows = Dataset.from_dict({"prompt": [""] * job.schedule.steps * job.schedule.batch_size})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are using 'rollout_func'")
-        return _TaskByTaskTrainer(bench, limits, sampling, args=config, train_dataset=rows)
+        return _TaskByTaskTrainer(inputs, limits, sampling, args=config, train_dataset=rows)
 
 
 class _TaskByTaskTrainer(GRPOTrainer):
@@ -71,24 +71,24 @@ class _TaskByTaskTrainer(GRPOTrainer):
     TRL divides every pass's loss by the tokens of the whole step.
     """
 
-    def __init__(self, bench: Bench, limits: Limits, sampling: Sampling, **options: Any) -> None:
+    def __init__(self, inputs: TrainerInputs, limits: Limits, sampling: Sampling, **options: Any) -> None:
         super().__init__(
-            bench.model, sampling.reward, processing_class=bench.tokenizer, rollout_func=sampling.rollout, **options
+            inputs.model, sampling.reward, processing_class=inputs.tokenizer, rollout_func=sampling.rollout, **options
         )
-        self._bench, self._limits = bench, limits
+        self._inputs, self._limits = inputs, limits
         self._k: int = options["args"].num_generations
-        self._prompt_is_shared = share_prefixes(bench.model)
+        self._prompt_is_shared = share_prefixes(inputs.model)
         self._waiting: list[Batch] = []
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         if not self._waiting:
             model.train()
-            self._waiting = split_tensor_dict(self._generate_and_score_completions(inputs), self._bench.job.share)
+            self._waiting = split_tensor_dict(self._generate_and_score_completions(inputs), self._inputs.job.share)
         task = self._waiting.pop(0)
         step: Callable[..., Tensor] = super().training_step
         rows = min(gather_object([self._rows_that_fit(task)]))  # every process must make as many passes
-        if not rows and not self._bench.model.is_activation_checkpointing:
-            self._bench.model.activation_checkpointing_enable()
+        if not rows and not self._inputs.model.is_activation_checkpointing:
+            self._inputs.model.activation_checkpointing_enable()
         passes = split_tensor_dict(task, self._k // max(rows, 1))
         return sum(step(model, _unpadded(one), num_items_in_batch) for one in passes)
 
@@ -97,7 +97,7 @@ class _TaskByTaskTrainer(GRPOTrainer):
 
     def _rows_that_fit(self, task: Batch) -> int:
         prompt, rest = _widths(task)
-        sizes = (rows for rows in range(self._bench.each.rows, 0, -1) if self._k % rows == 0)
+        sizes = (rows for rows in range(self._inputs.each.rows, 0, -1) if self._k % rows == 0)
         common, own = (prompt, rest) if self._prompt_is_shared else (0, prompt + rest)
         return next((rows for rows in sizes if common + rows * own <= self._limits.tokens_at_once), 0)
 
@@ -118,27 +118,27 @@ def _unpadded(batch: Batch) -> Batch:
 
 def fit(
     checkpoint: Checkpoint,
-    practice: Practice,
+    grpo: GrpoInputs,
     settings: TrainSettings,
     save: Save,
     output: Path,
     work: Path,
-    engines: Engines,
+    provider: ModelProvider,
 ) -> Training:
     """Train the checkpoint's adapter further, or a new one, and save it in `output`."""
-    footprint, plan = Footprint.of(checkpoint, settings), practice.plan
-    schedule = settings.schedule(footprint.parameters, len(practice.tasks))
-    tokens = Room.of(checkpoint, settings.processes).tokens_at_once(footprint)
-    make_trainer = partial(grpo_trainer, practice, Limits(footprint.longest_row, tokens, engines.model.memory_gb))
+    footprint, plan = Footprint.of(checkpoint, settings), grpo.plan
+    schedule = settings.schedule(footprint.parameters, len(grpo.tasks))
+    tokens = DeviceMemory.of(checkpoint, settings.processes).tokens_at_once(footprint)
+    make_trainer = partial(grpo_trainer, grpo, Limits(footprint.longest_row, tokens, provider.model.memory_gb))
     job = Job(checkpoint, settings, schedule, derive_seed(plan.seed, "train"), make_trainer, output, work)
-    label = f"train grpo on {len(practice.tasks)} tasks"
-    steps = see_through(job, passes(plan.k, plan.k), label, engines.progress, save)
+    label = f"train grpo on {len(grpo.tasks)} tasks"
+    steps = see_through(job, passes(plan.k, plan.k), label, provider.progress, save)
 
     counts = {use: round(sum(step.metrics[f"attempts/{use}"] for step in steps)) for use in get_args(Use)}
     if not (trained := counts.pop("trained")):
         raise NothingToLearn(_TOO_LONG.format(counts["too_long"]) if counts["too_long"] else _NO_DIFFERENCE)
     if counts["too_long"]:
-        engines.progress.warn(_TOO_LONG.format(counts["too_long"]))
+        provider.progress.warn(_TOO_LONG.format(counts["too_long"]))
     skipped = {use: count for use, count in counts.items() if count}
     losses = [step.metrics["loss"] for step in steps]
-    return Training("grpo", practice.policy, {"collected": trained}, skipped, verified=True, losses=losses)
+    return Training("grpo", grpo.policy, {"collected": trained}, skipped, verified=True, losses=losses)
