@@ -1,13 +1,13 @@
-"""Ctrl-C for threads that wait on a grader or a server. Python tells only the main thread, which waits for them.
-
-Waiting for a child process's reply, in a way that Ctrl-C can end.
-"""
+"""Waiting in a way that Ctrl-C can end. Python tells only the main thread, which passes it on to the others here."""
 
 import os
 import select
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from queue import SimpleQueue
+from threading import Thread
 from typing import IO, TypeVar
 
 from etude.core.errors import AttemptError
@@ -32,15 +32,42 @@ def halted() -> Iterator[None]:
 @contextmanager
 def in_threads(work: Callable[[T], R], items: Iterable[T], count: int | None = None) -> Iterator[Iterator[R]]:
     """The results in order, from `count` threads or one for each core. Leaving the block drops what has not begun."""
-    threads = ThreadPoolExecutor(count or os.cpu_count())
-    try:
-        yield threads.map(work, items)
-    except KeyboardInterrupt:
-        with halted():
-            threads.shutdown(cancel_futures=True)
-        raise
-    finally:
-        threads.shutdown(cancel_futures=True)
+    # Not an executor: Ctrl-C in the middle of `submit` can leave one of its locks held, and its threads then hang.
+    owed, ended = deque(enumerate(items)), SimpleQueue[tuple[int, Callable[[], R]]]()
+    total, count = len(owed), count or os.cpu_count() or 1
+
+    def work_off() -> None:
+        with suppress(IndexError):
+            while True:
+                at, item = owed.popleft()
+                outcome = Future[R]()
+                try:
+                    outcome.set_result(work(item))
+                except BaseException as error:
+                    outcome.set_exception(error)
+                ended.put((at, outcome.result))
+
+    def in_order() -> Iterator[R]:
+        early: dict[int, Callable[[], R]] = {}
+        for at in range(total):
+            while at not in early:
+                early.update([ended.get()])
+            yield early.pop(at)()
+
+    threads = [Thread(target=work_off) for _ in range(min(count, total))]
+    with ExitStack() as stack:
+        try:
+            for thread in threads:
+                thread.start()
+            yield in_order()
+        except KeyboardInterrupt:
+            owed.clear()
+            stack.enter_context(halted())
+            raise
+        finally:
+            owed.clear()
+            for thread in filter(Thread.is_alive, threads):
+                thread.join()
 
 
 def await_ready(ready_within: Callable[[float], object]) -> None:
