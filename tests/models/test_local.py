@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from etude import InputError, Message
 from etude.core.errors import AttemptError
@@ -10,7 +11,7 @@ from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.models.local import LocalModel
 from tests.projects import SMOL
-from tests.tiny import tiny_model, tiny_tokenizer
+from tests.tiny import END, VOCABULARY, tiny_model, tiny_tokenizer
 
 PROMPTS = [[Message("user", "word " * count)] for count in range(1, 7)]
 
@@ -48,6 +49,25 @@ def test_out_of_memory_means_a_smaller_batch_and_then_an_error():
     assert sample(watched(most_rows=5)[0]) == sample(watched()[0])
     with pytest.raises(AttemptError, match="out of memory"):
         sample(watched(most_rows=0)[0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [
+        ("rwkv", {"attention_hidden_size": 32, "context_length": 128}),
+        ("recurrent_gemma", {"num_attention_heads": 4, "lru_width": 32, "block_types": ["recurrent", "attention"]}),
+        ("gemma4_text", {"head_dim": 8, "global_head_dim": 16, "vocab_size_per_layer_input": VOCABULARY}),
+    ],
+)
+def test_recurrent_models_and_layers_of_unlike_shapes_reply_in_a_batch_as_they_do_alone(kind, shape):
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, eos_token_id=END, **sizes, **shape)).eval()
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    chat, prompts = ChatFormat(tiny_tokenizer()), [*PROMPTS[:2], [Message("user", "else ")]]
+    alone = [sample(LocalModel(model, chat), [prompt], Decoding(0, 8), [0])[0] for prompt in prompts]
+    assert sample(LocalModel(model, chat), prompts, Decoding(0, 8), [0]) == alone
 
 
 def test_a_prompt_past_the_window_is_an_error():

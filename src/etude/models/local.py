@@ -19,7 +19,7 @@ from etude.models.loading import Checkpoint, context_window, load_model, load_to
 from etude.models.sampler import plain, shared
 from etude.models.sampler.batch import Sample, new_sample
 from etude.models.sampler.packing import pack_linear_layers
-from etude.models.sampler.shared import kv_shape
+from etude.models.sampler.shared import kv_shapes
 
 _GATHER_SECONDS = 0.02
 _DEFAULT_BUDGET = 2 * 2**30
@@ -102,11 +102,17 @@ class LocalModel:
             while waiting < len(self._queue) < self.capacity:  # for as long as requests keep arriving
                 waiting = len(self._queue)
                 await asyncio.sleep(_GATHER_SECONDS)
-            if batch := self._take_batch():
-                try:
+            try:
+                batch = self._take_batch()
+            except Exception as error:
+                batch, self._queue = self._queue, []
+                self._recover([request for request in batch if not request.done.done()], error)
+                continue
+            try:
+                if batch:
                     await self._run(batch)
-                except Exception as error:
-                    self._recover([request for request in batch if not request.done.done()], error)
+            except Exception as error:
+                self._recover([request for request in batch if not request.done.done()], error)
 
     def _take_batch(self) -> list[_Request]:
         """The oldest requests with one decoding that fit the budget, and always at least one."""
@@ -135,8 +141,7 @@ class LocalModel:
 
     def _bytes(self, slots: int, rows: int) -> int:
         """The size of a batch's KV cache and logits."""
-        layers, heads, size = kv_shape(self._model)
-        cache = slots * 2 * layers * heads * size * self._model.dtype.itemsize
+        cache = slots * 2 * sum(heads * size for heads, size in kv_shapes(self._model)) * self._model.dtype.itemsize
         vocabulary: int = self._model.config.get_text_config().vocab_size
         return cache + rows * vocabulary * 4 * _LOGIT_COPIES
 

@@ -1,5 +1,6 @@
 """The plain path, for any architecture: `generate` runs the model, and the tokens are picked as on the fast path."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -22,11 +23,19 @@ def sample(
     """Fill in the samples, pausing after each call of `generate`."""
     by_limit = defaultdict(list)  # a row that ran on past its own limit could leave the model's window
     for one in sorted(samples, key=lambda one: len(one.prompt)):
-        by_limit[one.max_tokens].append(one)
+        by_limit[one.max_tokens, _ignores_padding(model) or len(one.prompt)].append(one)
+    rows = 1 if model.config.model_type == "rwkv" else _ROWS  # the library mixes up the states of its rows
     for alike in by_limit.values():
-        for start in range(0, len(alike), _ROWS):
-            _generate(model, alike[start : start + _ROWS], decoding, stop_ids)
+        for start in range(0, len(alike), rows):
+            _generate(model, alike[start : start + rows], decoding, stop_ids)
             yield
+
+
+def _ignores_padding(model: PreTrainedModel) -> bool:
+    """A recurrent model, such as RWKV, reads padding into its state whatever the mask says."""
+    return (
+        "position_ids" in inspect.signature(model.forward).parameters and model.config.model_type != "recurrent_gemma"
+    )
 
 
 def _generate(model: Any, samples: Sequence[Sample], decoding: Decoding, stop_ids: Collection[int]) -> None:

@@ -36,12 +36,14 @@ _PREFILL_TOKENS = 512
 _COMPACT_BELOW = 0.75
 
 
-def kv_shape(model: PreTrainedModel) -> tuple[int, int, int]:
-    """Layers, key-value heads and the size of a head."""
-    config = model.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 1)
-    size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, size
+def kv_shapes(model: PreTrainedModel) -> list[tuple[int, int]]:
+    """Each layer's key-value heads, and the size of a head."""
+    shapes = []
+    for layer in model.config.get_text_config().per_layer_config:
+        heads = getattr(layer, "num_attention_heads", 1)
+        size = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+        shapes.append((getattr(layer, "num_key_value_heads", None) or heads, size))
+    return shapes
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,7 @@ class _Step:
 class Pool:
     def __init__(self, model: PreTrainedModel, owners: int, slots: int) -> None:
         self._model = model
-        layers, heads, size = kv_shape(model)
+        layers, (heads, size) = model.config.num_hidden_layers, kv_shapes(model)[0]
         self._group = model.config.num_attention_heads // heads
         # Room for the worst case. On a CPU, memory that is never touched costs nothing.
         shape = (2, owners, heads, slots, size)
