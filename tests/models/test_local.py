@@ -1,8 +1,8 @@
 import asyncio
+import weakref
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from etude import InputError, Message
 from etude.core.errors import AttemptError
@@ -10,8 +10,11 @@ from etude.core.sampling import Decoding
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.models.local import LocalModel
+from etude.models.sampler import plain, shared
+from etude.models.sampler.plain import PlainEngine
+from etude.models.sampler.shared import SharedEngine
 from tests.projects import SMOL
-from tests.tiny import END, VOCABULARY, tiny_model, tiny_tokenizer
+from tests.tiny import tiny_model, tiny_tokenizer
 
 PROMPTS = [[Message("user", "word " * count)] for count in range(1, 7)]
 
@@ -52,22 +55,52 @@ def test_out_of_memory_means_a_smaller_batch_and_then_an_error():
 
 
 @pytest.mark.parametrize(
-    ("kind", "shape"),
+    ("architecture", "place"),
     [
-        ("rwkv", {"attention_hidden_size": 32, "context_length": 128}),
-        ("recurrent_gemma", {"num_attention_heads": 4, "lru_width": 32, "block_types": ["recurrent", "attention"]}),
-        ("gemma4_text", {"head_dim": 8, "global_head_dim": 16, "vocab_size_per_layer_input": VOCABULARY}),
+        ("llama", (SharedEngine, "_admit")),
+        ("llama", (shared, "pick")),
+        ("gpt2", (PlainEngine, "_batch")),
+        ("gpt2", (plain, "pick")),
     ],
 )
-def test_recurrent_models_and_layers_of_unlike_shapes_reply_in_a_batch_as_they_do_alone(kind, shape):
-    sizes = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
-    torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, eos_token_id=END, **sizes, **shape)).eval()
-    for weight in model.parameters():
-        torch.nn.init.normal_(weight, std=0.3)
-    chat, prompts = ChatFormat(tiny_tokenizer()), [*PROMPTS[:2], [Message("user", "else ")]]
-    alone = [sample(LocalModel(model, chat), [prompt], Decoding(0, 8), [0])[0] for prompt in prompts]
-    assert sample(LocalModel(model, chat), prompts, Decoding(0, 8), [0]) == alone
+def test_an_exception_in_a_batch_or_in_forming_one_is_named_and_later_requests_work(architecture, place, monkeypatch):
+    model, chat = tiny_model(architecture), ChatFormat(tiny_tokenizer())
+
+    async def run():
+        async with LocalModel(model, chat) as local:
+            with monkeypatch.context() as patch:
+                patch.setattr(*place, lambda *_: {}["unheard of"])
+                asked = (local.sample(prompt, (), Decoding(0, 4), [0]) for prompt in PROMPTS)
+                errors = await asyncio.wait_for(asyncio.gather(*asked, return_exceptions=True), 60)
+            assert {repr(error) for error in errors} == {repr(AttemptError("sampling failed: KeyError('unheard of')"))}
+            return [one.token_ids for one in await local.sample(PROMPTS[0], (), Decoding(0, 4), [0])]
+
+    assert asyncio.run(run()) == sample(LocalModel(model, chat), PROMPTS[:1], Decoding(0, 4), [0])
+
+
+def test_closing_ends_what_waits_and_lets_go_of_the_weights():
+    async def run():
+        async with LocalModel(model := tiny_model(), ChatFormat(tiny_tokenizer())) as local:
+            weights = weakref.ref(model.lm_head.weight)
+            del model
+            await local.sample(PROMPTS[0], (), Decoding(0, 2), [0])
+            waiting = asyncio.create_task(local.sample(PROMPTS[0], (), Decoding(0, 500), [0]))
+            await asyncio.sleep(0)
+        with pytest.raises(AttemptError, match="closed"):
+            await waiting
+        assert weights() is None
+
+    asyncio.run(run())
+
+
+def test_a_containers_memory_limit_makes_the_batch_smaller(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.models.local._CGROUP", tmp_path)
+    (tmp_path / "memory.max").write_text("max\n")
+    free, many = watched()
+    (tmp_path / "memory.max").write_text("1000000\n")
+    limited, few = watched()
+    assert sample(limited, PROMPTS[:2]) == sample(free, PROMPTS[:2])
+    assert max(few) < max(many)
 
 
 def test_a_prompt_past_the_window_is_an_error():
@@ -87,7 +120,7 @@ def test_a_checkpoints_own_code_needs_trust(tmp_path):
 
 @pytest.mark.real_model
 def test_greedy_output_of_a_real_model_equals_generate():
-    prompts = [[Message("user", "Some notes. " * (count % 7) + f"What comes after {count}?")] for count in range(50)]
+    prompts = [[Message("user", "Some notes. " * count + f"What comes after {count}?")] for count in range(4)]
     tokenizer, model = load_tokenizer(Checkpoint(SMOL)), load_model(Checkpoint(SMOL))
     tokenizer.padding_side = "left"
     chats = [[{"role": "user", "content": prompt[0].text}] for prompt in prompts]

@@ -1,12 +1,15 @@
-"""A model in this process. Concurrent requests are gathered into batches that fit a memory budget."""
+"""A model in this process. Concurrent requests share its engine's batch, within a memory budget."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import ctypes
+import platform
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
+import psutil
 import torch
 from transformers import PreTrainedModel
 
@@ -16,42 +19,43 @@ from etude.core.sampling import Completion, Decoding
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
 from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer, out_of_memory
-from etude.models.sampler import plain, shared
-from etude.models.sampler.batch import Sample, new_sample
-from etude.models.sampler.packing import pack_linear_layers
-from etude.models.sampler.shared import kv_shapes
+from etude.models.sampler import transformer
+from etude.models.sampler.batch import Engine, Sample, new_sample
+from etude.models.sampler.packing import has_bfloat16, suits_onednn
+from etude.models.sampler.plain import PlainEngine
+from etude.models.sampler.shared import SharedEngine
 
 _GATHER_SECONDS = 0.02
-_DEFAULT_BUDGET = 2 * 2**30
-_LOGIT_COPIES = 3
-
-
-@dataclass(frozen=True, slots=True)
-class _Request:
-    sample: Sample
-    decoding: Decoding
-    done: asyncio.Future[None]
+_LEAST_CAPACITY = 256
+_CPU_BUDGET = 2 * 2**30
+_BFLOAT16_FROM_WIDTH = 256  # a narrower model gains nothing from it
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 class LocalModel:
-    """Samples from `model`, which may be a trainer's live model in evaluation mode. Use it with `async with`."""
+    """Use it with `async with`. Once closed, it holds no weights."""
 
-    def __init__(self, model: PreTrainedModel, chat: ChatFormat, memory_gb: float | None = None) -> None:
-        self._model, self._chat = model, chat
-        self._path = shared if shared.serves(model) else plain
-        self._stop_ids = stop_ids(model, chat)
-        self._budget = int(memory_gb * 2**30) if memory_gb else _default_budget(model.device)
-        self._max_rows = 1024 if model.device.type == "cuda" else 256
-        self._queue: list[_Request] = []
+    def __init__(
+        self, model: PreTrainedModel, chat: ChatFormat, memory_gb: float | None = None, engine: Engine | None = None
+    ) -> None:
+        """`model` may be a trainer's, in evaluation mode. Its weights must not change until this is closed."""
+        self._chat, self._window = chat, context_window(model)
+        self._engine = engine or _engine(model, chat, memory_gb)
+        self._requests: dict[Sample, asyncio.Future[None]] = {}
         self._worker: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "etude-sampler")
+        self.capacity = max(2 * self._engine.max_rows, _LEAST_CAPACITY)  # some wait, to take each row that ends
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, memory_gb: float | None = None) -> Self:
-        model = load_model(checkpoint)
-        if shared.serves(model) and not checkpoint.four_bit:
-            pack_linear_layers(model)
-        return cls(model, ChatFormat(load_tokenizer(checkpoint)), memory_gb)
+    def load(cls, checkpoint: Checkpoint, memory_gb: float | None = None, *, exact: bool = True) -> Self:
+        """Unless `exact`, a CPU that has bfloat16 uses it. That suits collecting, but not measuring what will ship."""
+        model, chat, pack = load_model(checkpoint), ChatFormat(load_tokenizer(checkpoint)), None
+        if transformer.runs(model) and not checkpoint.four_bit and suits_onednn(model.get_output_embeddings()):
+            halve = not exact and has_bfloat16() and model.config.hidden_size >= _BFLOAT16_FROM_WIDTH
+            pack = torch.bfloat16 if halve else torch.float32
+        local = cls(model, chat, engine=_engine(model, chat, memory_gb, pack))
+        _give_back_memory()
+        return local
 
     async def __aenter__(self) -> Self:
         return self
@@ -60,10 +64,9 @@ class LocalModel:
         if self._worker:
             self._worker.cancel()
         self._thread.shutdown()
-
-    @property
-    def capacity(self) -> int:
-        return 2 * self._max_rows  # the next batch fills while this one runs
+        self._fail(self._requests, "the model was closed")
+        del self._engine
+        _give_back_memory()
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
@@ -73,18 +76,17 @@ class LocalModel:
 
     async def draw(self, prompt: tuple[int, ...], decoding: Decoding, seeds: Sequence[int]) -> list[Sample]:
         """Like `sample`, from tokens to tokens."""
-        window = context_window(self._model) or len(prompt) + decoding.max_tokens
+        window = self._window or len(prompt) + decoding.max_tokens
         if len(prompt) >= window:
             raise WindowError(f"the prompt has {len(prompt)} tokens, and the model's window holds {window}")
         limit = min(decoding.max_tokens, window - len(prompt))
-        loop = asyncio.get_running_loop()
-        samples = [new_sample(prompt, seed, limit, decoding, self._chat.reply) for seed in seeds]
-        requests = [_Request(sample, decoding, loop.create_future()) for sample in samples]
-        self._queue += requests
+        samples = [new_sample(prompt, decoding, seed, limit, self._chat.reply) for seed in seeds]
+        requests = {sample: asyncio.get_running_loop().create_future() for sample in samples}
+        self._requests |= requests
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        await asyncio.gather(*(request.done for request in requests))
-        return [request.sample for request in requests]
+        await asyncio.gather(*requests.values())
+        return samples
 
     def completion(self, sample: Sample, tools: Sequence[ToolSpec], turn: int) -> Completion:
         return Completion(
@@ -97,75 +99,46 @@ class LocalModel:
         )
 
     async def _work(self) -> None:
-        while self._queue:
-            waiting = 0
-            while waiting < len(self._queue) < self.capacity:  # for as long as requests keep arriving
-                waiting = len(self._queue)
-                await asyncio.sleep(_GATHER_SECONDS)
+        while self._requests:
+            await self._gather()
+            samples = [sample for sample, done in self._requests.items() if not done.done()]
             try:
-                batch = self._take_batch()
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, samples)
             except Exception as error:
-                batch, self._queue = self._queue, []
-                self._recover([request for request in batch if not request.done.done()], error)
-                continue
-            try:
-                if batch:
-                    await self._run(batch)
-            except Exception as error:
-                self._recover([request for request in batch if not request.done.done()], error)
+                self._recover(samples, error)
+            for sample, done in list(self._requests.items()):
+                if sample.finished and not done.done():
+                    done.set_result(None)
+                if done.done():
+                    del self._requests[sample]
 
-    def _take_batch(self) -> list[_Request]:
-        """The oldest requests with one decoding that fit the budget, and always at least one."""
-        self._queue = [request for request in self._queue if not request.done.done()]
-        batch: list[_Request] = []
-        by_prompt: defaultdict[tuple[int, ...], list[Sample]] = defaultdict(list)
-        slots = 0
-        for request in self._queue:
-            if request.decoding != self._queue[0].decoding:
-                continue
-            siblings = by_prompt[request.sample.prompt]
-            siblings.append(request.sample)
-            rows = len(batch) + 1
-            if self._path is shared:
-                slots = max(slots, shared.slots_needed(siblings))
-                size = self._bytes(len(by_prompt) * slots, rows)
-            else:
-                slots = max(slots, len(request.sample.prompt) + request.sample.max_tokens)
-                size = self._bytes(rows * slots, rows)
-            if batch and (rows > self._max_rows or size > self._budget):
-                break
-            batch.append(request)
-        taken = {request.sample for request in batch}
-        self._queue = [request for request in self._queue if request.sample not in taken]
-        return batch
+    async def _gather(self) -> None:
+        """An idle engine waits for as long as requests keep arriving."""
+        waiting, idle = 0, not any(sample in self._requests for sample in self._engine.running)
+        while idle and waiting < len(self._requests) < self.capacity:
+            waiting = len(self._requests)
+            await asyncio.sleep(_GATHER_SECONDS)
 
-    def _bytes(self, slots: int, rows: int) -> int:
-        """The size of a batch's KV cache and logits."""
-        cache = slots * 2 * sum(heads * size for heads, size in kv_shapes(self._model)) * self._model.dtype.itemsize
-        vocabulary: int = self._model.config.get_text_config().vocab_size
-        return cache + rows * vocabulary * 4 * _LOGIT_COPIES
+    def _step(self, samples: Sequence[Sample]) -> None:
+        """All work on the model happens here, on the sampler's thread."""
+        if samples:
+            self._engine.step(samples)
 
-    def _steps(self, samples: Sequence[Sample], decoding: Decoding) -> Iterator[None]:
-        steps: Iterator[None] = self._path.sample(self._model, samples, decoding, self._stop_ids)
-        return steps
+    def _recover(self, samples: Sequence[Sample], error: Exception) -> None:
+        """Try again with half the rows if memory ran out. Otherwise the batch fails, or all if none was formed."""
+        batch = [sample for sample in self._engine.running if sample in samples and not sample.finished]
+        if out_of_memory(error) and len(batch) > 1:
+            self._engine.max_rows = len(batch) // 2
+            for sample in batch:
+                sample.restart()
+        else:
+            self._fail(batch or [one for one in samples if not one.finished], f"sampling failed: {error!r}")
+        self._engine.reset()
 
-    async def _run(self, batch: list[_Request]) -> None:
-        steps = self._steps([one.sample for one in batch], batch[0].decoding)
-        while batch := [request for request in batch if not request.done.done()]:
-            await asyncio.get_running_loop().run_in_executor(self._thread, next, steps, None)
-            for request in batch:
-                if request.sample.finished and not request.done.done():
-                    request.done.set_result(None)
-
-    def _recover(self, unfinished: list[_Request], error: Exception) -> None:
-        if out_of_memory(error) and len(unfinished) > 1:
-            self._max_rows = len(unfinished) // 2
-            for request in unfinished:
-                request.sample.restart()
-            self._queue[:0] = unfinished
-            return
-        for request in unfinished:
-            request.done.set_exception(AttemptError(f"sampling failed: {error!r}"))
+    def _fail(self, samples: Iterable[Sample], reason: str) -> None:
+        for sample in samples:
+            if not self._requests[sample].done():
+                self._requests[sample].set_exception(AttemptError(reason))
 
 
 def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> set[int]:
@@ -173,8 +146,26 @@ def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> set[int]:
     return {chat.end_of_turn, *([ends] if isinstance(ends, int) else ends or ())}
 
 
+def _engine(
+    model: PreTrainedModel, chat: ChatFormat, memory_gb: float | None, pack: torch.dtype | None = None
+) -> Engine:
+    budget = int(memory_gb * 2**30) if memory_gb else _default_budget(model.device)
+    if transformer.runs(model):
+        return SharedEngine(model, stop_ids(model, chat), budget, pack)
+    return PlainEngine(model, stop_ids(model, chat), budget)
+
+
 def _default_budget(device: torch.device) -> int:
-    if device.type != "cuda":
-        return _DEFAULT_BUDGET
-    free, _total = torch.cuda.mem_get_info(device)
-    return free // 2
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 2
+    free = psutil.virtual_memory().available
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's, in cgroup versions 2 and 1
+        with suppress(OSError, ValueError):
+            free = min(free, int((_CGROUP / limit).read_text()) - psutil.Process().memory_info().rss)
+    return max(0, min(_CPU_BUDGET, free // 2))
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what a process frees, unless it is asked."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

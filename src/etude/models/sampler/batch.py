@@ -1,13 +1,10 @@
-"""What goes into the sampler and what comes out.
-
-Sampling for a client that waits: its reply is heard as it is written, and can be ended early.
-"""
+"""What goes into an engine and what comes out."""
 
 import asyncio
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from etude.core.messages import Message
 from etude.core.sampling import Decoding
@@ -21,38 +18,61 @@ Listen = Callable[[str, str], bool]
 class Sample:
     """One continuation of a prompt, filled in as it is drawn.
 
-    It has its own random stream, so its tokens do not depend on what else is in the batch.
+    It has random numbers of its own, so its tokens do not depend on what else is in the batch.
     """
 
     prompt: tuple[int, ...]
+    decoding: Decoding
     seed: int
     max_tokens: int
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     stopped: bool = False
     """Whether the last token is a stop token."""
-    stream: random.Random = field(init=False)
+    _stream: random.Random = field(init=False)
+    _draws: list[float] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
-        self.restart()
+        self._stream = random.Random(self.seed)
 
     @property
     def finished(self) -> bool:
         return self.stopped or len(self.tokens) >= self.max_tokens
 
-    def restart(self) -> None:
-        self.tokens, self.logprobs, self.stopped = [], [], False
-        self.stream = random.Random(self.seed)
+    def draw(self, ahead: int = 0) -> float:
+        """The random number that picks the next token, or a later one. It is in (0, 1]."""
+        while len(self._draws) <= len(self.tokens) + ahead:
+            self._draws.append(1 - self._stream.random())
+        return self._draws[len(self.tokens) + ahead]
 
     def append(self, token: int, logprob: float, stop_ids: Collection[int]) -> None:
         self.tokens.append(token)
         self.logprobs.append(logprob)
         self.stopped = token in stop_ids
 
+    def restart(self) -> None:
+        self.tokens, self.logprobs, self.stopped = [], [], False
+
+
+class Engine(Protocol):
+    max_rows: int
+    """The most samples that it works on at once. It may be lowered between steps."""
+    running: list[Sample]
+    """Those that the last step worked on, even if it failed."""
+
+    def step(self, samples: Sequence[Sample]) -> None:
+        """Take some of the samples further. They are all that are wanted, oldest first: it forgets any other."""
+
+    def reset(self) -> None:
+        """Forget all work in progress, after a step has failed."""
+
 
 @dataclass(frozen=True, slots=True)
 class Live(Decoding):
-    """The decoding of one sample. Two are equal when they can share a batch."""
+    """For a client that waits: its reply is heard as it is written, and can be ended early.
+
+    Two are equal when they pick tokens alike.
+    """
 
     max_tokens: int = field(compare=False)
     _: KW_ONLY
@@ -64,13 +84,13 @@ class Live(Decoding):
 
 
 def new_sample(
-    prompt: tuple[int, ...], seed: int, max_tokens: int, decoding: Decoding, read: Callable[[Sequence[int]], Message]
+    prompt: tuple[int, ...], decoding: Decoding, seed: int, max_tokens: int, read: Callable[[Sequence[int]], Message]
 ) -> Sample:
     if not isinstance(decoding, Live):
-        return Sample(prompt, seed, max_tokens)
+        return Sample(prompt, decoding, seed, max_tokens)
     if unmet := sorted(decoding.options.keys() - {"stop"}):
         raise RefusedError(f"a model in process does not support {', '.join(unmet)}. Leave that out of the request")
-    return _HeardSample(prompt, seed, max_tokens, decoding.listen, read)
+    return _HeardSample(prompt, decoding, seed, max_tokens, read)
 
 
 class _HeardSample(Sample):
@@ -79,13 +99,13 @@ class _HeardSample(Sample):
     def __init__(
         self,
         prompt: tuple[int, ...],
+        decoding: Live,
         seed: int,
         max_tokens: int,
-        listen: Listen,
         read: Callable[[Sequence[int]], Message],
     ) -> None:
-        super().__init__(prompt, seed, max_tokens)
-        self._listen, self._read, self._loop = listen, read, asyncio.get_running_loop()
+        super().__init__(prompt, decoding, seed, max_tokens)
+        self._listen, self._read, self._loop = decoding.listen, read, asyncio.get_running_loop()
         self._context = self._told = 0
         self._wanted = True
 

@@ -11,15 +11,24 @@ import torch
 from torch import Tensor, nn
 
 
-class _PackedLinear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+class PackedLinear(nn.Module):
+    """One or more layers with the same input, as one product whose outputs lie side by side."""
+
+    def __init__(self, *layers: nn.Linear, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), None)
-        self._bias = None if linear.bias is None else linear.bias.detach()
+        weight = torch.cat([layer.weight.detach().to(dtype) for layer in layers])
+        biases = [layer.bias.detach().to(dtype) for layer in layers if layer.bias is not None]
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, None)
+        self._bias = torch.cat(biases) if biases else None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
-        return outputs
+        return multiply(inputs, self._weight, self._bias)
+
+
+def multiply(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` by oneDNN, in the weights' number format. They need not be packed."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs.to(weight.dtype), weight, bias, "none", [], "")
+    return outputs
 
 
 def suits_onednn(layer: nn.Module) -> TypeGuard[nn.Linear]:
@@ -27,10 +36,15 @@ def suits_onednn(layer: nn.Module) -> TypeGuard[nn.Linear]:
     return x86 and type(layer) is nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.float32
 
 
+def has_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. Emulated, it is several times slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def pack_linear_layers(model: nn.Module) -> None:
     """Replace the model's float32 CPU linear layers, in place. Does nothing on other hardware."""
     for name, child in list(model.named_children()):
         if suits_onednn(child):
-            setattr(model, name, _PackedLinear(child))
+            setattr(model, name, PackedLinear(child))
         else:
             pack_linear_layers(child)

@@ -1,36 +1,33 @@
-"""From logits to each sample's next token."""
+"""From logits to tokens."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from etude.core.errors import AttemptError
 from etude.core.sampling import Decoding
-from etude.models.sampler.batch import Sample
 
 _USUAL_NUCLEUS = 512  # sorting a whole vocabulary costs as much as a small model's forward pass
+_BLOCK = 64
 
 
-def extend(logits: Tensor, rows: Sequence[Sequence[Sample]], decoding: Decoding, stop_ids: Collection[int]) -> None:
-    """Append a token to every sample. The samples in `rows[i]` all draw from `logits[i]`, which is overwritten."""
+def pick(logits: Tensor, draws: Sequence[Sequence[float]], decoding: Decoding) -> list[list[tuple[int, float]]]:
+    """A token and its log-probability for each of `draws[i]`, from `logits[i]`, which may be overwritten."""
     logits = logits.float()
     if decoding.temperature:
         logits /= decoding.temperature
     logprobs = torch.log_softmax(logits, dim=-1, out=logits)
-    width = max(map(len, rows))
-    if decoding.temperature:
-        # In (0, 1], so that a token of probability zero is never reached.
-        draws = [[1 - sample.stream.random() for sample in row] + [1.0] * (width - len(row)) for row in rows]
-        tokens = _draw(logprobs, torch.tensor(draws, device=logits.device), decoding)
-    else:
-        tokens = logprobs.max(dim=-1, keepdim=True).indices.expand(-1, width)
-    chosen = logprobs.gather(1, tokens)
-    if chosen.isnan().any():
+    if logprobs[:, 0].isnan().any():
         raise AttemptError("the model's output is not a number; its weights or adapter are damaged")
-    for row, row_tokens, row_logprobs in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
-        for sample, token, logprob in zip(row, row_tokens, row_logprobs, strict=False):
-            sample.append(token, logprob, stop_ids)
+    width = max(map(len, draws))
+    if decoding.temperature:
+        padded = [[*row, *[1.0] * (width - len(row))] for row in draws]
+        tokens = _draw(logprobs, torch.tensor(padded, device=logits.device), decoding)
+    else:
+        tokens = _top(logprobs, 1)[1].expand(-1, width)
+    rows = zip(draws, tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True)
+    return [list(zip(ids, chances, strict=True))[: len(row)] for row, ids, chances in rows]
 
 
 def _draw(logprobs: Tensor, draws: Tensor, decoding: Decoding) -> Tensor:
@@ -44,13 +41,23 @@ def _draw(logprobs: Tensor, draws: Tensor, decoding: Decoding) -> Tensor:
 
 def _likeliest(logprobs: Tensor, decoding: Decoding) -> tuple[Tensor, Tensor]:
     """The probabilities, falling, and the ids of enough tokens to apply top-p to. Top-k comes first, as in vLLM."""
-    vocabulary = logprobs.shape[-1]
-    top, tokens = logprobs.topk(min(decoding.top_k or _USUAL_NUCLEUS, vocabulary))
+    top, tokens = _top(logprobs, min(decoding.top_k or _USUAL_NUCLEUS, logprobs.shape[-1]))
     if decoding.top_k:
         return top.softmax(dim=-1), tokens
     if top.exp().sum(dim=-1).min() < decoding.top_p:
         top, tokens = logprobs.sort(descending=True)
     return top.exp(), tokens
+
+
+def _top(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk`, which is slow on a CPU, over only the k blocks whose maxima are highest."""
+    rows, size = values.shape
+    if size % _BLOCK or size < 4 * k * _BLOCK:
+        return values.topk(k)
+    blocks = values.view(rows, -1, _BLOCK).amax(dim=-1).topk(k).indices
+    places = (blocks[..., None] * _BLOCK + torch.arange(_BLOCK, device=values.device)).flatten(1)
+    top, among = values.gather(1, places).topk(k)
+    return top, places.gather(1, among)
 
 
 def _invert(weights: Tensor, draws: Tensor) -> Tensor:

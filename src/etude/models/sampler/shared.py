@@ -1,250 +1,212 @@
-"""The fast path: nothing in a batch is computed twice.
+"""The fast engine: a batch that samples join and leave at every step, and in which nothing is computed twice.
 
-The prefix common to all prompts runs once, and each prompt once. Samples of a prompt share a row for as long as they
-agree, and a row leaves the batch when its samples finish.
+The samples of a prompt form a group, which owns one row of the KV cache. The prompt comes first, and then the tokens
+of all its samples in the order in which they were drawn. A mask says which of them a token may see, so samples share
+their tokens for as long as they agree, and part without any copy. Prefixes of earlier prompts come from a cache.
 
-A KV cache in which the samples of a prompt share everything that they have in common.
-
-Each prompt owns one row of slots. Its own tokens come first, then the tokens of all its samples in the order in which
-they were drawn. A mask says which slots a token may see, so a sample forks without any copy, and one attention call
-reads a prompt's keys once for all its samples.
-
-The model sees a flat list of tokens with their positions, so no padding passes through its linear layers.
+A step with few rows costs little more with a few more tokens. So then it also runs a guess at how each sample goes on,
+and keeps as much of it as the sample would have drawn anyway.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import PreTrainedModel
 
 from etude.core.sampling import Decoding
 from etude.models.sampler.batch import Sample
-from etude.models.sampler.pick import extend
+from etude.models.sampler.cache import KVCache, PrefixCache, Visible, token_bytes
+from etude.models.sampler.pick import pick
+from etude.models.sampler.transformer import Transformer
 
-_ATTENTION = "etude_pool"
-_CLEAR_AHEAD = 16
-# Plain causal attention through the attention interface, and logits that are the output layer's, unscaled.
-_ARCHITECTURES = {"llama", "mistral", "qwen2", "qwen3"}
-_FIXED_ROPE = {"default", "linear", "llama3", "yarn"}  # the others change with the longest sequence in the batch
-_PREFILL_TOKENS = 512
-_COMPACT_BELOW = 0.75
-
-
-def kv_shapes(model: PreTrainedModel) -> list[tuple[int, int]]:
-    """Each layer's key-value heads, and the size of a head."""
-    shapes = []
-    for layer in model.config.get_text_config().per_layer_config:
-        heads = getattr(layer, "num_attention_heads", 1)
-        size = getattr(layer, "head_dim", None) or layer.hidden_size // heads
-        shapes.append((getattr(layer, "num_key_value_heads", None) or heads, size))
-    return shapes
+_PROMPT_TOKENS = 512  # a step runs so many of one prompt at most, and takes on no further prompt once it has so many
+_GROUP_SAMPLES = 32  # each has a bit in `_Group._readers`
+_GUESS_UP_TO_ROWS = 12
+_GUESS_LENGTHS = (12, 6, 3, 2)
+_PREFIX_SHARE = 4  # the prefix cache has one such part of the budget
+_LOGIT_BYTES = 3 * 4  # picking holds up to three copies in float32
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
-    """Where the tokens of one forward pass go. A token's lane is its rank among its owner's tokens in this pass."""
+class _Feed:
+    """Consecutive tokens that a step runs, for samples that agree so far."""
 
-    layers: Sequence[Tensor]
-    window: slice
-    owners: Tensor
-    """Counted from the start of `window`."""
-    lanes: Tensor
-    slots: Tensor
-    mask: Tensor
-    """Additive: owners, 1, lanes times the query heads of a key head, slots."""
+    samples: list[Sample]
+    tokens: Sequence[int]
+    position: int
+    scored: int
+    """How many of the last tokens need logits. Beyond the first of these, the tokens are a guess."""
 
 
-class Pool:
-    def __init__(self, model: PreTrainedModel, owners: int, slots: int) -> None:
-        self._model = model
-        layers, (heads, size) = model.config.num_hidden_layers, kv_shapes(model)[0]
-        self._group = model.config.num_attention_heads // heads
-        # Room for the worst case. On a CPU, memory that is never touched costs nothing.
-        shape = (2, owners, heads, slots, size)
-        self._layers = [torch.empty(shape, dtype=model.dtype, device=model.device) for _ in range(layers)]
-        self._cleared = 0
+class _Group:
+    def __init__(self, samples: list[Sample], known: int) -> None:
+        self.prompt, self.slots = samples[0].prompt, _slots_needed(samples)
+        self.branches = [samples]
+        """The unfinished samples. Those in one branch agree so far."""
+        self.used = known
+        self._bits = {sample: 1 << index for index, sample in enumerate(samples)}
+        self._readers = np.zeros(self.slots, dtype=np.int64)
+        """For each slot, the samples that attend to it."""
+        self._readers[: len(self.prompt)] = -1
 
-    def forward(self, tokens: Tensor, positions: Tensor, owners: Tensor, slots: Tensor, visible: Tensor) -> Tensor:
-        """Store the tokens in their owners' slots, and return their last hidden states.
+    @property
+    def unread(self) -> int:
+        """How many tokens of the prompt have yet to run."""
+        return max(0, len(self.prompt) - self.used)
 
-        `owners` must not fall. `visible[i]` marks the slots that token i attends to, its own included.
-        """
-        self._clear(visible.shape[1])
-        config = self._model.config
-        usual, config._attn_implementation = config._attn_implementation, _ATTENTION
-        try:
-            output = self._model.get_decoder()(
-                input_ids=tokens[None],
-                position_ids=positions[None],
-                use_cache=False,
-                step=self._step(owners, slots, visible),
-            )
-        finally:
-            config._attn_implementation = usual
-        hidden: Tensor = output.last_hidden_state[0]
-        return hidden
+    def fork(self, wanted: Collection[Sample]) -> None:
+        """Part the samples whose last tokens differ, and drop those that are not wanted."""
+        forks = defaultdict(list)
+        for index, branch in enumerate(self.branches):
+            for sample in branch:
+                if sample in wanted:
+                    forks[index, *sample.tokens[-1:]].append(sample)
+        self.branches = list(forks.values())
 
-    def spread(self, slots: int) -> None:
-        """Give every owner the first owner's leading slots."""
-        for layer in self._layers:
-            layer[:, 1:, :, :slots] = layer[:, :1, :, :slots]
+    def feeds(self, guess: bool) -> list[_Feed]:
+        """What to run next: more of the prompt, or else the newest token of each branch."""
+        if self.unread:
+            tokens = self.prompt[self.used : self.used + _PROMPT_TOKENS]
+            return [_Feed(self.branches[0], tokens, self.used, scored=int(len(tokens) == self.unread))]
+        feeds = []
+        for branch in self.branches:
+            sample, alone = branch[0], len(self.branches) == len(branch) == 1
+            tokens = [sample.tokens[-1], *(_guess(sample) if guess and alone else ())]
+            feeds.append(_Feed(branch, tokens, len(self.prompt) + len(sample.tokens) - 1, scored=len(tokens)))
+        return feeds
 
-    def keep(self, owners: Sequence[int]) -> None:
-        """Drop all other owners, and number these from zero."""
-        for layer in self._layers:
-            layer[:, : len(owners), :, : self._cleared] = layer[:, list(owners), :, : self._cleared]
-
-    def _clear(self, slots: int) -> None:
-        """A masked slot is still multiplied, by zero, so it must not hold NaN."""
-        if slots > self._cleared:
-            for layer in self._layers:
-                layer[:, :, :, self._cleared : slots + _CLEAR_AHEAD] = 0
-            self._cleared = slots + _CLEAR_AHEAD
-
-    def _step(self, owners: Tensor, slots: Tensor, visible: Tensor) -> _Step:
-        first, last = int(owners[0]), int(owners[-1])
-        lanes = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
-        owners = owners - first
-        mask = self._layers[0].new_zeros(last - first + 1, int(lanes.max()) + 1, visible.shape[1])
-        mask[owners, lanes] = mask.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
-        mask = mask.repeat_interleave(self._group, dim=1)[:, None]
-        return _Step(self._layers, slice(first, last + 1), owners, lanes, slots, mask)
+    def place(self, feeds: Sequence[_Feed]) -> Visible:
+        """Give the feeds' tokens the next slots."""
+        readers = np.array([sum(map(self._bits.__getitem__, feed.samples)) for feed in feeds for _ in feed.tokens])
+        slots = np.arange(self.used, self.used + len(readers))
+        self._readers[slots] = readers
+        self.used += len(readers)
+        return (self._readers[: self.used] & readers[:, None] != 0) & (np.arange(self.used) <= slots[:, None])
 
 
-def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, scaling: float, step: _Step, **_: Any
-) -> tuple[Tensor, None]:
-    """Attention over the pool. The inputs are shaped 1, heads, tokens, head size."""
-    owners, _one, rows, seen = step.mask.shape
-    heads, tokens, size = key.shape[1:]
-    group = query.shape[1] // heads
-    keys, values = step.layers[module.layer_idx][:, step.window, :, :seen]
-    keys[step.owners, :, step.slots] = key[0].transpose(0, 1)
-    values[step.owners, :, step.slots] = value[0].transpose(0, 1)
+class SharedEngine:
+    """The model's weights must not change while it is in use. For `pack`, see `Transformer`."""
 
-    # The query heads that share a key head become extra rows, so that no key is repeated.
-    queries = query.new_zeros(owners, heads, rows // group, group, size)
-    queries[step.owners, :, step.lanes] = query[0].transpose(0, 1).reshape(tokens, heads, group, size)
-    mixed = scaled_dot_product_attention(queries.flatten(2, 3), keys, values, step.mask, scale=scaling)
-    return mixed.unflatten(2, (-1, group))[step.owners, :, step.lanes].reshape(1, tokens, -1, size), None
+    def __init__(
+        self, model: PreTrainedModel, stop_ids: Collection[int], budget: int, pack: torch.dtype | None = None
+    ) -> None:
+        self._model, self._stop_ids, self._device = model, stop_ids, model.device
+        self._transformer = Transformer(model, pack)
+        size = token_bytes(model, self._transformer.dtype)
+        self._slots_per_logits = model.config.vocab_size * _LOGIT_BYTES / size
+        self._prefix_slots = budget // size // _PREFIX_SHARE
+        self._slots = budget // size - self._prefix_slots
+        self.max_rows = 1024 if model.device.type == "cuda" else 128
+        self.reset()
+
+    def reset(self) -> None:
+        self._cache = KVCache(self._model, self._transformer.dtype, self._slots)
+        self._prefixes = PrefixCache(self._prefix_slots)
+        self._groups: list[_Group] = []
+        self.running: list[Sample] = []
+
+    @torch.inference_mode()
+    def step(self, samples: Sequence[Sample]) -> None:
+        self._retire(set(samples))
+        self._admit(samples)
+        feeds = [group.feeds(guess=len(self.running) <= _GUESS_UP_TO_ROWS) for group in self._groups]
+        reading = [row for row, group in enumerate(self._groups) if group.unread]
+        self._extend(feeds, self._forward(feeds))
+        for row in reading:
+            self._prefixes.store(self._groups[row].prompt[: self._groups[row].used], self._cache, row)
+
+    def _retire(self, wanted: Collection[Sample]) -> None:
+        """The last row moves into the place of each that has ended, so that the rows stay together."""
+        for group in self._groups:
+            group.fork(wanted)
+        for row in reversed(range(len(self._groups))):
+            if not self._groups[row].branches:
+                last = self._groups.pop()
+                if row < len(self._groups):
+                    self._cache.move(len(self._groups), row, last.used)
+                    self._groups[row] = last
+        self.running = [sample for group in self._groups for branch in group.branches for sample in branch]
+
+    def _admit(self, samples: Sequence[Sample]) -> None:
+        """Start the oldest waiting samples, as long as they fit. One alone always does."""
+        running, waiting = set(self.running), defaultdict(list)
+        for sample in samples:
+            if sample not in running:
+                waiting[sample.prompt, sample.decoding].append(sample)
+        reading = [group for group in self._groups if group.unread]
+        for (prompt, _), siblings in waiting.items():
+            del siblings[_GROUP_SAMPLES:]
+            while len(siblings) > 1 and not self._fits(siblings, [], 0):
+                siblings.pop()
+            if self._groups and not self._fits(siblings, self._groups, len(self.running)):
+                return
+            if sum(group.unread for group in reading) >= _PROMPT_TOKENS:
+                return
+            known = self._prefixes.known(prompt[:-1])  # the last token must run, for its logits
+            if any(group.used <= known and group.prompt[: known + 1] == prompt[: known + 1] for group in reading):
+                continue  # after this step more of it is known
+            self.running += siblings
+            self._groups.append(_Group(siblings, known))
+            reading.append(self._groups[-1])
+            self._reserve()
+            self._prefixes.restore(prompt[:-1], self._cache, len(self._groups) - 1)
+
+    def _fits(self, siblings: Sequence[Sample], beside: Sequence[_Group], rows: int) -> bool:
+        rows += len(siblings)
+        slots = (len(beside) + 1) * max([_slots_needed(siblings), *(group.slots for group in beside)])
+        return rows <= self.max_rows and slots + rows * self._slots_per_logits <= self._slots
+
+    def _reserve(self) -> None:
+        self._cache.reserve(len(self._groups), max(group.used + group.unread for group in self._groups))
+
+    def _forward(self, feeds: Sequence[Sequence[_Feed]]) -> torch.Tensor:
+        visible = [group.place(own) for group, own in zip(self._groups, feeds, strict=True)]
+        self._reserve()
+        tokens: list[int] = []
+        positions: list[int] = []
+        scored: list[int] = []
+        for feed in (feed for own in feeds for feed in own):
+            tokens += feed.tokens
+            positions += range(feed.position, feed.position + len(feed.tokens))
+            scored += range(len(tokens) - feed.scored, len(tokens))
+        inputs = (torch.tensor(one, dtype=torch.long, device=self._device) for one in (tokens, positions, scored))
+        return self._transformer.logits(*inputs, self._cache.attention(visible))
+
+    def _extend(self, feeds: Sequence[Sequence[_Feed]], logits: torch.Tensor) -> None:
+        """Give each sample its next token, and those after it for as long as its guess proves right."""
+        rows = [(feed, ahead) for own in feeds for feed in own for ahead in range(feed.scored)]
+        alike: defaultdict[Decoding, list[int]] = defaultdict(list)
+        for row, (feed, _) in enumerate(rows):
+            alike[feed.samples[0].decoding].append(row)
+        picks = {}
+        for decoding, own in alike.items():
+            draws = [[sample.draw(rows[row][1]) for sample in rows[row][0].samples] for row in own]
+            picks.update(zip(own, pick(logits[own] if len(alike) > 1 else logits, draws, decoding), strict=True))
+        row = 0
+        for group, own_feeds in zip(self._groups, feeds, strict=True):
+            for feed in own_feeds:
+                for ahead in range(feed.scored):
+                    if ahead and (feed.samples[0].finished or feed.samples[0].tokens[-1] != feed.tokens[ahead]):
+                        group.used -= feed.scored - ahead
+                        break
+                    for sample, (token, logprob) in zip(feed.samples, picks[row + ahead], strict=True):
+                        sample.append(token, logprob, self._stop_ids)
+                row += feed.scored
 
 
-AttentionInterface.register(_ATTENTION, _attend)
-
-
-def serves(model: PreTrainedModel) -> bool:
-    config = model.config
-    return (
-        config.model_type in _ARCHITECTURES
-        and type(model.get_decoder()).__module__.startswith("transformers.models.")
-        and getattr(config, "sliding_window", None) is None
-        and config.rope_parameters.get("rope_type", "default") in _FIXED_ROPE
-    )
-
-
-def slots_needed(samples: Sequence[Sample]) -> int:
+def _slots_needed(samples: Sequence[Sample]) -> int:
     """For samples of one prompt, if none agree and all run to their limit."""
     return len(samples[0].prompt) + sum(one.max_tokens for one in samples)
 
 
-@dataclass(frozen=True, slots=True)
-class _Row:
-    """Samples that agree so far, and the row of the step before that they continue."""
-
-    owner: int
-    parent: int
-    samples: list[Sample]
-
-
-@torch.inference_mode()
-def sample(
-    model: PreTrainedModel, samples: Sequence[Sample], decoding: Decoding, stop_ids: Collection[int]
-) -> Iterator[None]:
-    """Fill in the samples, pausing after each forward pass so that the caller can take the finished ones, or stop."""
-    by_prompt = defaultdict(list)
-    for one in sorted(samples, key=lambda one: len(one.prompt)):  # neighbours of like length pad each other least
-        by_prompt[one.prompt].append(one)
-    batch = _Batch(model, list(by_prompt), max(map(slots_needed, by_prompt.values())))
-    rows = [_Row(owner, owner, group) for owner, group in enumerate(by_prompt.values())]
-
-    states = []
-    for state in batch.prefill():
-        states.append(state)
-        yield
-    hidden = torch.cat(states)
-    while True:
-        extend(model.get_output_embeddings()(hidden), [row.samples for row in rows], decoding, stop_ids)
-        yield
-        if not (rows := _fork(rows)):
-            return
-        hidden = batch.advance(rows)
-
-
-def _fork(rows: Sequence[_Row]) -> list[_Row]:
-    forks = []
-    for parent, row in enumerate(rows):
-        by_token = defaultdict(list)
-        for one in row.samples:
-            if not one.finished:
-                by_token[one.tokens[-1]].append(one)
-        forks += [_Row(row.owner, parent, agreeing) for agreeing in by_token.values()]
-    return forks
-
-
-class _Batch:
-    """Hands out the pool's slots, and remembers which of them each row sees."""
-
-    def __init__(self, model: PreTrainedModel, prompts: Sequence[tuple[int, ...]], slots: int) -> None:
-        self._device = model.device
-        self._prompts = prompts
-        self._used = [len(prompt) for prompt in prompts]
-        self._places = {owner: owner for owner in range(len(prompts))}
-        self._pool = Pool(model, len(prompts), slots)
-        self._visible = self._up_to(self._tensor(self._used) - 1)
-
-    def prefill(self) -> Iterator[Tensor]:
-        """Run the prompts, a chunk at a time. Together, the chunks yield each prompt's last hidden state, in order."""
-        columns = zip(*(prompt[:-1] for prompt in self._prompts), strict=False)
-        common = sum(1 for _ in takewhile(lambda tokens: len(set(tokens)) == 1, columns))
-        yield from self._run([(0, position) for position in range(common)])
-        self._pool.spread(common)
-        yield from self._run([(owner, at) for owner, end in enumerate(self._used) for at in range(common, end)])
-
-    def advance(self, rows: Sequence[_Row]) -> Tensor:
-        """Run each row's newest token, and return the hidden states."""
-        self._compact(sorted({row.owner for row in rows}))
-        columns = []
-        for row in rows:
-            one = row.samples[0]
-            position = len(one.prompt) + len(one.tokens) - 1
-            columns.append((one.tokens[-1], position, self._places[row.owner], self._used[row.owner], row.parent))
-            self._used[row.owner] += 1
-        tokens, positions, owners, slots, parents = self._tensor(columns).T.contiguous()
-        growth = max(self._used[row.owner] for row in rows) - self._visible.shape[1]
-        self._visible = torch.nn.functional.pad(self._visible[parents], (0, growth))
-        self._visible.scatter_(1, slots[:, None], True)
-        return self._pool.forward(tokens, positions, owners, slots, self._visible)
-
-    def _run(self, places: Sequence[tuple[int, int]]) -> Iterator[Tensor]:
-        for start in range(0, len(places), _PREFILL_TOKENS):
-            chunk = places[start : start + _PREFILL_TOKENS]
-            columns = [(self._prompts[owner][at], at, owner, at == self._used[owner] - 1) for owner, at in chunk]
-            tokens, positions, owners, last = self._tensor(columns).T.contiguous()
-            yield self._pool.forward(tokens, positions, owners, positions, self._up_to(positions))[last.bool()]
-
-    def _compact(self, owners: Sequence[int]) -> None:
-        if len(owners) < _COMPACT_BELOW * len(self._places):
-            self._pool.keep([self._places[owner] for owner in owners])
-            self._places = {owner: place for place, owner in enumerate(owners)}
-
-    def _up_to(self, positions: Tensor) -> Tensor:
-        return torch.arange(int(positions.max()) + 1, device=self._device) <= positions[:, None]
-
-    def _tensor(self, values: Sequence[object]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self._device)
+def _guess(sample: Sample) -> list[int]:
+    """What followed when the sample's last tokens occurred before. The longer that match, the longer the guess."""
+    text = "".join(map(chr, (*sample.prompt, *sample.tokens)))  # for the speed of `rfind`
+    for length in _GUESS_LENGTHS:
+        if (start := text.rfind(text[-length:], 0, -1)) >= 0:
+            following = text[start + length :] * length  # a short loop goes round again
+            return list(map(ord, following[: min(length, sample.max_tokens - len(sample.tokens) - 1)]))
+    return []
