@@ -133,7 +133,10 @@ class LocalModel:
                 sample.restart()
         else:
             self._fail(batch or [one for one in samples if not one.finished], f"sampling failed: {error!r}")
-        self._engine.reset()
+        try:
+            self._engine.reset()
+        except Exception:  # as on a GPU that has failed for good
+            self._fail(samples, f"sampling failed: {error!r}")
 
     def _fail(self, samples: Iterable[Sample], reason: str) -> None:
         for sample in samples:

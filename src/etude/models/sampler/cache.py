@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -86,7 +87,8 @@ class Attention:
     """Stores the new tokens' keys and values, and attends. It reads a row's keys once for all the row's tokens."""
 
     def __init__(self, tensors: Sequence[Tensor], visible: Sequence[Visible], queries_per_key: int) -> None:
-        self._tensors, self._blocks = tensors, []
+        self._tensors = tensors
+        self._blocks: list[_Block] = []
         device, heads = tensors[0].device, tensors[0].shape[1]
         counts = np.array([len(one) for one in visible])
         starts = counts.cumsum() - counts
@@ -103,15 +105,11 @@ class Attention:
             additive = torch.from_numpy(mask).to(tensors[0]).repeat_interleave(queries_per_key, dim=2)
             self._blocks.append(_Block(np.s_[rows, :, :slots], additive))
         self._sizes = [len(one) for one in order]
-        self._order, self._back, self._rows, self._slots = (
-            torch.from_numpy(indices).to(device)
-            for indices in (
-                np.concatenate(order),
-                np.unique(np.concatenate(order), return_index=True)[1],
-                np.arange(len(visible)).repeat(counts),
-                np.concatenate([np.arange(one.shape[1] - len(one), one.shape[1]) for one in visible]),
-            )
-        )
+        as_tensor = partial(torch.as_tensor, device=device)
+        self._order = as_tensor(np.concatenate(order))
+        self._back = as_tensor(np.unique(np.concatenate(order), return_index=True)[1])
+        self._rows = as_tensor(np.arange(len(visible)).repeat(counts))
+        self._slots = as_tensor(np.concatenate([np.arange(one.shape[1] - len(one), one.shape[1]) for one in visible]))
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """The inputs are shaped tokens, heads, head size."""
@@ -120,13 +118,11 @@ class Attention:
         values[self._rows, :, self._slots] = value.to(keys.dtype)
         heads, size = key.shape[1:]
         queries = query.reshape(-1, size).index_select(0, self._order).to(keys.dtype).split_with_sizes(self._sizes)
-        mixed = [
-            _attend(
-                one.view(len(block.mask), heads, -1, size), keys[block.window], values[block.window], block.mask, scale
-            )
-            for one, block in zip(queries, self._blocks, strict=True)
-        ]
-        return torch.cat([one.reshape(-1, size) for one in mixed]).index_select(0, self._back).view(len(query), -1)
+        mixed = []
+        for own, block in zip(queries, self._blocks, strict=True):
+            rows = own.view(len(block.mask), heads, -1, size)
+            mixed.append(_attend(rows, keys[block.window], values[block.window], block.mask, scale).reshape(-1, size))
+        return torch.cat(mixed).index_select(0, self._back).view(len(query), -1)
 
 
 class PrefixCache:
@@ -202,15 +198,15 @@ def _round_up(slots: int) -> int:
 
 def _blocks(visible: Sequence[Visible]) -> Iterator[tuple[slice, int, int]]:
     """Runs of rows, with their most tokens and slots. A run ends where more padding would cost more than a call."""
-    start = tokens = slots = needed = 0
+    start = tokens = slots = cost = 0
     for row, one in enumerate(visible):
         new, seen = len(one), _round_up(one.shape[1])
         own = (new + _READ_COST) * seen
         padded = (row - start + 1) * (max(tokens, new) + _READ_COST) * max(slots, seen)
-        if padded > needed + own + _CALL_COST:
+        if padded > cost + own + _CALL_COST:
             yield slice(start, row), tokens, slots
             start, tokens, slots, padded = row, 0, 0, own
-        tokens, slots, needed = max(tokens, new), max(slots, seen), padded
+        tokens, slots, cost = max(tokens, new), max(slots, seen), padded
     yield slice(start, len(visible)), tokens, slots
 
 

@@ -8,12 +8,15 @@ from torch import Tensor
 from etude.core.errors import AttemptError
 from etude.core.sampling import Decoding
 
+Picks = list[tuple[int, float]]
+"""Tokens with their log-probabilities."""
+
 _USUAL_NUCLEUS = 512  # sorting a whole vocabulary costs as much as a small model's forward pass
 _BLOCK = 64
 
 
-def pick(logits: Tensor, draws: Sequence[Sequence[float]], decoding: Decoding) -> list[list[tuple[int, float]]]:
-    """A token and its log-probability for each of `draws[i]`, from `logits[i]`, which may be overwritten."""
+def pick(logits: Tensor, draws: Sequence[Sequence[float]], decoding: Decoding) -> list[Picks]:
+    """A token for each of `draws[i]`, from `logits[i]`, which may be overwritten."""
     logits = logits.float()
     if decoding.temperature:
         logits /= decoding.temperature

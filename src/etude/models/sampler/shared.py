@@ -11,21 +11,23 @@ and keeps as much of it as the sample would have drawn anyway.
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
-from etude.core.sampling import Decoding
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.cache import KVCache, PrefixCache, Visible, token_bytes
-from etude.models.sampler.pick import pick
+from etude.models.sampler.pick import Picks, pick
 from etude.models.sampler.transformer import Transformer
 
 _PROMPT_TOKENS = 512  # a step runs so many of one prompt at most, and takes on no further prompt once it has so many
 _GROUP_SAMPLES = 32  # each has a bit in `_Group._readers`
 _GUESS_UP_TO_ROWS = 12
-_GUESS_LENGTHS = (12, 6, 3, 2)
+_MATCH_LENGTHS = (16, 8, 4, 2)
 _PREFIX_SHARE = 4  # the prefix cache has one such part of the budget
 _LOGIT_BYTES = 3 * 4  # picking holds up to three copies in float32
 
@@ -34,6 +36,7 @@ _LOGIT_BYTES = 3 * 4  # picking holds up to three copies in float32
 class _Feed:
     """Consecutive tokens that a step runs, for samples that agree so far."""
 
+    group: "_Group"
     samples: list[Sample]
     tokens: Sequence[int]
     position: int
@@ -42,11 +45,14 @@ class _Feed:
 
 
 class _Group:
+    """Samples of one prompt that started together. The first `known` tokens need not run."""
+
     def __init__(self, samples: list[Sample], known: int) -> None:
         self.prompt, self.slots = samples[0].prompt, _slots_needed(samples)
         self.branches = [samples]
         """The unfinished samples. Those in one branch agree so far."""
         self.used = known
+        """How many slots of its row are filled."""
         self._bits = {sample: 1 << index for index, sample in enumerate(samples)}
         self._readers = np.zeros(self.slots, dtype=np.int64)
         """For each slot, the samples that attend to it."""
@@ -70,12 +76,12 @@ class _Group:
         """What to run next: more of the prompt, or else the newest token of each branch."""
         if self.unread:
             tokens = self.prompt[self.used : self.used + _PROMPT_TOKENS]
-            return [_Feed(self.branches[0], tokens, self.used, scored=int(len(tokens) == self.unread))]
+            return [_Feed(self, self.branches[0], tokens, self.used, scored=int(len(tokens) == self.unread))]
         feeds = []
         for branch in self.branches:
             sample, alone = branch[0], len(self.branches) == len(branch) == 1
             tokens = [sample.tokens[-1], *(_guess(sample) if guess and alone else ())]
-            feeds.append(_Feed(branch, tokens, len(self.prompt) + len(sample.tokens) - 1, scored=len(tokens)))
+            feeds.append(_Feed(self, branch, tokens, len(self.prompt) + len(sample.tokens) - 1, scored=len(tokens)))
         return feeds
 
     def place(self, feeds: Sequence[_Feed]) -> Visible:
@@ -93,7 +99,7 @@ class SharedEngine:
     def __init__(
         self, model: PreTrainedModel, stop_ids: Collection[int], budget: int, pack: torch.dtype | None = None
     ) -> None:
-        self._model, self._stop_ids, self._device = model, stop_ids, model.device
+        self._model, self._stop_ids = model, stop_ids
         self._transformer = Transformer(model, pack)
         size = token_bytes(model, self._transformer.dtype)
         self._slots_per_logits = model.config.vocab_size * _LOGIT_BYTES / size
@@ -112,9 +118,16 @@ class SharedEngine:
     def step(self, samples: Sequence[Sample]) -> None:
         self._retire(set(samples))
         self._admit(samples)
-        feeds = [group.feeds(guess=len(self.running) <= _GUESS_UP_TO_ROWS) for group in self._groups]
         reading = [row for row, group in enumerate(self._groups) if group.unread]
-        self._extend(feeds, self._forward(feeds))
+        feeds, visible = [], []
+        for group in self._groups:
+            own = group.feeds(guess=len(self.running) <= _GUESS_UP_TO_ROWS)
+            feeds += own
+            visible.append(group.place(own))
+        self._reserve()
+        logits = self._forward(feeds, visible)
+        for feed, picks in zip(feeds, _pick(feeds, logits), strict=True):
+            self._extend(feed, picks)
         for row in reading:
             self._prefixes.store(self._groups[row].prompt[: self._groups[row].used], self._cache, row)
 
@@ -162,39 +175,41 @@ class SharedEngine:
     def _reserve(self) -> None:
         self._cache.reserve(len(self._groups), max(group.used + group.unread for group in self._groups))
 
-    def _forward(self, feeds: Sequence[Sequence[_Feed]]) -> torch.Tensor:
-        visible = [group.place(own) for group, own in zip(self._groups, feeds, strict=True)]
-        self._reserve()
+    def _forward(self, feeds: Sequence[_Feed], visible: Sequence[Visible]) -> Tensor:
+        """The logits of the scored tokens."""
         tokens: list[int] = []
         positions: list[int] = []
         scored: list[int] = []
-        for feed in (feed for own in feeds for feed in own):
+        for feed in feeds:
             tokens += feed.tokens
             positions += range(feed.position, feed.position + len(feed.tokens))
             scored += range(len(tokens) - feed.scored, len(tokens))
-        inputs = (torch.tensor(one, dtype=torch.long, device=self._device) for one in (tokens, positions, scored))
-        return self._transformer.logits(*inputs, self._cache.attention(visible))
+        as_tensor = partial(torch.tensor, dtype=torch.long, device=self._model.device)
+        attention = self._cache.attention(visible)
+        return self._transformer.logits(as_tensor(tokens), as_tensor(positions), as_tensor(scored), attention)
 
-    def _extend(self, feeds: Sequence[Sequence[_Feed]], logits: torch.Tensor) -> None:
-        """Give each sample its next token, and those after it for as long as its guess proves right."""
-        rows = [(feed, ahead) for own in feeds for feed in own for ahead in range(feed.scored)]
-        alike: defaultdict[Decoding, list[int]] = defaultdict(list)
-        for row, (feed, _) in enumerate(rows):
-            alike[feed.samples[0].decoding].append(row)
-        picks = {}
-        for decoding, own in alike.items():
-            draws = [[sample.draw(rows[row][1]) for sample in rows[row][0].samples] for row in own]
-            picks.update(zip(own, pick(logits[own] if len(alike) > 1 else logits, draws, decoding), strict=True))
-        row = 0
-        for group, own_feeds in zip(self._groups, feeds, strict=True):
-            for feed in own_feeds:
-                for ahead in range(feed.scored):
-                    if ahead and (feed.samples[0].finished or feed.samples[0].tokens[-1] != feed.tokens[ahead]):
-                        group.used -= feed.scored - ahead
-                        break
-                    for sample, (token, logprob) in zip(feed.samples, picks[row + ahead], strict=True):
-                        sample.append(token, logprob, self._stop_ids)
-                row += feed.scored
+    def _extend(self, feed: _Feed, picks: Sequence[Picks]) -> None:
+        """Give each sample its next token, and those after it for as long as the guess proves right."""
+        first = feed.samples[0]
+        for ahead, picked in enumerate(picks):
+            if ahead and (first.finished or first.tokens[-1] != feed.tokens[ahead]):
+                feed.group.used -= len(picks) - ahead
+                return
+            for sample, (token, logprob) in zip(feed.samples, picked, strict=True):
+                sample.append(token, logprob, self._stop_ids)
+
+
+def _pick(feeds: Sequence[_Feed], logits: Tensor) -> list[list[Picks]]:
+    """For each feed, what its samples draw from each of its rows of logits."""
+    draws = [[one.draw(ahead) for one in feed.samples] for feed in feeds for ahead in range(feed.scored)]
+    decodings = [feed.samples[0].decoding for feed in feeds for _ in range(feed.scored)]
+    picks: dict[int, Picks] = {}
+    for decoding in set(decodings):
+        rows = [row for row, own in enumerate(decodings) if own == decoding]
+        own_logits = logits if len(rows) == len(logits) else logits[rows]
+        picks.update(zip(rows, pick(own_logits, [draws[row] for row in rows], decoding), strict=True))
+    in_order = (picks[row] for row in range(len(picks)))
+    return [list(islice(in_order, feed.scored)) for feed in feeds]
 
 
 def _slots_needed(samples: Sequence[Sample]) -> int:
@@ -203,10 +218,10 @@ def _slots_needed(samples: Sequence[Sample]) -> int:
 
 
 def _guess(sample: Sample) -> list[int]:
-    """What followed when the sample's last tokens occurred before. The longer that match, the longer the guess."""
+    """What followed when the sample's last tokens occurred before. A guess is half as long as that match."""
     text = "".join(map(chr, (*sample.prompt, *sample.tokens)))  # for the speed of `rfind`
-    for length in _GUESS_LENGTHS:
+    for length in _MATCH_LENGTHS:
         if (start := text.rfind(text[-length:], 0, -1)) >= 0:
             following = text[start + length :] * length  # a short loop goes round again
-            return list(map(ord, following[: min(length, sample.max_tokens - len(sample.tokens) - 1)]))
+            return list(map(ord, following[: min(length // 2, sample.max_tokens - len(sample.tokens) - 1)]))
     return []

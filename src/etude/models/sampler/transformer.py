@@ -65,9 +65,11 @@ class Transformer:
         attention = decoder.layers[0].self_attn
         self._heads = config.num_attention_heads, config.num_key_value_heads
         self._head_size, self._attention_scale = attention.head_dim, attention.scaling
-        self._embedding_scale = getattr(config, "embedding_multiplier", 1) if config.model_type in _GRANITES else 1
-        self._residual_scale = getattr(config, "residual_multiplier", 1) if config.model_type in _GRANITES else 1
-        self._logit_divisor = getattr(config, "logits_scaling", 1) if config.model_type in _GRANITES else 1
+        self._embedding_scale, self._residual_scale, self._logit_divisor = (
+            (config.embedding_multiplier, config.residual_multiplier, config.logits_scaling)
+            if config.model_type in _GRANITES
+            else (1, 1, 1)
+        )
 
     def logits(self, tokens: Tensor, positions: Tensor, scored: Tensor, attention: Attention) -> Tensor:
         """Run the tokens, and return the logits of those at the indices `scored`."""
