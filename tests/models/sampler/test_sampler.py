@@ -30,7 +30,7 @@ def mixed_prompts(count):
 
 
 def random_model(kind, **options):
-    """Its norms and biases are random too."""
+    """Its norms and biases are random too. Tied weights have the values of a bfloat16 checkpoint."""
     shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": VOCABULARY}
     shape |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128}
     ids = {"bos_token_id": END, "eos_token_id": END, "pad_token_id": END}
@@ -38,7 +38,7 @@ def random_model(kind, **options):
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **shape | ids | options)).eval()
     for name, weight in model.named_parameters():
         torch.nn.init.normal_(weight, mean=float("norm" in name), std=0.3)
-    return model
+    return model.bfloat16().float() if options.get("tie_word_embeddings") else model
 
 
 def samples_of(prompts, decoding, k=1):

@@ -22,13 +22,9 @@ class PackedLinear(nn.Module):
         self._bias = torch.cat(biases) if biases else None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return multiply(inputs, self._weight, self._bias)
-
-
-def multiply(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear` by oneDNN, in the weights' number format. They need not be packed."""
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs.to(weight.dtype), weight, bias, "none", [], "")
-    return outputs
+        multiply = torch.ops.mkldnn._linear_pointwise.default
+        outputs: Tensor = multiply(inputs.to(self._weight.dtype), self._weight, self._bias, "none", [], "")
+        return outputs
 
 
 def suits_onednn(layer: nn.Module) -> TypeGuard[nn.Linear]:

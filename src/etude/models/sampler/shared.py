@@ -75,8 +75,8 @@ class _Group:
     def feeds(self, guess: bool) -> list[_Feed]:
         """What to run next: more of the prompt, or else the newest token of each branch."""
         if self.unread:
-            tokens = self.prompt[self.used : self.used + _PROMPT_TOKENS]
-            return [_Feed(self, self.branches[0], tokens, self.used, scored=int(len(tokens) == self.unread))]
+            chunk = self.prompt[self.used : self.used + _PROMPT_TOKENS]
+            return [_Feed(self, self.branches[0], chunk, self.used, scored=int(len(chunk) == self.unread))]
         feeds = []
         for branch in self.branches:
             sample, alone = branch[0], len(self.branches) == len(branch) == 1
@@ -90,7 +90,8 @@ class _Group:
         slots = np.arange(self.used, self.used + len(readers))
         self._readers[slots] = readers
         self.used += len(readers)
-        return (self._readers[: self.used] & readers[:, None] != 0) & (np.arange(self.used) <= slots[:, None])
+        visible: Visible = (self._readers[: self.used] & readers[:, None]) != 0
+        return visible & (np.arange(self.used) <= slots[:, None])
 
 
 class SharedEngine:

@@ -6,7 +6,6 @@ layers are the model's own, adapters and 4-bit weights included, unless they are
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from torch.nn.functional import silu
 from transformers import PreTrainedModel
 
 from etude.models.sampler.cache import Attention
-from etude.models.sampler.packing import PackedLinear, multiply, suits_onednn
+from etude.models.sampler.packing import PackedLinear, suits_onednn
 
 _Map = Callable[[Tensor], Tensor]
 
@@ -53,27 +52,27 @@ class _Layer:
 class Transformer:
     def __init__(self, model: Any, pack: torch.dtype | None = None) -> None:
         """`pack` is a number format to pack the linear layers in. That takes their weights out of the model."""
-        config, decoder, head = model.config, model.get_decoder(), model.get_output_embeddings()
+        config, decoder = model.config, model.get_decoder()
         self.dtype: torch.dtype = pack or model.dtype
         """That of the matrix products and the KV cache."""
         self._embed, self._rotary, self._norm = decoder.embed_tokens, decoder.rotary_emb, _norm(decoder.norm)
         self._layers = [_layer(layer, pack) for layer in decoder.layers]
-        if pack == torch.float32 and head.weight is self._embed.weight:
-            self._head: _Map = partial(multiply, weight=head.weight)  # packed, it would be held twice
-        else:
-            self._head = _product([head], pack)
+        self._head = _product([model.get_output_embeddings()], pack)
+        self._hidden_dtype = model.dtype
+        # Packing has copied a table that is tied to the output layer. Most checkpoints' tables fit in half the bytes.
+        if pack and (narrow := self._embed.weight.detach().bfloat16()).float().equal(self._embed.weight):
+            self._embed.weight = nn.Parameter(narrow)
         attention = decoder.layers[0].self_attn
         self._heads = config.num_attention_heads, config.num_key_value_heads
         self._head_size, self._attention_scale = attention.head_dim, attention.scaling
-        self._embedding_scale, self._residual_scale, self._logit_divisor = (
-            (config.embedding_multiplier, config.residual_multiplier, config.logits_scaling)
-            if config.model_type in _GRANITES
-            else (1, 1, 1)
-        )
+        granite = config.model_type in _GRANITES
+        self._embedding_scale: float = config.embedding_multiplier if granite else 1
+        self._residual_scale: float = config.residual_multiplier if granite else 1
+        self._logit_divisor: float = config.logits_scaling if granite else 1
 
     def logits(self, tokens: Tensor, positions: Tensor, scored: Tensor, attention: Attention) -> Tensor:
         """Run the tokens, and return the logits of those at the indices `scored`."""
-        hidden = self._embed(tokens) * self._embedding_scale
+        hidden = self._embed(tokens).to(self._hidden_dtype) * self._embedding_scale
         cos, sin = (one[0, :, None] for one in self._rotary(hidden, positions[None]))
         half, (queries, keys) = self._head_size // 2, self._heads
         sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
