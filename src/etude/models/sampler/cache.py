@@ -4,7 +4,6 @@ import math
 import mmap
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +17,7 @@ from transformers import PreTrainedModel
 Visible = NDArray[np.bool_]
 """Tokens by slots: what each new token of a row attends to. The new tokens take the last slots."""
 
+_USUAL_ROWS = 128
 _SLOT_STEP = 32  # oneDNN compiles a kernel for each shape that it meets
 _READ_COST = 6  # reading a slot takes about as long as multiplying it with this many tokens
 _CALL_COST = 2048  # and a call as long as this many such multiplications
@@ -46,7 +46,7 @@ class KVCache:
             return
         kept = np.s_[: min(rows, had_rows), :, : min(slots, had_slots)]
         slots = _round_up(max(slots, min(slots * 3 // 2, self._budget // rows)))
-        rows = max(rows, min(4 * rows, self._budget // slots))
+        rows = max(rows, min(max(4 * rows, _USUAL_ROWS), self._budget // slots))
         for index, old in enumerate(self._tensors):
             if old.is_cpu and index % 2 == 0:  # a CPU multiplies with keys much faster when they lie this way
                 new = _zeros((rows, heads, size, slots), old).mT
@@ -187,8 +187,6 @@ def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
     if not like.is_cpu:
         return like.new_zeros(shape)
     pages = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
-    with suppress(AttributeError, OSError):  # Linux alone has it
-        pages.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
