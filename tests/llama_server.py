@@ -13,7 +13,8 @@ def llama_server(command, folder):
     """Runs a model card's command in its folder, and yields a client. Its `url` is the server's address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    arguments = [*command.split(), "--host", "127.0.0.1", "--port", str(port), "--threads", "2", "--ctx-size", "4096"]
+    program, *options = command.split()
+    arguments = [program, "--threads", "2", "--ctx-size", "4096", *options, "--host", "127.0.0.1", "--port", str(port)]
     with (
         (folder / "server.log").open("w") as log,
         subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log) as process,

@@ -10,7 +10,8 @@ import typesafe_sdk
 
 from etude import Project
 from etude.models.local import LocalModel
-from etude.models.sampler import plain, shared
+from etude.models.sampler import transformer
+from etude.models.sampler.shared import SharedEngine
 from etude.serve import chat
 from tests.chatting import chatting, messages, texts, until
 from tests.loopback import ChatServer
@@ -31,17 +32,16 @@ def client(folder):
 
 
 class Held:
-    """Holds the sampler after a few steps of its first batch, and keeps every batch and request."""
+    """Holds the sampler after a few steps, and keeps every step's batch and every request."""
 
     def __init__(self, monkeypatch):
         self.batches, self.asked, self.left, self.go_on = [], [], [], threading.Event()
-        draw, sample = shared.sample, LocalModel.sample
+        step, sample = SharedEngine.step, LocalModel.sample
 
-        def steps(model, samples, *rest):
-            self.batches.append(samples)
-            for step, _ in enumerate(draw(model, samples, *rest)):
-                yield
-                assert step < 10 or self.go_on.wait(60)
+        def held_step(engine, samples):
+            assert len(self.batches) < 10 or self.go_on.wait(60)
+            step(engine, samples)
+            self.batches.append(list(engine.running))
 
         async def counted(model, prompt, *rest):
             self.asked.append(prompt[-1].text)
@@ -50,7 +50,7 @@ class Held:
             finally:
                 self.left.append(prompt[-1].text)
 
-        monkeypatch.setattr(shared, "sample", steps)
+        monkeypatch.setattr(SharedEngine, "step", held_step)
         monkeypatch.setattr(LocalModel, "sample", counted)
 
 
@@ -87,9 +87,9 @@ def test_choices_differ_follow_the_seed_and_are_the_same_streamed(client):
     assert texts(client.ask("hi", n=8)) != texts(client.ask("hi", n=8))
 
 
-@pytest.mark.parametrize("path", [shared, plain])
-def test_a_stop_string_ends_the_reply_and_its_sampling(folder, monkeypatch, path):
-    monkeypatch.setattr(shared, "serves", lambda model: path is shared)
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_stop_string_ends_the_reply_and_its_sampling(folder, monkeypatch, shared):
+    monkeypatch.setattr(transformer, "runs", lambda model: shared)
     with chatting(folder) as client:
         [text] = texts(client.ask("hi", max_tokens=40))
         stop = next(letter for letter in text[3:] if letter.isascii())
@@ -99,7 +99,7 @@ def test_a_stop_string_ends_the_reply_and_its_sampling(folder, monkeypatch, path
             assert completion.usage.completion_tokens < 40
 
 
-def test_text_arrives_while_it_is_drawn_and_requests_that_waited_share_a_batch(client, held):
+def test_text_arrives_while_it_is_drawn_and_later_requests_join_the_running_batch(client, held):
     prompts = {f"question {number}": 12 + number for number in range(6)}
     with client.ask("hi", stream=True) as first, ThreadPoolExecutor(6) as pool:
         assert next(first).choices[0].delta.role == "assistant"
@@ -109,7 +109,7 @@ def test_text_arrives_while_it_is_drawn_and_requests_that_waited_share_a_batch(c
         until(lambda: len(held.asked) == 7)
         held.go_on.set()
         together = [texts(one.result()) for one in together]
-    assert [len(batch) for batch in held.batches] == [1, 6]
+    assert any(held.batches[0][0] in batch and len(batch) == 7 for batch in held.batches)
     assert together == [texts(client.ask(prompt, max_tokens=limit)) for prompt, limit in prompts.items()]
 
 
@@ -117,6 +117,7 @@ def test_the_work_of_clients_that_leave_is_dropped_and_a_full_queue_refuses(fold
     with chatting(folder, capacity=2) as client, ThreadPoolExecutor(1) as pool:
         with client.ask("hi", stream=True, max_tokens=500) as running:
             next(running)
+            until(lambda: len(held.batches) == 10)
             queued = pool.submit(client.ask, "queued", timeout=3)
             until(lambda: "queued" in held.asked)
             with pytest.raises(openai.RateLimitError):
@@ -125,7 +126,7 @@ def test_the_work_of_clients_that_leave_is_dropped_and_a_full_queue_refuses(fold
         until(lambda: len(held.left) == 2)
         held.go_on.set()
         client.ask("next")
-    [[abandoned], [_next]] = held.batches
+    abandoned, _next = dict.fromkeys(sample for batch in held.batches for sample in batch)
     assert len(abandoned.tokens) < 13
 
 

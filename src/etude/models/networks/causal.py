@@ -17,7 +17,7 @@ from transformers import DynamicCache
 
 from etude.models.networks.encoders import output, read_logits, span_means
 from etude.models.networks.passes import Ids, Output, Pass, common_prefix, shared_prefixes
-from etude.models.sampler.shared import serves
+from etude.models.sampler.transformer import is_llama
 
 _CHUNK = 512
 
@@ -97,7 +97,7 @@ class CausalNetwork:
 
     def __init__(self, model: Any, *, share: bool = True) -> None:
         self._model = model
-        self._shares = share and serves(model)
+        self._shares = share and is_llama(model)
 
     @torch.inference_mode()
     def run(self, passes: Sequence[Pass]) -> list[Output]:
