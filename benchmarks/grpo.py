@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 
 from etude import Project
-from etude.improve.loop import improve_project
-from etude.project.config import override
+from etude.core.settings import override
+from etude.improve.loop import improve, method_for
+from etude.methods.method import Options
 from etude.project.context import ProjectContext
 from etude.project.progress import TerminalProgress
 
@@ -45,8 +46,9 @@ def main():
     if not arguments.folder.exists():
         Project.init(arguments.folder, template="sql")
     context = ProjectContext(arguments.folder, Printing())
-    settings = override(context.config.train, method="grpo", learning_rate=arguments.learning_rate)
-    report(improve_project(context, settings, True, arguments.seed))
+    settings = override(context.config.train, learning_rate=arguments.learning_rate)
+    context.config = context.config.model_copy(update={"train": settings})
+    report(improve(context, method_for(context, Options("grpo", seed=arguments.seed)), True, arguments.seed))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"{time.perf_counter() - Printing.started:.0f} s, peak memory {peak:.1f} GB")
 

@@ -31,10 +31,12 @@ from etude.evaluate.evaluation import (
 from etude.evaluate.gate import GateResult
 from etude.evaluate.stats import RunMetrics, metrics
 from etude.export.policy import ExportedPolicy, export_policy
-from etude.improve.loop import Improvement, improve_project
-from etude.improve.skill import SkillImprovement, improve_in_words, improve_skill
+from etude.improve.loop import improve, method_for
+from etude.improve.result import Improvement
+from etude.improve.skill import SkillImprovement, improve_skill
 from etude.launch import control
 from etude.launch.start import Launched, Request, launch
+from etude.methods.method import Options
 from etude.methods.skill.versions import Applied, apply_skill
 from etude.methods.train import Trained, train
 from etude.predict.ask import Asked, ask
@@ -57,13 +59,6 @@ class Collected(Collection):
     model_calls: int = field(compare=False)
     """Made by this invocation: the policy's, and the judge's."""
     usage: list[Usage] = field(compare=False)
-
-
-def counted(context: ProjectContext, collect: Callable[[], Collection]) -> Collected:
-    with (budget := context.provider.budget).capped(None):
-        collection = collect()
-    totals = {one.name: getattr(collection, one.name) for one in fields(collection)}
-    return Collected(**totals, model_calls=budget.calls, usage=budget.usage)
 
 
 class Project:
@@ -154,12 +149,8 @@ class Project:
     ) -> Improvement:
         """Collect and learn on train, gate the best candidate once on dev, and promote it if it wins."""
         context = self._context.for_grading()
-        if method == "skill":
-            with on_ray(context, ray):
-                return improve_in_words(context, rounds, repair, unverified, check, seed)
-        settings = override(context.config.train, rounds=rounds, method=method, repair=repair, unverified=unverified)
         with on_ray(context, ray):
-            return improve_project(context, settings, check, seed)
+            return improve(context, method_for(context, Options(method, rounds, repair, unverified, seed)), check, seed)
 
     def launch(
         self,
@@ -191,8 +182,8 @@ class Project:
         seed: int = 0,
     ) -> SkillImprovement:
         """Edit a copy of the skill's folder, and promote it if it wins. It makes at most `budget` model calls."""
-        settings = override(self._context.config.skill, rounds=rounds, teacher=teacher)
-        return improve_skill(self._context.for_grading(), settings, repair, budget, check, seed)
+        options = Options("skill", rounds, repair, seed=seed)
+        return improve_skill(self._context.for_grading(), options, teacher, budget, check)
 
     def apply_skill(self, policy: str = "current") -> Applied:
         """Write a policy's skill to the folder that `[model] skill` names. Nothing else ever changes that folder."""
@@ -219,8 +210,8 @@ class Project:
         with on_ray(context, ray):
             if band:
                 first = context.config.collect.plan(seed)
-                return counted(context, lambda: collect_band(context.collector, chosen, tasks, first, plan))
-            return counted(context, lambda: context.collector.collect("collect", chosen, tasks, plan, "collect"))
+                return _counted(context, lambda: collect_band(context.collector, chosen, tasks, first, plan))
+            return _counted(context, lambda: context.collector.collect("collect", chosen, tasks, plan, "collect"))
 
     def ask(self, question: str, *, policy: str = "current") -> Asked:
         """One reply through the environment's prompt and tools, with the sources that it cites."""
@@ -248,8 +239,7 @@ class Project:
         self, *, runs: Sequence[str] = (), method: str | None = None, unverified: bool | None = None, seed: int = 0
     ) -> Trained:
         """Train a candidate on the train attempts of `runs`: by default, all that the current policy has collected."""
-        settings = override(self._context.config.train, method=method, unverified=unverified)
-        return train(self._context.for_grading(), settings, _listed(runs), seed)
+        return train(self._context.for_grading(), Options(method, unverified=unverified, seed=seed), _listed(runs))
 
     def eval(
         self,
@@ -379,3 +369,10 @@ class Project:
 def _listed(names: Sequence[str]) -> Sequence[str]:
     """One name may be given bare."""
     return [names] if isinstance(names, str) else names
+
+
+def _counted(context: ProjectContext, collect: Callable[[], Collection]) -> Collected:
+    with (budget := context.provider.budget).capped(None):
+        collection = collect()
+    totals = {one.name: getattr(collection, one.name) for one in fields(collection)}
+    return Collected(**totals, model_calls=budget.calls, usage=budget.usage)

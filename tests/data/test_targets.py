@@ -11,6 +11,12 @@ def test_the_shortest_distinct_passes_are_kept():
     assert replies(verified_targets(tries, per_task=2)) == ["ok", "fine"]
 
 
+def test_only_a_pass_is_a_target_even_where_there_is_room_for_more():
+    tries = chains(("right", "pass"), ("no", "fail"), ("x", "error"))
+    unsolved = [attempt("no", "fail", task="u"), attempt("half", "fail", task="u", chain=1, finish="length")]
+    assert replies(verified_targets(tries + unsolved, per_task=3)) == ["right"]
+
+
 def test_a_text_that_both_passed_and_failed_is_no_target():
     assert verified_targets(chains(("same", "pass"), ("same", "fail")), per_task=1) == []
 

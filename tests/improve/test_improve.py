@@ -5,6 +5,7 @@ import pytest
 
 from etude import InputError, Project
 from etude.methods.weights import WeightLearner
+from etude.models.provider import ModelProvider
 from tests.loopback import ChatServer, completion
 from tests.projects import (
     SMOL,
@@ -13,6 +14,7 @@ from tests.projects import (
     invoke,
     questions,
     quick_learner,
+    read_jsonl,
     served,
     start,
     wait_until,
@@ -57,6 +59,20 @@ def test_a_gain_is_promoted_and_can_be_rolled_back(folder):
 
     assert etude(folder, "policy", "rollback")["id"] == result["baseline"]
     assert "nothing to roll back" in etude(folder, "policy", "rollback", status=2)["error"]
+
+
+def test_a_finished_improve_repeats_its_answer_and_another_seed_builds_on_it(promoted, monkeypatch):
+    runs = etude(promoted, "runs", "list")["runs"]
+    with monkeypatch.context() as patch:
+        patch.setattr(ModelProvider, "open", lambda *_: pytest.fail("a model was asked"))
+        again = etude(promoted, "improve")
+    assert (again["run"], again["promoted"], etude(promoted, "runs", "list")["runs"]) == (runs[0]["id"], True, runs)
+    assert Path(again["adapter"]).is_relative_to(promoted)
+    assert etude(promoted, "improve", "--seed", 1)["baseline"] == again["candidate"]
+
+
+def test_an_unknown_method_is_told_the_known_ones(folder):
+    assert "one of sft, dpo, grpo, skill, not 'ppo'" in etude(folder, "improve", "--method", "ppo", status=2)["error"]
 
 
 def test_without_a_pass_it_says_why_and_gates_nothing(folder):
@@ -115,6 +131,17 @@ def test_a_model_that_passes_everything_is_told_so(tmp_path, tiny_folder):
         write_project(tmp_path, questions(2, dev=2), model=served(server, weights=str(tiny_folder)))
         said = invoke(tmp_path, "improve", "--method", "dpo").stdout
     assert all(part in said for part in ("Nothing was learned", "no pair to train on", "All attempts pass already"))
+
+
+def test_sft_trains_on_no_failed_attempt(tmp_path, tiny_folder):
+    with ChatServer(in_turn(train_0=["no", "yes"], train_1=["yes"])) as server:
+        write_project(
+            tmp_path, questions(4), **quick_learner(tiny_folder, model=served(server, weights=str(tiny_folder)))
+        )
+        with Project(tmp_path, quiet=True) as project:
+            passes = {one.id: one.task_id for one in project.attempts(project.collect().run) if one.outcome == "pass"}
+            rows = read_jsonl(Path(project.train().adapter) / "rows.jsonl")
+    assert sorted(passes.get(row["attempts"][0], "a fail") for row in rows) == ["train-0", "train-1"]
 
 
 def test_dpo_trains_on_the_pairs_that_nobody_rejected(tmp_path, tiny_folder):

@@ -1,8 +1,9 @@
-"""The public surface, an item to a line. `python -m tests.promises.surface` adds what is new to `surface.txt`."""
+"""What the user docs show, an item to a line. `python -m tests.promises.surface` writes it to `surface.txt`."""
 
 import dataclasses
 import inspect
 import pkgutil
+import re
 import tempfile
 import typing
 from pathlib import Path
@@ -15,10 +16,18 @@ from etude.corpus.corpora import Corpora
 from etude.envs.loading import BUILT_IN
 from etude.project.config import TABLES
 from etude.serve import chat, corpora, decisions
-from etude.viewer.app import viewer_app
 from etude.web.app import create_app
+from tests.manual import PAGES
 
 PINNED = Path(__file__).with_name("surface.txt")
+
+_SPECIAL = ("__init__", "__enter__", "__aenter__")
+_FOR_DEVELOPERS = ("architecture.md", "figures.md", "CONTRIBUTING.md", "CHANGELOG.md")
+_CODE = [
+    "\n".join(re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.S))
+    for page in PAGES
+    if page.name not in _FOR_DEVELOPERS
+]
 
 
 def surface():
@@ -32,26 +41,33 @@ def commands(command=None, words=("etude",)):
         yield from commands(inner, (*words, name))
 
 
+def _shown(*names):
+    """Whether one page of the manual has all of them, as code."""
+    return any(all(re.search(rf"(?<![\w/]){re.escape(name)}(?![\w/])", code) for name in names) for code in _CODE)
+
+
 def _python():
     records = set()
-    for name in etude.__all__:
+    for name in filter(_shown, etude.__all__):
         kind = getattr(etude, name)
         yield f"python {name}"
         yield from _record(kind, records)
         owners = [base for base in kind.__mro__ if base.__module__.startswith("etude.")]
-        for member in {member for owner in owners for member in vars(owner)}:
-            if member in ("__init__", "__enter__", "__aenter__") or not member.startswith("_"):
+        for member in sorted({member for owner in owners for member in vars(owner)}):
+            is_field = member in getattr(kind, "__dataclass_fields__", ())
+            if member in _SPECIAL or not (member.startswith("_") or is_field or not _shown(name, member)):
                 yield f"python {name}.{member}"
                 if inspect.isfunction(function := getattr(kind, member)) or inspect.ismethod(function):
-                    yield from _parameters(f"python {name}.{member}", function)
+                    yield from _parameters(name, member, function)
                     yield from _record(inspect.signature(function).return_annotation, records)
 
 
-def _parameters(name, function):
-    given = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+def _parameters(owner, member, function):
+    name, given = f"python {owner}.{member}", inspect.signature(function).parameters
+    given = [one for one in given.values() if one.name != "self"]
     yield f"{name} needs ({', '.join(one.name for one in given if one.default is one.empty)})"
     for place, one in enumerate(given):
-        if one.default is not one.empty:
+        if one.default is not one.empty and _shown(owner if member in _SPECIAL else member, one.name):
             yield f"{name} takes {one.name}={one.default!r}" + ("" if one.kind is one.KEYWORD_ONLY else f" at {place}")
 
 
@@ -63,10 +79,9 @@ def _record(kind, seen):
         seen.add(kind)
         fields = {one.name: one.type for one in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else {}
         fields |= {name: one.annotation for name, one in getattr(kind, "model_fields", {}).items()}
-        if fields:
-            yield from (f"record {kind.__name__}.{name}" for name in fields)
-        for inner in fields.values():
-            yield from _record(inner, seen)
+        for name in filter(_shown, fields):
+            yield f"record {kind.__name__}.{name}"
+            yield from _record(fields[name], seen)
 
 
 def _commands():
@@ -91,12 +106,9 @@ def _settings():
 
 def _routes():
     with tempfile.TemporaryDirectory() as scratch:
-        (Path(scratch) / ".etude").mkdir()
         routers = [chat.router(None), decisions.router(etude.Decider()), corpora.router(Corpora(Path(scratch)))]
-        apps = {"serve": create_app(routers), "view": viewer_app(Path(scratch))}
-    for name, served in apps.items():
-        for path, operations in served.openapi()["paths"].items():
-            yield from (f"route {name} {method.upper()} {path}" for method in operations)
+    for path, operations in create_app(routers).openapi()["paths"].items():
+        yield from (f"route serve {method.upper()} {path}" for method in operations)
 
 
 def pinned():
@@ -104,4 +116,4 @@ def pinned():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | surface())))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface())))

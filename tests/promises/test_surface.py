@@ -1,11 +1,9 @@
-"""A program written against a release keeps working. So lines are added to `surface.txt`, and never taken out."""
+"""A program that follows the user docs keeps working. A line leaves `surface.txt` only with a step in the changelog."""
 
 from tests.promises.surface import pinned, surface
 
 
-def test_nothing_that_was_public_is_gone_or_changed():
-    assert sorted(pinned() - surface()) == []
-
-
-def test_nothing_becomes_public_unnoticed():
-    assert sorted(surface() - pinned()) == [], "if these are meant to last, run: python -m tests.promises.surface"
+def test_the_surface_is_what_the_docs_show():
+    now = surface()
+    assert sorted(pinned() - now) == [], "a break needs a gain for users, and an upgrade step in CHANGELOG.md"
+    assert sorted(now - pinned()) == [], "if these are meant to last, run: python -m tests.promises.surface"

@@ -48,10 +48,10 @@ def improve(
         )
     if collect_only:
         with wired(context, json) as project:
-            from etude.core.settings import override
-            from etude.improve.loop import collect_for_improve
+            from etude.improve.loop import collect_first, method_for
+            from etude.methods.method import Options
 
-            collection = collect_for_improve(project, override(project.config.train, **options), check, seed)
+            collection = collect_first(project, method_for(project, Options(**options, seed=seed)), check)
         then = "Next: stop the server, and run the same command without --collect-only"
         emit(json, collection, [*show.collection(collection), then])
         return

@@ -140,7 +140,7 @@ def _lines(run: Run, attempts: Sequence[Attempt], folder: Path) -> Iterator[str]
             yield f"{title}:"
             yield from (f"  {key}: {jsonlib.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     if summary:
-        from etude.improve.loop import stored_improvement
+        from etude.improve.result import stored_improvement
 
         yield from show.improvement(stored_improvement(run), folder)
     elif launched:

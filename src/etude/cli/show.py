@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from etude.evaluate.comparison import Comparison
     from etude.evaluate.evaluation import Evaluation, Graded
     from etude.evaluate.gate import GateResult
-    from etude.improve.loop import Improvement
+    from etude.improve.result import Improvement
     from etude.methods.train import Trained
     from etude.scaffold.init import Started
 

@@ -1,9 +1,4 @@
-"""Collecting a run: working out which chains are still owed, making them, and saving each attempt as it ends.
-
-Spending further samples only where they can make pairs.
-
-Stopping `improve` after its first collection, so that the server which sampled can give up its GPU.
-"""
+"""Collecting a run: working out which chains are still owed, making them, and saving each attempt as it ends."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -18,12 +13,12 @@ from etude.collect.watch import Crashes, ErrorWatch
 from etude.core.attempts import Attempt, Cause
 from etude.core.environment import Environment
 from etude.core.errors import EtudeError
-from etude.core.hashing import derive_seed, digest
+from etude.core.hashing import derive_seed
 from etude.core.policy import Policy
 from etude.core.progress import Progress
 from etude.core.sampling import Decoding
 from etude.core.statistics import Rate, grouped_rate
-from etude.core.tasks import Task
+from etude.core.tasks import Task, task_set
 from etude.models.provider import ModelProvider
 from etude.net.event_loops import complete
 from etude.rollout.engine import Chain, Engine, LocalEngine, RolloutRequest
@@ -32,7 +27,7 @@ from etude.store.runs import Run, Status
 from etude.store.store import Store
 
 _PROBES = 3
-_KIND = "pause"
+_PAUSE = "pause"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +55,6 @@ class Collection:
         if self.broken:
             first = f"The first: {self.first_error}" if self.first_error else f"See `etude runs show {self.run}`"
             raise EtudeError(f"every attempt of run {self.run} ended in an error. {first}")
-
-
-def task_set(tasks: Sequence[Task]) -> str:
-    """A digest of the tasks, whatever their order."""
-    return digest(sorted(task.digest for task in tasks))
 
 
 @dataclass(frozen=True)
@@ -113,15 +103,15 @@ class Collector:
         }
         with self.store.runs.working_on(kind, settings, self.progress.note) as run:
             self.store.policies.add(policy)
-            order = RolloutRequest(run, policy, plan)
-            ungraded = self._take_over(order, wanted)
+            request = RolloutRequest(run, policy, plan)
+            ungraded = self._take_over(request, wanted)
             asked = [task for task in wanted if task.digest not in spared]
-            owed = [chain for chain in self._owed(order, asked) if (chain.task.id, chain.number) not in ungraded]
-            announce(self, kind, wanted, {order: len(owed)})
+            owed = [chain for chain in self._owed(request, asked) if (chain.task.id, chain.number) not in ungraded]
+            announce(self, kind, wanted, {request: len(owed)})
             if owed:
                 chains = len(wanted) * plan.k
                 with self.progress.bar(label, chains, chains - len(owed)) as advance:
-                    complete(self._make(order, tasks, owed, advance, repair=kind == REPAIR))
+                    complete(self._make(request, tasks, owed, advance, repair=kind == REPAIR))
             if kind == "collect" and not tags:
                 self._queue_repairs(run, tasks)
             collection = self.summary(run, policy, len(tasks))
@@ -156,21 +146,17 @@ class Collector:
             return known
         policy = next(self.store.policies.ancestry(run.settings["policy"])).policy
         with runs.working_on(run.kind, settings, self.progress.note) as todays:
-            order = RolloutRequest(todays, policy, plan)
-            self._take_over(order, tasks)
+            request = RolloutRequest(todays, policy, plan)
+            self._take_over(request, tasks)
             if not run.settings.get("band"):
                 self._queue_repairs(todays, tasks)
-            status: Status = "stopped" if any(self._owed(order, tasks)) else "done"
+            status: Status = "stopped" if any(self._owed(request, tasks)) else "done"
             runs.finish(todays, self.summary(todays, policy, len(tasks)), status)
         return runs.get(todays)
 
     def unsolved(self, run: str, tasks: Sequence[Task]) -> list[Task]:
         """Those with a fail and no pass. Errors and crashes alone say nothing of a task."""
-        seen = {
-            (summary.task_id, summary.outcome)
-            for summary in self.store.attempts.summaries(run)
-            if summary.cause != "crash"
-        }
+        seen = {(one.task_id, one.outcome) for one in self.store.attempts.summaries(run) if one.cause != "crash"}
         return [task for task in tasks if (task.id, "fail") in seen and (task.id, "pass") not in seen]
 
     def first_attempt_rate(self, run: str, tasks: Sequence[Task]) -> Rate | None:
@@ -184,15 +170,15 @@ class Collector:
         counts = (totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes)
         return Collection(run, policy.id, tasks, *counts, store.tallies.first_error(run), store.reuses.count(run))
 
-    def _take_over(self, order: RolloutRequest, tasks: Sequence[Task]) -> set[Place]:
+    def _take_over(self, request: RolloutRequest, tasks: Sequence[Task]) -> set[Place]:
         """Returns the chains that were found, and met an error while they were graded again."""
-        policy, run = order.policy, self.store.runs.get(order.run)
+        policy, run = request.policy, self.store.runs.get(request.run)
         assert run is not None
         skill = self.provider.skills.get(policy.skill) if policy.skill else None
         same_files = {one.id for one in self.store.runs.all() if one.settings.get("grader") in self.former}
         with closing(Regrader(self.environment, skill, bool(policy.command), same_files)) as regrader:
             takeover = Takeover(self.store, regrader, self.progress, run, partial(announce_grading, self, tasks))
-            takeover.take(tasks, order.plan.k)
+            takeover.take(tasks, request.plan.k)
         return takeover.erred
 
     def _queue_repairs(self, run: str, tasks: Sequence[Task]) -> None:
@@ -200,25 +186,21 @@ class Collector:
         self.store.repairs.queue(run, unsolved)
         self.solutions.find(unsolved)  # so that the queue shows which of an earlier grader's still pass
 
-    def _owed(self, order: RolloutRequest, tasks: Sequence[Task]) -> Iterator[Chain]:
-        attempts, plan = self.store.attempts, order.plan
-        lasts = {
-            (summary.task_id, summary.chain): summary
-            for summary in attempts.summaries(order.run)
-            if summary.outcome != "error"
-        }
+    def _owed(self, request: RolloutRequest, tasks: Sequence[Task]) -> Iterator[Chain]:
+        attempts, plan = self.store.attempts, request.plan
+        lasts = {(one.task_id, one.chain): one for one in attempts.summaries(request.run) if one.outcome != "error"}
         for task in tasks:
             for number in range(plan.k):
-                summary = lasts.get((task.id, number))
-                if summary is None:
+                one = lasts.get((task.id, number))
+                if one is None:
                     yield Chain(task, number)
-                elif summary.outcome == "fail" and summary.retry < plan.retries:
-                    last = attempts.get(summary.id)
+                elif one.outcome == "fail" and one.retry < plan.retries:
+                    last = attempts.get(one.id)
                     yield from [Chain(task, number, last)] if last.can_be_retried else []
 
     async def _make(
         self,
-        order: RolloutRequest,
+        request: RolloutRequest,
         tasks: Sequence[Task],
         owed: Sequence[Chain],
         advance: Callable[[], None],
@@ -226,30 +208,26 @@ class Collector:
         repair: bool,
     ) -> None:
         engine = self.engine or LocalEngine(self.environment, self.provider)
-        watch, crashes = ErrorWatch.of(self.store, order.run, self.progress), Crashes(self.store)
+        watch, crashes = ErrorWatch.of(self.store, request.run, self.progress), Crashes(self.store)
 
         def save(attempt: Attempt) -> None:
             crashes.save(replace(attempt, origin="repair") if repair else attempt)
             watch.see(attempt)
-            if order.plan.ends_chain(attempt):
+            if request.plan.ends_chain(attempt):
                 advance()
 
-        await engine.make(order, owed, save)
+        await engine.run(request, owed, save)
         if crashes.doubted:
-            await self._settle(crashes, engine, order, tasks)
+            await self._settle(crashes, engine, request, tasks)
 
-    async def _settle(self, crashes: Crashes, engine: Engine, order: RolloutRequest, tasks: Sequence[Task]) -> None:
+    async def _settle(self, crashes: Crashes, engine: Engine, request: RolloutRequest, tasks: Sequence[Task]) -> None:
         """The last crashes count if a chain that worked before still does. If none ever did, they stay errors."""
-        by_id, summaries = {task.id: task for task in tasks}, self.store.attempts.summaries(order.run)
-        worked = [
-            summary
-            for summary in summaries
-            if summary.retry == 0 and summary.outcome != "error" and summary.cause != "crash"
-        ]
+        by_id, made = {task.id: task for task in tasks}, self.store.attempts.summaries(request.run)
+        worked = [one for one in made if one.retry == 0 and one.outcome != "error" and one.cause != "crash"]
         probes: list[Attempt] = []
-        for summary in worked[:_PROBES]:
-            once = replace(order, plan=replace(order.plan, retries=0))
-            await engine.make(once, [Chain(by_id[summary.task_id], summary.chain)], probes.append)
+        for one in worked[:_PROBES]:
+            once = replace(request, plan=replace(request.plan, retries=0))
+            await engine.run(once, [Chain(by_id[one.task_id], one.chain)], probes.append)
             if probes[-1].graded:
                 crashes.confirm()
                 return
@@ -275,22 +253,12 @@ def collect_band(collector: Collector, policy: Policy, tasks: Sequence[Task], fi
     return collector.collect("collect", policy, mixed, unlike_before, "collect in the band", tags={"band": True})
 
 
-def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task]) -> defaultdict[str, set[str]]:
-    todays = {task.digest for task in tasks}
-    outcomes = defaultdict(set)
-    for run in collector.runs_of(policy, tasks):
-        for summary in () if run.settings.get("band") else collector.store.attempts.summaries(run.id):
-            graded = summary.outcome in ("pass", "fail") and summary.cause != "crash"
-            if graded and summary.retry == 0 and summary.task_digest in todays:
-                outcomes[summary.task_id].add(str(summary.outcome))
-    return outcomes
-
-
 def collect_and_pause(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Collection:
+    """`improve` stops after this, so that the server which sampled can give up its GPU."""
     collection = collector.collect("collect", policy, tasks, plan, "collect")
     collection.require_verdicts()
     runs = collector.store.runs
-    with runs.working_on(_KIND, _settings(collector, policy, tasks, plan), collector.progress.note) as run:
+    with runs.working_on(_PAUSE, _pause_settings(collector, policy, tasks, plan), collector.progress.note) as run:
         runs.finish(run, {"collection": collection.run})
     return collection
 
@@ -299,14 +267,25 @@ def collect_unless_paused(
     collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, label: str
 ) -> Collection:
     """After a pause the server may be gone, so the tasks that met an error before it are taken as they stand."""
-    store, own = collector.store, conditions(_settings(collector, policy, tasks, plan))
-    pauses = (run for run in store.runs.all() if (run.kind, run.status) == (_KIND, "done"))
+    store, own = collector.store, conditions(_pause_settings(collector, policy, tasks, plan))
+    pauses = (run for run in store.runs.all() if (run.kind, run.status) == (_PAUSE, "done"))
     collections = (run.result["collection"] for run in pauses if conditions(run.settings) == own)
-    summaries = (summary for run in collections for summary in store.attempts.summaries(run))
-    erred = {summary.task_digest for summary in summaries if summary.task_digest and summary.outcome == "error"}
+    made = (one for run in collections for one in store.attempts.summaries(run))
+    erred = {one.task_digest for one in made if one.task_digest and one.outcome == "error"}
     return collector.collect("collect", policy, tasks, plan, label, spared=erred)
 
 
-def _settings(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> dict[str, object]:
+def _pause_settings(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> dict[str, object]:
     request = collector.provider.request_options(policy)
     return {"policy": policy.id, "request": request, "tasks": task_set(tasks), "grader": collector.grader, "plan": plan}
+
+
+def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task]) -> defaultdict[str, set[str]]:
+    todays = {task.digest for task in tasks}
+    outcomes = defaultdict(set)
+    for run in collector.runs_of(policy, tasks):
+        for one in () if run.settings.get("band") else collector.store.attempts.summaries(run.id):
+            graded = one.outcome in ("pass", "fail") and one.cause != "crash"
+            if graded and one.retry == 0 and one.task_digest in todays:
+                outcomes[one.task_id].add(str(one.outcome))
+    return outcomes

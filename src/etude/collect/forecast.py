@@ -14,7 +14,7 @@ from etude.core.environment import Opening
 from etude.core.errors import EtudeError
 from etude.core.messages import Message, ToolSpec
 from etude.core.policy import Policy
-from etude.core.tasks import Task
+from etude.core.tasks import Task, task_set
 from etude.judge.judge import Judge
 from etude.models.spending import Call, Step, tokens_in
 from etude.models.tool_tags import flatten
@@ -40,7 +40,7 @@ def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mappi
     def steps() -> list[Step]:
         return [chains(collector, purpose, one.policy, tasks, one.plan, count) for one, count in owed.items()]
 
-    runs = {order.run: len(tasks) * order.plan.k for order in owed}
+    runs = {one.run: len(tasks) * one.plan.k for one in owed}
     collector.provider.forecast.begin(purpose, steps if any(owed.values()) else None, runs)
 
 
@@ -76,12 +76,20 @@ def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[T
     return Step(purpose, count, calls, plan.retries, pace=pace)
 
 
-def chains_made(collector: Collector, kind: str, policy: Policy, tasks: str, plan: Plan) -> dict[str, int]:
-    """The chains that such a collection has begun already, by its run. `tasks` is their `task_set`."""
+def evaluation_step(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:
+    """A name on a server, or in a command, is no identity, so its earlier replies do not count."""
+    step = chains(collector, purpose, policy, tasks, plan, len(tasks))
+    if step.calls[0].elsewhere:
+        return step
+    return replace(step, made=chains_made(collector, "eval", policy, tasks, plan))
+
+
+def chains_made(collector: Collector, kind: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> dict[str, int]:
+    """The chains that such a collection has begun already, by its run."""
     wanted = {
         "policy": policy.id,
         "request": collector.provider.request_options(policy),
-        "tasks": tasks,
+        "tasks": task_set(tasks),
         "grader": collector.grader,
         "plan": plan,
     }

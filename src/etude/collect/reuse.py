@@ -1,7 +1,4 @@
-"""Taking over the chains of earlier runs that differ from a run only in their tasks and grader.
-
-Grading a stored chain again, as far as today's task and environment would have sent the model the same.
-"""
+"""Taking over the chains of earlier runs that differ from a run only in their tasks and grader."""
 
 import os
 from collections import defaultdict
@@ -50,7 +47,10 @@ class ToolsChanged(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Regrader:
-    """Asks no model. The stored tool calls are made again, which also restores the tools' state and the folder."""
+    """Grades a stored chain again, as far as today's task and environment would have sent the model the same.
+
+    It asks no model. The stored tool calls are made again, which also restores the tools' state and the folder.
+    """
 
     environment: Environment
     skill: Skill | None

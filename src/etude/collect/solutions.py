@@ -19,13 +19,6 @@ SOURCES: tuple[Source, ...] = ("person", "teacher", "reference")
 """The most trusted first."""
 
 
-def on_first_prompt(attempt: Attempt, tries: Sequence[Attempt]) -> Attempt:
-    """A retry as if it had answered its chain's first prompt, which is the only one that the gate and users send."""
-    firsts = (one for one in tries if (one.run, one.chain, one.retry) == (attempt.run, attempt.chain, 0))
-    first = next(firsts, attempt)
-    return replace(attempt, transcript=replace(attempt.transcript, prompt=first.transcript.prompt))
-
-
 @dataclass(frozen=True, slots=True)
 class Solutions:
     store: Store
@@ -93,3 +86,10 @@ class Solutions:
 
     def _settings(self, source: Source) -> dict[str, object]:
         return {"source": source, "grader": self.grader}
+
+
+def on_first_prompt(attempt: Attempt, tries: Sequence[Attempt]) -> Attempt:
+    """A retry as if it had answered its chain's first prompt, which is the only one that the gate and users send."""
+    firsts = (one for one in tries if (one.run, one.chain, one.retry) == (attempt.run, attempt.chain, 0))
+    first = next(firsts, attempt)
+    return replace(attempt, transcript=replace(attempt.transcript, prompt=first.transcript.prompt))

@@ -25,7 +25,7 @@ class ErrorWatch:
     @classmethod
     def of(cls, store: Store, run: str, progress: Progress, limit: int = _BROKEN_TASKS) -> Self:
         return cls(
-            {summary.task_id for summary in store.attempts.summaries(run) if summary.outcome == "error"},
+            {one.task_id for one in store.attempts.summaries(run) if one.outcome == "error"},
             progress,
             limit,
         )

@@ -54,6 +54,11 @@ def wording(texts: Iterable[str]) -> str:
     return digest([" ".join(unicodedata.normalize("NFC", text.casefold()).split()) for text in texts])[:12]
 
 
+def task_set(tasks: Sequence[Task]) -> str:
+    """A digest of the tasks, whatever their order."""
+    return digest(sorted(task.digest for task in tasks))
+
+
 def first_of(splits: Iterable[Split | None]) -> Split | None:
     """Where tasks go that must share a split: what was trained on cannot be held out, nor what has decided be test."""
     return min(filter(None, splits), key=SPLITS.index, default=None)

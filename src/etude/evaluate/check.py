@@ -1,7 +1,4 @@
-"""Checking the tasks and their grader before any model time is spent.
-
-Whether a task's verdicts can be trusted, found out without a model.
-"""
+"""Checking the tasks and their grader before any model time is spent: whether their verdicts can be trusted."""
 
 import math
 from collections import defaultdict
@@ -51,95 +48,8 @@ class TaskCheck:
     faults: list[Fault]
     forms: int = 0
     cheats: int = 0
-
-
-def lenders(tasks: Sequence[Task]) -> dict[str, Task]:
-    """For some of the tasks, spread over all, another whose answer is tried on it. Sorted files have runs of one."""
-    chosen = tasks[:: math.ceil(len(tasks) / _LENDERS) or 1]
-    return {task.id: chosen[at - len(chosen) // 2] for at, task in enumerate(chosen)}
-
-
-def check_task(environment: Environment, task: Task, repeats: int, lender: Task | None = None) -> TaskCheck:
-    try:
-        solution, forms = environment.solve(task), environment.forms(task)
-        cheats = _EMPTY | dict(environment.cheats(task))
-        if lender and isinstance(environment, BuiltIn) and (borrowed := environment.borrowed(task, lender)):
-            cheats[_BORROWED] = borrowed
-    except Exception as error:
-        return TaskCheck(False, [Fault(task.id, "error", error_verdict(error).feedback)])
-
-    def verdict_on(turns: Sequence[Message], *, with_tools: bool = False) -> Verdict:
-        if reads_reply_alone(environment):
-            return grade(environment, task, Transcript(task.messages, tuple(turns)))
-        return play(environment, task, turns)[1] if with_tools else grade_turns(environment, task, turns)
-
-    faults = list(_reference_faults(task, [verdict_on(solution, with_tools=True) for _ in range(repeats) if solution]))
-    reference = not faults if solution else None
-    for replies, wanted in ((forms, "pass"), (cheats, "fail")):
-        for name, reply in replies.items():
-            if (verdict := verdict_on([Message("assistant", reply)])).outcome != wanted:
-                faults.append(_fault(task, name, verdict))
-    inner = TaskCheck(None, [])
-    if isinstance(environment, BuiltIn) and environment.answers:
-        inner = check_task(environment.answers, task, 1, lender)
-    return TaskCheck(reference, faults + inner.faults, len(forms) + inner.forms, len(cheats) + inner.cheats)
-
-
-def remedy(environment: Environment) -> str:
-    """What to do about many faults."""
-    own = (environment.answers or environment).remedy if isinstance(environment, BuiltIn) else ""
-    return own or "Mend the tasks or the grader"
-
-
-def reads_reply_alone(environment: Environment) -> bool:
-    return isinstance(environment, BuiltIn) and environment.reads_reply_alone
-
-
-def too_faulty(results: Sequence[TaskCheck], tasks: Sequence[Task]) -> bool:
-    """Whether a gain under this grader would mean nothing. Tasks without a result are sound."""
-    lent = sum(_BORROWED in fault.reason for result in results for fault in result.faults)
-    faulty = sum(bool(result.faults) for result in results)
-    return faulty > _MOST_UNSOUND * len(tasks) or lent > _MOST_UNSOUND * min(len(tasks), _LENDERS)
-
-
-def _fault(task: Task, name: str, verdict: Verdict) -> Fault:
-    if verdict.outcome == "error":
-        return Fault(task.id, "error", f"the grader fails on {name}: {verdict.feedback}")
-    if verdict.outcome == "pass":
-        return Fault(task.id, "cheat", f"this passes: {name}")
-    return Fault(task.id, "form", f"the reference fails {name}")
-
-
-def prompt_of(environment: Environment, task: Task) -> Sequence[Message]:
-    """As the model gets it; or the task's own messages, if the environment fails, which `check_task` reports."""
-    with suppress(Exception), scratch() as folder:
-        return environment.start(task, folder).messages
-    return task.messages
-
-
-def _reference_faults(task: Task, verdicts: list[Verdict]) -> Iterator[Fault]:
-    if not (bad := [verdict for verdict in verdicts if verdict.outcome != "pass"]):
-        return
-    why = ": ".join(filter(None, [bad[0].cause, bad[0].feedback]))
-    if bad[0].outcome == "error":
-        yield Fault(task.id, "error", f"the grader fails on the reference: {why}")
-    elif len(bad) < len(verdicts):
-        yield Fault(task.id, "flaky", f"the reference fails {len(bad)} of {len(verdicts)} times ({why})")
-    else:
-        yield Fault(task.id, "reference", f"the reference fails ({why})")
-
-
-def announce_check(context: ProjectContext, tasks: Sequence[Task]) -> None:
-    """Only a judge makes the check call a model: once for a task's reference, and once for each cheat."""
-    if not (environment := context.environment).judged:
-        return
-    cases = 0
-    for task in tasks:
-        with suppress(Exception):  # which the check reports
-            cases += bool(environment.solve(task)) + len(environment.cheats(task))
-    if cases:
-        call = context.judge.call(tokens_in(tasks[0].messages))
-        context.provider.forecast.begin("check", lambda: [Step("check", cases, [call])])
+    takes_borrowed: bool = False
+    """Whether another task's answer was not refused."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +107,7 @@ def check(context: ProjectContext, repeats: int) -> Checked:
         left_out=_in_train(leaks),
         too_leaky=leaked > _MOST_LEAKED * held_out or any(own_groups[task.id] for task in chain(*leaks)),
         near_copies=[straddle.tasks for straddle in context.deal.straddling],
-        remedy=remedy(context.environment) if too_faulty(results, context.tasks) else "",
+        remedy=_remedy(context.environment) if too_faulty(results, context.tasks) else "",
     )
 
 
@@ -215,23 +125,86 @@ def unfit_for_training(context: ProjectContext) -> set[str]:
             f"{len(faults)} of {len(context.tasks)} tasks fail the check. Task {faults[0].task_id}: {faults[0].reason}"
         )
         if too_faulty(results, context.tasks):
-            raise InputError(f"{found}. `etude check` lists them. {remedy(context.environment)}, or add --no-check")
+            raise InputError(f"{found}. `etude check` lists them. {_remedy(context.environment)}, or add --no-check")
         context.progress.warn(f"{found}. None of them is trained on; `etude check` lists them.")
     if leaked := set(_in_train(_leaks(_duplicates(context)))):
         context.progress.warn(f"{len(leaked)} train tasks ask what a dev or test task asks, and are left out.")
     return leaked | {fault.task_id for fault in faults}
 
 
+def lenders(tasks: Sequence[Task]) -> dict[str, Task]:
+    """For some of the tasks, spread over all, another whose answer is tried on it. Sorted files have runs of one."""
+    chosen = tasks[:: math.ceil(len(tasks) / _LENDERS) or 1]
+    return {task.id: chosen[at - len(chosen) // 2] for at, task in enumerate(chosen)}
+
+
+def check_task(environment: Environment, task: Task, repeats: int, lender: Task | None = None) -> TaskCheck:
+    try:
+        solution, forms = environment.solve(task), environment.forms(task)
+        cheats = _EMPTY | dict(environment.cheats(task))
+        if lender and isinstance(environment, BuiltIn) and (borrowed := environment.borrowed(task, lender)):
+            cheats[_BORROWED] = borrowed
+    except Exception as error:
+        return TaskCheck(False, [Fault(task.id, "error", error_verdict(error).feedback)])
+
+    def verdict_on(turns: Sequence[Message], *, with_tools: bool = False) -> Verdict:
+        if _reads_reply_alone(environment):
+            return grade(environment, task, Transcript(task.messages, tuple(turns)))
+        return play(environment, task, turns)[1] if with_tools else grade_turns(environment, task, turns)
+
+    faults = list(_reference_faults(task, [verdict_on(solution, with_tools=True) for _ in range(repeats) if solution]))
+    reference = not faults if solution else None
+    wrong = {
+        name: verdict
+        for replies, wanted in ((forms, "pass"), (cheats, "fail"))
+        for name, reply in replies.items()
+        if (verdict := verdict_on([Message("assistant", reply)])).outcome != wanted
+    }
+    faults += [_fault(task, name, verdict) for name, verdict in wrong.items()]
+    inner = TaskCheck(None, [])
+    if isinstance(environment, BuiltIn) and environment.answers:
+        inner = check_task(environment.answers, task, 1, lender)
+    tried = (len(forms) + inner.forms, len(cheats) + inner.cheats)
+    return TaskCheck(reference, faults + inner.faults, *tried, _BORROWED in wrong or inner.takes_borrowed)
+
+
+def too_faulty(results: Sequence[TaskCheck], tasks: Sequence[Task]) -> bool:
+    """Whether a gain under this grader would mean nothing. Tasks without a result are sound."""
+    lent = sum(result.takes_borrowed for result in results)
+    faulty = sum(bool(result.faults) for result in results)
+    return faulty > _MOST_UNSOUND * len(tasks) or lent > _MOST_UNSOUND * min(len(tasks), _LENDERS)
+
+
+def prompt_of(environment: Environment, task: Task) -> Sequence[Message]:
+    """As the model gets it; or the task's own messages, if the environment fails, which `check_task` reports."""
+    with suppress(Exception), scratch() as folder:
+        return environment.start(task, folder).messages
+    return task.messages
+
+
+def _announce(context: ProjectContext, tasks: Sequence[Task]) -> None:
+    """Only a judge makes the check call a model: once for a task's reference, and once for each cheat."""
+    if not (environment := context.environment).judged:
+        return
+    cases = 0
+    for task in tasks:
+        with suppress(Exception):  # which the check reports
+            cases += bool(environment.solve(task)) + len(environment.cheats(task))
+    if cases:
+        call = context.judge.call(tokens_in(tasks[0].messages))
+        context.provider.forecast.begin("check", lambda: [Step("check", cases, [call])])
+
+
 def _check(context: ProjectContext, tasks: Sequence[Task], repeats: int) -> list[TaskCheck]:
     if not tasks:
         return []
-    announce_check(context, tasks)
+    _announce(context, tasks)
     environment, others, results = context.environment, lenders(context.tasks), []
 
     def check_one(task: Task) -> TaskCheck:
         return check_task(environment, task, repeats, others.get(task.id))
 
-    work = nullcontext(map(check_one, tasks)) if reads_reply_alone(environment) else in_threads(check_one, tasks)
+    work = nullcontext(map(check_one, tasks)) if _reads_reply_alone(environment) else in_threads(check_one, tasks)
     with work as checks, context.progress.bar("check", len(tasks)) as advance:
         for task, result in zip(tasks, checks, strict=True):
             context.store.checks.record(context.collector.grader, task.digest, sound=not result.faults)
@@ -259,3 +232,33 @@ def _alike(tasks: Sequence[Task], messages: Callable[[Task], Sequence[Message]])
     for task in tasks:
         groups[wording(message.text for message in messages(task))].append(task)
     return [same for same in groups.values() if len(same) > 1]
+
+
+def _remedy(environment: Environment) -> str:
+    """What to do about many faults."""
+    own = (environment.answers or environment).remedy if isinstance(environment, BuiltIn) else ""
+    return own or "Mend the tasks or the grader"
+
+
+def _reads_reply_alone(environment: Environment) -> bool:
+    return isinstance(environment, BuiltIn) and environment.reads_reply_alone
+
+
+def _fault(task: Task, name: str, verdict: Verdict) -> Fault:
+    if verdict.outcome == "error":
+        return Fault(task.id, "error", f"the grader fails on {name}: {verdict.feedback}")
+    if verdict.outcome == "pass":
+        return Fault(task.id, "cheat", f"this passes: {name}")
+    return Fault(task.id, "form", f"the reference fails {name}")
+
+
+def _reference_faults(task: Task, verdicts: list[Verdict]) -> Iterator[Fault]:
+    if not (bad := [verdict for verdict in verdicts if verdict.outcome != "pass"]):
+        return
+    why = ": ".join(filter(None, [bad[0].cause, bad[0].feedback]))
+    if bad[0].outcome == "error":
+        yield Fault(task.id, "error", f"the grader fails on the reference: {why}")
+    elif len(bad) < len(verdicts):
+        yield Fault(task.id, "flaky", f"the reference fails {len(bad)} of {len(verdicts)} times ({why})")
+    else:
+        yield Fault(task.id, "reference", f"the reference fails ({why})")

@@ -1,41 +1,20 @@
 """The gate's test between any two policies."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from etude.collect.collector import task_set
-from etude.collect.forecast import chains, chains_made
+from etude.collect.forecast import evaluation_step
 from etude.core.errors import InputError
 from etude.core.policy import Policy
-from etude.core.tasks import Task
+from etude.core.tasks import task_set
 from etude.evaluate.gate import Gate, GateResult, Requirement
 from etude.evaluate.served import OCCASION, is_served, occasion_for
 from etude.models.spending import Step
 from etude.project.context import ProjectContext
-from etude.rollout.settings import Plan
 from etude.store.runs import Run
 
 COMPARE = "compare"
 
 _REQUIREMENTS: dict[str, Requirement] = {"better": "better", "not-worse": "not-worse"}
-
-
-def evaluation_step(context: ProjectContext, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:
-    """A name on a server, or in a command, is no identity, so its earlier replies do not count."""
-    step = chains(context.collector, purpose, policy, tasks, plan, len(tasks))
-    if step.calls[0].elsewhere:
-        return step
-    return replace(step, made=chains_made(context.collector, "eval", policy, task_set(tasks), plan))
-
-
-def announcing_comparison(
-    context: ProjectContext, baseline: Policy, candidate: Policy, plan: Plan
-) -> AbstractContextManager[None]:
-    sides, dev = (baseline, candidate), context.split("dev")
-    return context.provider.forecast.command(
-        lambda: [evaluation_step(context, "gate", one, dev, plan) for one in sides]
-    )
 
 
 def compare(context: ProjectContext, first: str, second: str, seed: int, require: str | None = None) -> GateResult:
@@ -51,7 +30,11 @@ def compare(context: ProjectContext, first: str, second: str, seed: int, require
     gate, proving = Gate.of(context, seed), required != "not-worse"
     if proving:
         gate.announce(baseline)
-    with announcing_comparison(context, baseline, candidate, gate.plan):
+
+    def work() -> list[Step]:
+        return [evaluation_step(gate.collector, "gate", one, gate.dev, gate.plan) for one in (baseline, candidate)]
+
+    with context.provider.forecast.command(work):
         if is_served(context.provider, baseline, candidate):
             result = _anew(gate, baseline, candidate, proving)
         else:

@@ -75,7 +75,7 @@ class SideBySide:
 
     @classmethod
     def stored(cls, store: Store, runs: Sequence[str], tasks: Sequence[Task]) -> Self:
-        before, after = ({summary.task_id: summary for summary in store.attempts.summaries(run)} for run in runs)
+        before, after = ({attempt.task_id: attempt for attempt in store.attempts.summaries(run)} for run in runs)
         return cls(tuple(runs), [(task, before[task.id], after[task.id]) for task in tasks])
 
     def paired(self, metric: Metric = "pass") -> list[Paired]:
@@ -88,13 +88,11 @@ class SideBySide:
     def comparison(self, confidence: float, metric: Metric = "pass") -> Comparison:
         graded = [(task, one, two) for task, one, two in self.rows if "error" not in (one.outcome, two.outcome)]
         rows, errors = [(one, two) for _, one, two in graded], len(self.rows) - len(graded)
-        passes = [[(task.group, summary.outcome == "pass") for summary in summaries] for task, *summaries in graded]
+        passes = [[(task.group, attempt.outcome == "pass") for attempt in attempts] for task, *attempts in graded]
         rates = tuple(grouped_rate(side, errors) for side in zip(*passes, strict=True))
         fixed = [one for one, two in rows if (one.outcome, two.outcome) == ("fail", "pass")]
         broken = [two for one, two in rows if (one.outcome, two.outcome) == ("pass", "fail")]
-        form = sum(summary.cause in NO_ANSWER for summary in fixed) - sum(
-            summary.cause in NO_ANSWER for summary in broken
-        )
+        form = sum(one.cause in NO_ANSWER for one in fixed) - sum(one.cause in NO_ANSWER for one in broken)
 
         def interval(of: Metric) -> tuple[float, float]:
             return gain_interval([Paired(t.group, value(a, of), value(b, of)) for t, a, b in graded], confidence)
@@ -106,8 +104,8 @@ class SideBySide:
             after=rates[1].value if rates else None,
             interval=interval("pass"),
             confidence=confidence,
-            fixed=[summary.task_id for summary in fixed],
-            broken=[summary.task_id for summary in broken],
+            fixed=[attempt.task_id for attempt in fixed],
+            broken=[attempt.task_id for attempt in broken],
             errors=errors,
             causes_before=_causes(one for one, _ in rows),
             causes_after=_causes(two for _, two in rows),
@@ -120,11 +118,11 @@ class SideBySide:
         )
 
 
-def value(summary: AttemptSummary, metric: Metric) -> float | None:
+def value(attempt: AttemptSummary, metric: Metric) -> float | None:
     """None for an error. A verdict without a score counts 1 for a pass and 0 for a fail."""
-    if summary.outcome not in ("pass", "fail"):
+    if attempt.outcome not in ("pass", "fail"):
         return None
-    return summary.score if metric == "score" and summary.score is not None else float(summary.outcome == "pass")
+    return attempt.score if metric == "score" and attempt.score is not None else float(attempt.outcome == "pass")
 
 
 def side_by_side(
@@ -168,18 +166,18 @@ def side_by_side(
 def _take_finished(store: Store, earlier: SideBySide, runs: Sequence[str]) -> None:
     """The copies have no token counts, since nothing is spent on them."""
     with store.transaction():
-        made = {run: {summary.task_id for summary in store.attempts.summaries(run)} for run in runs}
-        for task, *summaries in earlier.rows:
-            if any(summary.outcome == "error" or summary.cause == "cut_off" for summary in summaries):
+        made = {run: {attempt.task_id for attempt in store.attempts.summaries(run)} for run in runs}
+        for task, *attempts in earlier.rows:
+            if any(attempt.outcome == "error" or attempt.cause == "cut_off" for attempt in attempts):
                 continue
-            for run, summary in zip(runs, summaries, strict=True):
+            for run, attempt in zip(runs, attempts, strict=True):
                 if task.id not in made[run]:
-                    attempt = store.attempts.get(summary.id)
-                    transcript = replace(attempt.transcript, prompt_tokens=None, completion_tokens=None)
-                    store.attempts.add(replace(attempt, run=run, transcript=transcript))
+                    whole = store.attempts.get(attempt.id)
+                    transcript = replace(whole.transcript, prompt_tokens=None, completion_tokens=None)
+                    store.attempts.add(replace(whole, run=run, transcript=transcript))
                     made[run].add(task.id)
 
 
-def _causes(summaries: Iterable[AttemptSummary]) -> dict[Cause, int]:
-    counts = Counter(summary.cause for summary in summaries)
+def _causes(attempts: Iterable[AttemptSummary]) -> dict[Cause, int]:
+    counts = Counter(attempt.cause for attempt in attempts)
     return {cause: counts[cause] for cause in CAUSES if counts[cause]}

@@ -1,9 +1,4 @@
-"""One policy's pass rates.
-
-Wiring `eval`: on a split, or on a file of its own.
-
-Grading replies that were made elsewhere. Nothing is stored.
-"""
+"""One policy's pass rates, on a split or on a file of its own; and verdicts on replies that were made elsewhere."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from etude.collect.collector import Collector, task_set
+from etude.collect.collector import Collector
 from etude.core.attempts import Cause, Outcome
 from etude.core.errors import EtudeError, InputError
 from etude.core.interrupts import in_threads
@@ -20,7 +15,7 @@ from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.settings import override
 from etude.core.statistics import Rate, grouped_rate, pass_at_k
-from etude.core.tasks import Task
+from etude.core.tasks import Task, task_set
 from etude.evaluate.breakdown import Breakdown, break_down
 from etude.evaluate.comparison import value
 from etude.evaluate.served import OCCASION, is_served, occasion_for
@@ -53,42 +48,13 @@ class Evaluation(Breakdown):
     """Whether pass@1 is at least `fail_under`."""
 
 
-def evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, **tags: object) -> Evaluation:
-    """A served policy is asked anew, unless its last evaluation was cut short."""
-    if is_served(collector.provider, policy):
-        subject = (policy, collector.provider.request_options(policy), task_set(tasks), collector.grader, plan)
-        tags[OCCASION] = occasion_for(collector.store, "eval", subject)
-    collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}", tags=tags)
-    collection.require_verdicts()
-    graded = defaultdict(list)
-    for summary in collector.store.attempts.summaries(collection.run):
-        if summary.outcome != "error":
-            graded[summary.task_id].append(summary)
-    rows = [(task.group, graded[task.id]) for task in tasks if task.id in graded]
-    counts = [
-        (group, len(summaries), sum(summary.outcome == "pass" for summary in summaries)) for group, summaries in rows
-    ]
-
-    rates, score = {}, None
-    for k in sorted({plan.k, *(2**power for power in range(plan.k.bit_length()))}):
-        if chances := [(group, pass_at_k(samples, passes, k)) for group, samples, passes in counts if samples >= k]:
-            rates[k] = grouped_rate(chances, len(tasks) - len(chances))
-    if any(summary.score is not None for _, summaries in rows for summary in summaries):
-        means = [(group, fmean(value(summary, "score") or 0 for summary in summaries)) for group, summaries in rows]
-        score = grouped_rate(means, len(tasks) - len(rows))
-    temperature = plan.decoding.temperature
-    faults, judged = (collection.causes, collection.errors), collector.environment.judged
-    breakdown = break_down(collector, tasks, collection.run).parts
-    return Evaluation(collection.run, policy.id, len(tasks), temperature, rates, *faults, judged, score, **breakdown)
-
-
 def evaluate_split(
     context: ProjectContext, policy: str, split: str, k: int, ray: str | None, seed: int, **tags: str
 ) -> Evaluation:
     settings = override(context.config.collect, k=k, retries=0)
     tasks, plan = context.split(split), context.config.gate.plan(settings, seed) if k == 1 else settings.plan(seed)
     with on_ray(context, ray):
-        return evaluate(context.collector, context.lineage.find(policy), tasks, plan, **tags)
+        return _evaluate(context.collector, context.lineage.find(policy), tasks, plan, **tags)
 
 
 def evaluate_file(project: ProjectContext, policy: str, file: Path, k: int, ray: str | None, seed: int) -> Evaluation:
@@ -97,9 +63,8 @@ def evaluate_file(project: ProjectContext, policy: str, file: Path, k: int, ray:
     with suppress(InputError):
         own = project.read_tasks
     tasks = settings_for(str(file.expanduser().absolute()), project.config.tasks, own)
-    with closing(
-        ProjectContext(project.folder, project.progress, project.config.model_copy(update={"tasks": tasks}))
-    ) as context:
+    config = project.config.model_copy(update={"tasks": tasks})
+    with closing(ProjectContext(project.folder, project.progress, config)) as context:
         context.reward = project.reward
         context.deal, context.guards = Deal([replace(task, split=None) for task in grouped(context.read_tasks)], ()), []
         return evaluate_split(context, policy, "all", k, ray, seed, file=file.name)
@@ -135,6 +100,7 @@ class Graded:
 
 
 def grade_file(context: ProjectContext, path: Path) -> list[Graded]:
+    """Nothing is stored."""
     tasks = {task.id: task for task in context.read_tasks}
     replies = []
     for row in read_rows(path):
@@ -154,3 +120,30 @@ def grade_file(context: ProjectContext, path: Path) -> list[Graded]:
             results.append(result)
             advance()
     return results
+
+
+def _evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, **tags: object) -> Evaluation:
+    """A served policy is asked anew, unless its last evaluation was cut short."""
+    if is_served(collector.provider, policy):
+        subject = (policy, collector.provider.request_options(policy), task_set(tasks), collector.grader, plan)
+        tags[OCCASION] = occasion_for(collector.store, "eval", subject)
+    collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}", tags=tags)
+    collection.require_verdicts()
+    graded = defaultdict(list)
+    for one in collector.store.attempts.summaries(collection.run):
+        if one.outcome != "error":
+            graded[one.task_id].append(one)
+    rows = [(task.group, graded[task.id]) for task in tasks if task.id in graded]
+    counts = [(group, len(made), sum(one.outcome == "pass" for one in made)) for group, made in rows]
+
+    rates, score = {}, None
+    for k in sorted({plan.k, *(2**power for power in range(plan.k.bit_length()))}):
+        if chances := [(group, pass_at_k(samples, passes, k)) for group, samples, passes in counts if samples >= k]:
+            rates[k] = grouped_rate(chances, len(tasks) - len(chances))
+    if any(one.score is not None for _, made in rows for one in made):
+        means = [(group, fmean(value(one, "score") or 0 for one in made)) for group, made in rows]
+        score = grouped_rate(means, len(tasks) - len(rows))
+    temperature = plan.decoding.temperature
+    faults, judged = (collection.causes, collection.errors), collector.environment.judged
+    breakdown = break_down(collector, tasks, collection.run).parts
+    return Evaluation(collection.run, policy.id, len(tasks), temperature, rates, *faults, judged, score, **breakdown)

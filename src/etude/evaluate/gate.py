@@ -1,20 +1,18 @@
-"""The gate: a paired test on dev, which gets stricter with each candidate that the same baseline faces.
-
-What a candidate that has won on dev must also show. Each check returns its objection, or None.
-"""
+"""The gate: a paired test on dev, stricter with each candidate that a baseline faces, and what a win must also show."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from etude.collect.collector import Collector, task_set
+from etude.collect.collector import Collector
+from etude.collect.forecast import chains, evaluation_step
 from etude.core.environment import Environment
 from etude.core.interrupts import in_threads
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.statistics import ENOUGH_GROUPS, Decision, decide, gain_p, loss_p
-from etude.core.tasks import Task
+from etude.core.tasks import Task, task_set
 from etude.core.words import one_line, percent, some
 from etude.envs.builtin import BuiltIn
 from etude.evaluate.breakdown import Breakdown, break_down
@@ -22,6 +20,7 @@ from etude.evaluate.comparison import Comparison, SideBySide, side_by_side, valu
 from etude.evaluate.room import sample_with_room, with_limit
 from etude.evaluate.served import OCCASION
 from etude.evaluate.tries import ALPHA, GatePower, Tries, level
+from etude.models.spending import Step
 from etude.project.config import Metric
 from etude.project.context import ProjectContext
 from etude.project.splits import by_file
@@ -35,95 +34,10 @@ Requirement = Literal["better", "not-worse"]
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """An objection to a candidate that has won on dev."""
+
     check: Literal["commonest", "recall", "guard"]
     reason: str
-
-
-def beats_commonest(environment: Environment, train: Sequence[Task], dev: SideBySide, metric: Metric) -> Refusal | None:
-    """Without train tasks it takes dev's commonest answer. Where all tasks have one answer there is nothing to beat."""
-    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
-    tasks = [task for task, _ in rows]
-    counts = Counter(answer for task in train or tasks for answer in _answers(task))
-    answer = min(counts, key=lambda one: (-counts[one], one), default="")
-    if counts[answer] < 2 or all(answer in _answers(task) for task in (*train, *tasks)):
-        return None
-    example = min((task for task in train or tasks if answer in _answers(task)), key=lambda task: len(_answers(task)))
-    # A judge's opinions cost calls, and a task with several answers may be solved with another one.
-    turns = None if environment.judged or len(_answers(example)) > 1 else environment.solve(example)
-
-    def earned(task: Task) -> float:
-        verdict = grade_turns(environment, task, turns) if turns else None
-        if verdict is None or verdict.outcome == "error":
-            return answer in _answers(task)
-        return verdict.score if metric == "score" and verdict.score is not None else verdict.outcome == "pass"
-
-    with in_threads(earned, tasks) as each:
-        floor, own = sum(each) / len(rows), sum(score for _, score in rows) / len(rows)
-    if own > floor + 1e-9:
-        return None
-    return Refusal(
-        "commonest",
-        f'It scores {percent(own)} on dev, and always giving the commonest answer, "{one_line(answer)}", scores '
-        f"{percent(floor)}. Add train tasks with other answers, or start from a stronger model.",
-    )
-
-
-def beats_declining(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
-    """Also where declining is right on every task: all that such tasks teach is never to act."""
-    if not isinstance(environment, BuiltIn) or environment.declining is None:
-        return None
-    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
-    turns = [Message("assistant", environment.declining)]
-    floor = sum(grade_turns(environment, task, turns).outcome == "pass" for task, _ in rows) / len(rows)
-    if (own := sum(score for _, score in rows) / len(rows)) > floor + 1e-9:
-        return None
-    return Refusal(
-        "commonest",
-        f"It scores {percent(own)} on dev, and always declining scores {percent(floor)}. "
-        "Add tasks that must not be declined, or start from a stronger model.",
-    )
-
-
-def keeps_recall(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
-    """Each distinct reference is a label, unless the environment has its own. The labels weigh alike."""
-    rows = [
-        (label, pair)
-        for (task, _, _), pair in zip(dev.rows, dev.paired(metric), strict=True)
-        if (label := _label(environment, task)) and (pair.before, pair.after) != (None, None)
-    ]
-    sizes = Counter(label for label, _ in rows)
-    falls = [(pair.group, -pair.least_gain / sizes[label]) for label, pair in rows]
-    if (p_value := gain_p(falls)) > ALPHA:
-        return None
-    lost = 100 * sum(fall for _, fall in falls) / len(sizes)
-    return Refusal(
-        "recall",
-        f"Mean recall over the {len(sizes)} labels fell by {lost:.1f} points (p = {p_value:.2g}): it "
-        "gains on common labels and loses on rare ones. Add train tasks with the rare labels.",
-    )
-
-
-def holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None:
-    gains = [(task.id, pair.least_gain) for (task, _, _), pair in zip(guard.rows, guard.paired(metric), strict=True)]
-    broken, fixed = [task_id for task_id, gain in gains if gain < 0], sum(gain > 0 for _, gain in gains)
-    if len(broken) <= fixed:
-        return None
-    unknown = sum(None in (pair.before, pair.after) and pair.least_gain < 0 for pair in guard.paired(metric))
-    advice = f"{unknown} of those met an error or a crash: mend that, and run the same command again" * bool(unknown)
-    return Refusal(
-        "guard",
-        f"In the guard {name} it broke {len(broken)} tasks ({some(broken)}) and fixed {fixed}. "
-        f"{advice or 'Add train tasks like those'}.",
-    )
-
-
-def _label(environment: Environment, task: Task) -> frozenset[str]:
-    return frozenset(environment.labels(task) if isinstance(environment, BuiltIn) else ()) or _answers(task)
-
-
-def _answers(task: Task) -> frozenset[str]:
-    given = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
-    return frozenset(" ".join(as_label(one).casefold().split()) for one in given if not is_empty(one))
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,21 +92,34 @@ class Gate:
         rare = {"guards": guards, "metric": self.metric if self.metric != "pass" else None}
         return {"gate": self.plan} | {name: setting for name, setting in rare.items() if setting}
 
-    def reach(self, baseline: Policy, number: int | None = None) -> GatePower:
+    def power(self, baseline: Policy, number: int | None = None) -> GatePower:
         """Of the test with that number, or else of the next one."""
         tries = Tries(self.collector, baseline, self.dev)
         return GatePower.of(self.dev, number or tries.next_number(), tries.open_groups())
 
     def announce(self, baseline: Policy) -> None:
         """Tell the user, before any work, what the next test against `baseline` could detect."""
-        reach, progress = self.reach(baseline), self.collector.progress
-        progress.note(reach.sentence())
-        if not reach.attainable:
-            progress.warn(reach.unattainable())
-        if reach.groups < ENOUGH_GROUPS:
+        power, progress = self.power(baseline), self.collector.progress
+        progress.note(power.sentence())
+        if not power.attainable:
+            progress.warn(power.unattainable())
+        if power.groups < ENOUGH_GROUPS:
             progress.warn(
                 f"Dev has fewer than {ENOUGH_GROUPS} groups, so a real gain may go unproven. Add more groups."
             )
+
+    def estimate(self, baseline: Policy, test: Sequence[Task]) -> Iterator[Step]:
+        """The model calls of `test` and `report` for a new candidate. Only one that wins is tried on the guards."""
+
+        def both_sides(purpose: str, tasks: Sequence[Task]) -> list[Step]:
+            before = evaluation_step(self.collector, purpose, baseline, tasks, self.plan)
+            return [before, replace(before, made={})]
+
+        yield from both_sides("gate", self.dev)
+        for tasks in self.guards.values():
+            yield replace(chains(self.collector, "guards", baseline, tasks, self.plan, 0), possible=2 * len(tasks))
+        if test:
+            yield from both_sides("test", test)
 
     def test(self, baseline: Policy, candidate: Policy, occasion: str) -> GateResult:
         """Asking again about the same two runs repeats the answer; it does not count as another test."""
@@ -200,14 +127,14 @@ class Gate:
         result, metric, plan = self._decide(baseline, candidate, dev, room), self.metric, with_limit(self.plan, room)
         if result.decision == "better":
             environment = self.collector.environment
-            floor = beats_declining(environment, dev, metric) or beats_commonest(environment, self.train, dev, metric)
-            checks = [floor, keeps_recall(environment, dev, metric)]
+            floor = _beats_declining(environment, dev, metric) or _beats_commonest(environment, self.train, dev, metric)
+            checks = [floor, _keeps_recall(environment, dev, metric)]
             guards = {}
             for name, tasks in self.guards.items():
                 tags = {OCCASION: occasion, "file": name}
                 guard, _ = sample_with_room(self.collector, baseline, candidate, tasks, plan, tags)
                 guards[name] = guard.comparison(0.95, metric)
-                checks.append(holds_guard(name, guard, metric))
+                checks.append(_holds_guard(name, guard, metric))
             result = replace(result, guards=guards, refusals=[refusal for refusal in checks if refusal])
         return self.record(baseline, candidate, replace(result, **self.break_down(self.dev, dev.runs).parts))
 
@@ -255,3 +182,92 @@ class Gate:
 
     def _trial(self, baseline: Policy, candidate: Policy, dev: SideBySide) -> Trial:
         return Trial(baseline.id, candidate.id, task_set(self.dev), *dev.runs)
+
+
+def _beats_commonest(
+    environment: Environment, train: Sequence[Task], dev: SideBySide, metric: Metric
+) -> Refusal | None:
+    """Without train tasks it takes dev's commonest answer. Where all tasks have one answer there is nothing to beat."""
+    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
+    tasks = [task for task, _ in rows]
+    counts = Counter(answer for task in train or tasks for answer in _answers(task))
+    answer = min(counts, key=lambda one: (-counts[one], one), default="")
+    if counts[answer] < 2 or all(answer in _answers(task) for task in (*train, *tasks)):
+        return None
+    example = min((task for task in train or tasks if answer in _answers(task)), key=lambda task: len(_answers(task)))
+    # A judge's opinions cost calls, and a task with several answers may be solved with another one.
+    turns = None if environment.judged or len(_answers(example)) > 1 else environment.solve(example)
+
+    def earned(task: Task) -> float:
+        verdict = grade_turns(environment, task, turns) if turns else None
+        if verdict is None or verdict.outcome == "error":
+            return answer in _answers(task)
+        return verdict.score if metric == "score" and verdict.score is not None else verdict.outcome == "pass"
+
+    with in_threads(earned, tasks) as each:
+        floor, own = sum(each) / len(rows), sum(score for _, score in rows) / len(rows)
+    if own > floor + 1e-9:
+        return None
+    return Refusal(
+        "commonest",
+        f'It scores {percent(own)} on dev, and always giving the commonest answer, "{one_line(answer)}", scores '
+        f"{percent(floor)}. Add train tasks with other answers, or start from a stronger model.",
+    )
+
+
+def _beats_declining(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
+    """Also where declining is right on every task: all that such tasks teach is never to act."""
+    if not isinstance(environment, BuiltIn) or environment.declining is None:
+        return None
+    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
+    turns = [Message("assistant", environment.declining)]
+    floor = sum(grade_turns(environment, task, turns).outcome == "pass" for task, _ in rows) / len(rows)
+    if (own := sum(score for _, score in rows) / len(rows)) > floor + 1e-9:
+        return None
+    return Refusal(
+        "commonest",
+        f"It scores {percent(own)} on dev, and always declining scores {percent(floor)}. "
+        "Add tasks that must not be declined, or start from a stronger model.",
+    )
+
+
+def _keeps_recall(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
+    """Each distinct reference is a label, unless the environment has its own. The labels weigh alike."""
+    rows = [
+        (label, pair)
+        for (task, _, _), pair in zip(dev.rows, dev.paired(metric), strict=True)
+        if (label := _label(environment, task)) and (pair.before, pair.after) != (None, None)
+    ]
+    sizes = Counter(label for label, _ in rows)
+    falls = [(pair.group, -pair.least_gain / sizes[label]) for label, pair in rows]
+    if (p_value := gain_p(falls)) > ALPHA:
+        return None
+    lost = 100 * sum(fall for _, fall in falls) / len(sizes)
+    return Refusal(
+        "recall",
+        f"Mean recall over the {len(sizes)} labels fell by {lost:.1f} points (p = {p_value:.2g}): it "
+        "gains on common labels and loses on rare ones. Add train tasks with the rare labels.",
+    )
+
+
+def _holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None:
+    gains = [(task.id, pair.least_gain) for (task, _, _), pair in zip(guard.rows, guard.paired(metric), strict=True)]
+    broken, fixed = [task_id for task_id, gain in gains if gain < 0], sum(gain > 0 for _, gain in gains)
+    if len(broken) <= fixed:
+        return None
+    unknown = sum(None in (pair.before, pair.after) and pair.least_gain < 0 for pair in guard.paired(metric))
+    advice = f"{unknown} of those met an error or a crash: mend that, and run the same command again" * bool(unknown)
+    return Refusal(
+        "guard",
+        f"In the guard {name} it broke {len(broken)} tasks ({some(broken)}) and fixed {fixed}. "
+        f"{advice or 'Add train tasks like those'}.",
+    )
+
+
+def _label(environment: Environment, task: Task) -> frozenset[str]:
+    return frozenset(environment.labels(task) if isinstance(environment, BuiltIn) else ()) or _answers(task)
+
+
+def _answers(task: Task) -> frozenset[str]:
+    given = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
+    return frozenset(" ".join(as_label(one).casefold().split()) for one in given if not is_empty(one))

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from datetime import UTC, datetime, timedelta
 
-from etude.collect.collector import Collector, task_set
+from etude.collect.collector import Collector
 from etude.collect.forecast import announce
 from etude.collect.watch import ErrorWatch
 from etude.core.attempts import Attempt
 from etude.core.hashing import short_id
 from etude.core.policy import Policy
 from etude.core.sampling import BudgetSpent
-from etude.core.tasks import Task
+from etude.core.tasks import Task, task_set
 from etude.models.provider import ModelProvider
 from etude.net.event_loops import complete
 from etude.rollout.engine import Chain, LocalEngine, Rollout, RolloutRequest
@@ -69,17 +69,17 @@ def sample_together(
     store, progress = collector.store, collector.progress
     shared = {"split": str(tasks[0].split), "tasks": task_set(tasks), "grader": collector.grader, "plan": plan}
     with ExitStack() as stack:
-        orders, failed = [], False
+        requests, failed = [], False
         for policy, other in zip(policies, reversed(policies), strict=True):
             own = {"policy": policy.id, "beside": other.id, "request": collector.provider.request_options(policy)}
             last = store.runs.get(store.runs.id_of("eval", settings := {**tags, **shared, **own}))
             failed |= last is not None and last.status == "failed"
             run = stack.enter_context(store.runs.working_on("eval", settings, progress.note))
             store.policies.add(policy)
-            orders.append(RolloutRequest(run, policy, plan))
-        prepare(runs := [order.run for order in orders])
+            requests.append(RolloutRequest(run, policy, plan))
+        prepare(runs := [request.run for request in requests])
         owed, erred = _owed(store, runs, tasks, crashes=failed)
-        counts = {order: sum(side in sides for _, sides in owed) for side, order in enumerate(orders)}
+        counts = {request: sum(side in sides for _, sides in owed) for side, request in enumerate(requests)}
         announce(collector, "eval", tasks, counts)
         if owed:
             watch = ErrorWatch(erred, progress, _BROKEN_TASKS)
@@ -92,8 +92,8 @@ def sample_together(
                     advance()
                     watch.see(max(attempts, key=lambda one: "error" in (one.transcript.finish, one.outcome)))
 
-                complete(_make(LocalEngine(collector.environment, collector.provider), orders, owed, save))
-        collections = [collector.summary(order.run, order.policy, len(tasks)) for order in orders]
+                complete(_make(LocalEngine(collector.environment, collector.provider), requests, owed, save))
+        collections = [collector.summary(request.run, request.policy, len(tasks)) for request in requests]
         for collection in collections:
             store.runs.finish(collection.run, collection, "failed" if collection.broken else "done")
     for collection in collections:
@@ -103,11 +103,9 @@ def sample_together(
 
 def _owed(store: Store, runs: Sequence[str], tasks: Sequence[Task], crashes: bool) -> tuple[list[_Owed], set[str]]:
     """With the ids of the tasks that have met an error. After a run that failed, its `crashes` are in doubt too."""
-    made = [{summary.task_id: summary for summary in store.attempts.summaries(run)} for run in runs]
-    summaries = (summary for side in made for summary in side.values())
-    erred = {
-        summary.task_id for summary in summaries if summary.outcome == "error" or (crashes and summary.cause == "crash")
-    }
+    made = [{one.task_id: one for one in store.attempts.summaries(run)} for run in runs]
+    attempts = (one for side in made for one in side.values())
+    erred = {one.task_id for one in attempts if one.outcome == "error" or (crashes and one.cause == "crash")}
     owed: list[_Owed] = []
     for at, task in enumerate(tasks):
         if sides := [side for side in (at % 2, 1 - at % 2) if task.id in erred or task.id not in made[side]]:
@@ -117,7 +115,7 @@ def _owed(store: Store, runs: Sequence[str], tasks: Sequence[Task], crashes: boo
 
 async def _make(
     engine: LocalEngine,
-    orders: Sequence[RolloutRequest],
+    requests: Sequence[RolloutRequest],
     owed: Iterable[_Owed],
     save: Callable[[Sequence[Attempt]], None],
 ) -> None:
@@ -140,9 +138,9 @@ async def _make(
                 save(made)
 
     async with AsyncExitStack() as stack:
-        opened = [await stack.enter_async_context(engine.open(order)) for order in orders]
+        opened = [await stack.enter_async_context(engine.open(request)) for request in requests]
         at_once = engine.provider.budget.in_flight(
-            _concurrency(engine.provider, {order.policy.model for order in orders})
+            _concurrency(engine.provider, {request.policy.model for request in requests})
         )
         slots = asyncio.Semaphore(at_once)
         try:

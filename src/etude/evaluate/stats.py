@@ -1,7 +1,4 @@
-"""What a run's attempts amount to.
-
-A run's metrics so far, with those of the runs within it.
-"""
+"""What a run's attempts and training steps amount to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -56,23 +53,6 @@ def stats(store: Store, run_id: str | None) -> list[RunStats]:
     return [one for run in store.runs.all() if (one := _of_run(store, run)).attempts]
 
 
-def _of_run(store: Store, run: Run) -> RunStats:
-    totals, pairs = store.tallies.totals(run.id), store.pairs.statuses(run.id)
-    tallies = (one for one in store.tallies.tasks(run.id) if one.samples)
-    tasks = [TaskStats(one.task_id, one.samples, one.passed, one.passed / one.samples) for one in tallies]
-    return RunStats(
-        *(run.id, run.kind, totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes),
-        store.tallies.guards(run.id),
-        *(totals.prompt_tokens, totals.completion_tokens),
-        first_attempt_rate=sum(task.rate for task in tasks) / len(tasks) if tasks else None,
-        tasks=tasks,
-        band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1]],
-        mixed=sum(0 < task.rate < 1 for task in tasks),
-        pairs={status: pairs[status] for status in PAIR_STATUSES},
-        queue=sum(item.status != "solved" for item in store.repairs.items(run.id)),
-    )
-
-
 @dataclass(frozen=True, slots=True)
 class RunMetrics:
     run: str
@@ -94,6 +74,23 @@ def metrics(store: Store, name: str) -> list[RunMetrics]:
     run = store.runs.find(name)
     measured = (_measure(store, one) for one in (run, *store.runs.parts(run.id)))
     return [one for one in measured if one.attempts or one.steps]
+
+
+def _of_run(store: Store, run: Run) -> RunStats:
+    totals, pairs = store.tallies.totals(run.id), store.pairs.statuses(run.id)
+    tallies = (one for one in store.tallies.tasks(run.id) if one.samples)
+    tasks = [TaskStats(one.task_id, one.samples, one.passed, one.passed / one.samples) for one in tallies]
+    return RunStats(
+        *(run.id, run.kind, totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes),
+        store.tallies.guards(run.id),
+        *(totals.prompt_tokens, totals.completion_tokens),
+        first_attempt_rate=sum(task.rate for task in tasks) / len(tasks) if tasks else None,
+        tasks=tasks,
+        band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1]],
+        mixed=sum(0 < task.rate < 1 for task in tasks),
+        pairs={status: pairs[status] for status in PAIR_STATUSES},
+        queue=sum(item.status != "solved" for item in store.repairs.items(run.id)),
+    )
 
 
 def _measure(store: Store, run: Run) -> RunMetrics:

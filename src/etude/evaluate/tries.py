@@ -1,7 +1,4 @@
-"""How many candidates a baseline has faced on a dev set, and the level at which that puts the next.
-
-What a dev set can show.
-"""
+"""How many candidates a baseline has faced on a dev set, and what the next test can still show."""
 
 import re
 from collections import Counter
@@ -10,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from etude.collect.collector import Collector, task_set
+from etude.collect.collector import Collector
 from etude.core.policy import Policy
 from etude.core.statistics import detectable_gain, fewest_groups
-from etude.core.tasks import Task, wording
+from etude.core.tasks import Task, task_set, wording
 from etude.evaluate.served import is_served
 from etude.store.policies import Trial
 
@@ -52,9 +49,9 @@ class Tries:
             for trial, _ in reversed(store.gates.against([self.baseline.id])):
                 run = store.runs.find(trial.baseline_run)
                 if trial.dev_set == dev_set and run.settings.get("grader") == self.collector.grader:
-                    summaries = store.attempts.summaries(run.id)
+                    made = store.attempts.summaries(run.id)
                     return len(
-                        {groups[m.task_id] for m in summaries if m.outcome != "pass" or m.score not in (None, 1)}
+                        {groups[one.task_id] for one in made if one.outcome != "pass" or one.score not in (None, 1)}
                     )
         return len(set(groups.values()))
 
@@ -78,20 +75,6 @@ class Tries:
     @cached_property
     def _dev_signs(self) -> list[set[tuple[str, str]]]:
         return _signs((task.id, task.prompt) for task in self.dev)
-
-
-def _signs(asked: Iterable[tuple[str, str]]) -> list[set[tuple[str, str]]]:
-    """For each (id, prompt), what it can be known by later.
-
-    An id that was made from a row changes with its wording. There, the words that most rows lack stand in for it.
-    """
-    rows = [(task_id, prompt, re.findall(r"\w+", prompt.casefold())) for task_id, prompt in asked]
-    counts = Counter(word for _, _, words in rows for word in set(words))
-    found = []
-    for task_id, prompt, words in rows:
-        own = " ".join(word for word in words if 2 * counts[word] <= len(rows)) if _MADE_ID.fullmatch(task_id) else ""
-        found.append({("id", task_id), ("prompt", wording([prompt])), *([("words", own)] if own else [])})
-    return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,3 +114,17 @@ class GatePower:
             f"and {left} {self.open_groups}. Add dev tasks from new groups{again}. "
             "`etude policy promote` takes a candidate without proof."
         )
+
+
+def _signs(asked: Iterable[tuple[str, str]]) -> list[set[tuple[str, str]]]:
+    """For each (id, prompt), what it can be known by later.
+
+    An id that was made from a row changes with its wording. There, the words that most rows lack stand in for it.
+    """
+    rows = [(task_id, prompt, re.findall(r"\w+", prompt.casefold())) for task_id, prompt in asked]
+    counts = Counter(word for _, _, words in rows for word in set(words))
+    found = []
+    for task_id, prompt, words in rows:
+        own = " ".join(word for word in words if 2 * counts[word] <= len(rows)) if _MADE_ID.fullmatch(task_id) else ""
+        found.append({("id", task_id), ("prompt", wording([prompt])), *([("words", own)] if own else [])})
+    return found

@@ -1,173 +1,175 @@
-"""The main job: collect, learn, gate, promote.
+"""The main job: rounds of a method on train, one test on dev, and promotion."""
 
-Wiring `improve`.
-"""
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from pydantic import TypeAdapter
-
-from etude.collect.collector import Collection, task_set
-from etude.collect.solutions import Source
+from etude.collect.collector import Collection
 from etude.core.errors import InputError
-from etude.core.hashing import digest
+from etude.core.hashing import derive_seed
 from etude.core.policy import Policy
-from etude.core.tasks import Task
-from etude.data.repairs import checked_source, repairer
-from etude.data.trainable import Trainable
-from etude.evaluate.breakdown import Breakdown
+from etude.core.tasks import Task, hold_back, task_set
 from etude.evaluate.check import unfit_for_training
-from etude.evaluate.comparison import Comparison
-from etude.evaluate.gate import Gate, GateResult
-from etude.improve.advice import advise
-from etude.methods.estimate import announcing_training
-from etude.methods.grpo import PracticeRounds
-from etude.methods.method import Round, Rounds, best
-from etude.methods.train import environment_maker
-from etude.methods.weights import WeightLearner
-from etude.policies.lineage import Lineage
+from etude.evaluate.gate import Gate
+from etude.improve.result import Improvement, stored_improvement
+from etude.methods import METHODS
+from etude.methods.method import CollectThenLearn, Method, Options, Round, held_back_rate
+from etude.models.spending import Step
 from etude.project.context import ProjectContext
-from etude.store.database import reading_records
 from etude.store.runs import Run
-from etude.store.store import Store
-from etude.train.settings import TrainSettings
 
-
-@dataclass(frozen=True, slots=True)
-class Improvement(Breakdown):
-    """Its breakdown is the candidate's, on test."""
-
-    run: str
-    promoted: bool
-    baseline: str
-    candidate: str | None
-    """None when nothing was learned."""
-    adapter: str | None
-    """The folder of the candidate's adapter."""
-    rounds: list[Round]
-    gate: GateResult | None
-    test: Comparison
-    """The baseline against the candidate, promoted or not; against itself when there is none. It decides nothing."""
-    advice: list[str]
-    """Why nothing was promoted, and what to try."""
-    judged: bool
-    """Whether the verdicts are a judge's opinion."""
-    skill: str | None
-    """The folder of the candidate's skill."""
-
-
-_IMPROVEMENT = TypeAdapter(Improvement)
-
-
-@reading_records()
-def stored_improvement(run: Run) -> Improvement:
-    """Of an `improve` or a launch that is done."""
-    return _IMPROVEMENT.validate_python(run.result)
+_IMPROVE = "improve"
 
 
 def improve(
-    lineage: Lineage, rounds: Rounds, gate: Gate, train: Sequence[Task], test: Sequence[Task], seed: int
+    context: ProjectContext, method: Method, check: bool, seed: int, start: Policy | None = None
 ) -> Improvement:
-    collector, store, provider = gate.collector, lineage.store, lineage.provider
-    current = lineage.current()
-    baseline = rounds.baseline(current)
-    settings = {
-        "policy": current.id,
-        "tasks": {"train": task_set(train), "dev": task_set(gate.dev), "test": task_set(test)},
-        "grader": collector.grader,
-        "collect": rounds.collect.plan(seed),
-        "learner": rounds.learner.identity,
-        "rounds": rounds.count,
-        "repair": rounds.repair,
-        **gate.identity,
-        "served": digest([(attempt.id, attempt.outcome) for attempt in rounds.served]),
-    }
-    repeated = (last := store.runs.get(store.runs.id_of("improve", settings))) and last.status == "done"
-    with store.runs.working_on("improve", settings, collector.progress.note) as run:
-        if not repeated:
-            gate.announce(baseline)
+    """The rounds build on `start`, or else on the current policy, which their best candidate must beat."""
+    current = context.lineage.current()
 
-        played = rounds.play(current, train, seed)
-        candidate = best(played)
-        undone = sum(bool(one.rolled_back) for one in lineage.promotions() if candidate and one.policy == candidate.id)
-        occasion = f"{run}-{undone}" if undone else run  # after a rollback, a served model must show the gain anew
-        if candidate == current:  # learned again from an earlier skill, so its old test is the answer
-            baseline = lineage.previous()
-            occasion = _run_that_promoted(store, current, baseline) or run
+    def work_ahead() -> list[Step]:
+        return expected_steps(context, method, start or current, context.learnable, seed)
+
+    with context.provider.forecast.command(work_ahead, training=method.trains_weights):
+        return _improve(context, method, check, seed, current, start)
+
+
+def _improve(
+    context: ProjectContext, method: Method, check: bool, seed: int, current: Policy, start: Policy | None
+) -> Improvement:
+    store, gate, baseline = context.store, Gate.of(context), method.baseline(current)
+    train, test = fit_to_learn_from(context, check), context.split("test", required=False)
+    settings = _settings(context, method, gate, current, train, test)
+    if start is None and (answer := _answer_that_stands(context, current, settings)):
+        return answer
+    method.prepare(current, check=check)
+    if (last := store.runs.get(store.runs.id_of(_IMPROVE, settings))) is None or last.status != "done":
+        gate.announce(baseline)
+
+    with store.runs.working_on(_IMPROVE, settings, context.progress.note) as run:
+        rounds = _run_rounds(context, method, start or current, train, seed)
+        candidate = _best(rounds)
+        baseline, occasion = _opponent(context, run, current, baseline, candidate)
         verdict = gate.test(baseline, candidate, occasion) if candidate else None
         before, after = (baseline, candidate) if candidate else (current, current)
         on_test = gate.report(before, after, test, occasion, verdict.max_tokens if verdict else None)
-        breakdown = gate.break_down(test, on_test.runs)
-        advice = advise(played, verdict, lambda number: gate.reach(baseline, number))
+        unpromoted = Improvement.of(context, gate, run, before, candidate, rounds, verdict, on_test)
 
-        # Last, and in one step with the end of the run: until then, the same command resumes this run instead of
-        # starting to improve on its candidate.
+        # Last, and in one step with the end of the run: until then, the same command resumes this run.
         with store.transaction():
             won = verdict is not None and verdict.decision == "better"
-            promoted = won and lineage.promote(after, over=current)
-            improvement = Improvement(
-                run=run,
-                promoted=promoted,
-                baseline=before.id,
-                candidate=candidate.id if candidate else None,
-                adapter=provider.adapter_folder(candidate) if candidate else None,
-                skill=provider.skill_folder(candidate) if candidate else None,
-                rounds=played,
-                gate=verdict,
-                test=on_test,
-                advice=[] if promoted else advice,
-                judged=collector.environment.judged,
-                **breakdown.parts,
-            )
+            promoted = won and context.lineage.promote(after, over=current)
+            improvement = replace(unpromoted, promoted=True, advice=[]) if promoted else unpromoted
             store.runs.finish(run, improvement)
     return improvement
 
 
-def _run_that_promoted(store: Store, policy: Policy, over: Policy) -> str | None:
-    done = (stored_improvement(run) for run in store.runs.all() if (run.kind, run.status) == ("improve", "done"))
-    return next(
-        (one.run for one in done if (one.promoted, one.candidate, one.baseline) == (True, policy.id, over.id)), None
-    )
+def method_for(context: ProjectContext, options: Options) -> Method:
+    if (name := options.method or context.config.train.method) not in METHODS:
+        raise InputError(f"a method is one of {', '.join(METHODS)}, not {name!r}")
+    return METHODS[name](context, options)
 
 
-def improve_project(context: ProjectContext, settings: TrainSettings, check: bool, seed: int) -> Improvement:
-    with announcing_training(context, settings, seed):
-        rounds, train = _prepare(context, settings, check, seed, later=False)
-        return improve(context.lineage, rounds, Gate.of(context), train, context.split("test", required=False), seed)
-
-
-def collect_for_improve(context: ProjectContext, settings: TrainSettings, check: bool, seed: int) -> Collection:
-    if settings.method == "grpo":
-        raise InputError("GRPO makes its attempts while it trains, so there is nothing to collect first")
-    rounds, train = _prepare(context, settings, check, seed, later=True)
-    return rounds.collect_first(context.lineage.current(), train, seed)
-
-
-def to_learn_from(context: ProjectContext, settings: TrainSettings, check: bool) -> tuple[list[Task], Source | None]:
-    """The sound train tasks, and where solutions to the unsolved ones come from."""
+def fit_to_learn_from(context: ProjectContext, check: bool) -> list[Task]:
     train = context.learnable
-    source = checked_source(settings.repair) if settings.takes_repairs else None
-    if source == "teacher":
-        context.provider.required_teacher("to repair tasks")
-    elif settings.repair == "teacher":
-        context.progress.warn("Repairs feed verified SFT only, so the teacher is not asked.")
-    if check:
-        unfit = unfit_for_training(context)
-        train = [task for task in train if task.id not in unfit]
-    return train, source
+    unfit = unfit_for_training(context) if check else set()
+    return [task for task in train if task.id not in unfit]
 
 
-def _prepare(
-    context: ProjectContext, settings: TrainSettings, check: bool, seed: int, later: bool
-) -> tuple[Rounds, list[Task]]:
-    gate, (train, source) = Gate.of(context), to_learn_from(context, settings, check)
-    if check:
-        from etude.train.fit import check_ready
+def collect_first(context: ProjectContext, method: Method, check: bool) -> Collection:
+    """`improve --collect-only`: the first round's attempts, after which the server that made them may go."""
+    if not (method.trains_weights and isinstance(method, CollectThenLearn)):
+        raise InputError("this method needs the model while it learns, so there is nothing to collect first")
+    context.split("dev")
+    current, train = context.lineage.current(), fit_to_learn_from(context, check)
+    method.prepare(current, check=check, later=True)
+    return method.collect_first(current, hold_back(train, method.held_back_share)[0])
 
-        check_ready(context.provider, context.lineage.current(), settings, later=later)
-    learner, collect = WeightLearner(settings, context.provider), context.config.collect
-    usual = (context.collector, learner, collect, gate.plan, settings.rounds, repairer(context, seed), source)
-    if settings.method == "grpo":
-        return PracticeRounds(*usual, environment=environment_maker(context, settings)), train
-    return Rounds(*usual, served=() if settings.unverified else Trainable(context).rated()), train
+
+def expected_steps(
+    context: ProjectContext, method: Method, start: Policy, train: Sequence[Task], seed: int
+) -> list[Step]:
+    """The model calls of the whole loop, if each round gives a candidate."""
+    steps, (tasks, held_back) = list[Step](), hold_back(train, method.held_back_share)
+    for number in range(1, method.rounds + 1):
+        policy = start if number == 1 else method.baseline(start)
+        steps += method.estimate(number, policy, tasks, held_back, _seed_of(number, seed))
+    baseline = method.baseline(context.lineage.current())
+    return [*steps, *Gate.of(context).estimate(baseline, context.split("test", required=False))]
+
+
+def _run_rounds(
+    context: ProjectContext, method: Method, policy: Policy, train: Sequence[Task], seed: int
+) -> list[Round]:
+    """Each builds on the last candidate."""
+    rounds, (tasks, held_back) = [], hold_back(train, method.held_back_share)
+    for number in range(1, method.rounds + 1):
+        made = method.run_round(number, policy, tasks, held_back, _seed_of(number, seed))
+        if made.candidate and held_back and made.held_back is None:
+            made = replace(made, held_back=held_back_rate(context, made.candidate.policy, held_back))
+        rounds.append(made)
+        if made.candidate:
+            policy = made.candidate.policy
+        elif method.stops_without_candidate:
+            break
+    return rounds
+
+
+def _seed_of(number: int, seed: int) -> int:
+    """The first round takes the seed as it is, so that it finds what `etude collect` has already made."""
+    return seed if number == 1 else derive_seed(seed, number)
+
+
+def _best(rounds: Sequence[Round]) -> Policy | None:
+    """By the held-back rate. A tie goes to the later round, which has learned from more."""
+    rated = [(one.held_back.value if one.held_back else 0, one.candidate) for one in rounds if one.candidate]
+    return max(reversed(rated), key=lambda pair: pair[0])[1].policy if rated else None
+
+
+def _settings(
+    context: ProjectContext, method: Method, gate: Gate, current: Policy, train: Sequence[Task], test: Sequence[Task]
+) -> dict[str, object]:
+    tasks = {"train": task_set(train), "dev": task_set(gate.dev), "test": task_set(test)}
+    return {
+        "policy": current.id,
+        "tasks": tasks,
+        "grader": context.collector.grader,
+        **method.identity,
+        **gate.identity,
+    }
+
+
+def _answer_that_stands(context: ProjectContext, current: Policy, settings: Mapping[str, object]) -> Improvement | None:
+    """That of the same command, if it promoted the current policy. Running it again must not start another."""
+    for run, answer in _promotions_of(context, current):
+        if run.id == context.store.runs.id_of(_IMPROVE, {**settings, "policy": run.settings["policy"]}):
+            context.progress.note(
+                f"Run {run.id} has done this already, and promoted the current policy. "
+                "To build on that policy, give another --seed."
+            )
+            provider = context.provider
+            return replace(answer, adapter=provider.adapter_folder(current), skill=provider.skill_folder(current))
+    return None
+
+
+def _opponent(
+    context: ProjectContext, run: str, current: Policy, baseline: Policy, candidate: Policy | None
+) -> tuple[Policy, str]:
+    """The policy to beat, and the occasion on which a served model is asked."""
+    if candidate == current:  # learned again from an earlier skill, so its old test is the answer
+        previous = context.lineage.previous()
+        tests = (answer.run for _, answer in _promotions_of(context, current) if answer.baseline == previous.id)
+        return previous, next(tests, run)
+    undone = sum(
+        bool(one.rolled_back) for one in context.lineage.promotions() if candidate and one.policy == candidate.id
+    )
+    return baseline, f"{run}-{undone}" if undone else run  # after a rollback, a served model must show the gain anew
+
+
+def _promotions_of(context: ProjectContext, policy: Policy) -> Iterator[tuple[Run, Improvement]]:
+    for run in context.store.runs.all():
+        if (
+            (run.kind, run.status) == (_IMPROVE, "done")
+            and run.result["candidate"] == policy.id
+            and run.result["promoted"]
+        ):
+            yield run, stored_improvement(run)

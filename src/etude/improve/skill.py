@@ -1,33 +1,21 @@
-"""Wiring `skill improve`, and `improve --method skill`."""
+"""`skill improve`: the loop on the user's own skill, under a budget. Without tasks, edits are only offered."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError, InputError
 from etude.core.policy import NothingToLearn, Policy, TrainSplit
 from etude.core.sampling import Usage
-from etude.core.settings import override
-from etude.data.repairs import repairer
-from etude.data.trainable import Trainable
-from etude.evaluate.gate import Gate
-from etude.improve.loop import Improvement, improve, to_learn_from
-from etude.methods.estimate import skill_steps
-from etude.methods.skill.asking import Asker
-from etude.methods.skill.edits import Answers
-from etude.methods.skill.episodes import imported, own_skill
-from etude.methods.skill.learner import SkillLearner
-from etude.methods.skill.method import SkillRounds
-from etude.methods.skill.scoring import Scorer
-from etude.methods.skill.stages import StageReport, Stages
+from etude.improve.loop import improve
+from etude.improve.result import Improvement
+from etude.methods.method import Options
+from etude.methods.skill.method import SkillEdits
+from etude.methods.skill.stages import StageReport
 from etude.models.spending import tokens_in
-from etude.project.config import SkillSettings
 from etude.project.context import ProjectContext
-from etude.train.settings import TrainSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +43,13 @@ class SkillImprovement:
 
 
 def improve_skill(
-    context: ProjectContext, settings: SkillSettings, repair: str | None, limit: int | None, check: bool, seed: int
+    context: ProjectContext, options: Options, teacher: bool | None, limit: int | None, check: bool
 ) -> SkillImprovement:
     """It starts from the user's folder, whatever was promoted since, so that the same command gives the same result."""
     with (budget := context.provider.budget).capped(limit), _taking_turns(context):
-        learner, before = _learner(context, settings), context.lineage.current()
+        method, before = SkillEdits(context, options, teacher), context.lineage.current()
         try:
-            result = _improve(context, learner, before, repair, check, seed)
+            result = _improve(context, method, before, check, options.seed)
         except EtudeError:
             if not budget.refused:
                 raise
@@ -70,19 +58,10 @@ def improve_skill(
             result,
             model_calls=budget.calls,
             usage=budget.usage,
-            stages=learner.stages.reports,
+            stages=method.learner.stages.reports,
             already_current=result.candidate == before.id,
             current=context.lineage.current().id,
         )
-
-
-def improve_in_words(
-    context: ProjectContext, rounds: int | None, repair: str | None, unverified: bool | None, check: bool, seed: int
-) -> Improvement:
-    """Like every method of `improve`, it builds on the current policy."""
-    if unverified:
-        raise InputError('unverified training needs method = "sft"')
-    return _loop(context, _learner(context, override(context.config.skill, rounds=rounds)), None, repair, check, seed)
 
 
 @contextmanager
@@ -100,9 +79,7 @@ def _taking_turns(context: ProjectContext) -> Iterator[None]:
         lock.release()
 
 
-def _improve(
-    context: ProjectContext, learner: SkillLearner, current: Policy, repair: str | None, check: bool, seed: int
-) -> SkillImprovement:
+def _improve(context: ProjectContext, method: SkillEdits, current: Policy, check: bool, seed: int) -> SkillImprovement:
     start = replace(current, skill=context.provider.own_skill(context.config.model))
     if start != current:
         context.progress.note(
@@ -110,53 +87,8 @@ def _improve(
             "run `etude skill apply` first."
         )
     if context.has_tasks:
-        return _gated(context, _loop(context, learner, start, repair, check, seed))
-    return _offer(context, learner, start, seed)
-
-
-def _learner(context: ProjectContext, settings: SkillSettings) -> SkillLearner:
-    provider, own, teacher = context.provider, own_skill(context), None
-    for fault in own.faults((context.folder / Path(context.config.model.skill or "")).resolve().name) if own else ():
-        context.progress.warn(f"The skill departs from the Agent Skills format: {fault}.")
-    if settings.teacher and provider.teacher:
-        teacher = Asker(provider, provider.policy(provider.teacher), provider.skills.root, settings.max_tokens)
-    scorer = Scorer(context.judge, provider.skills.root / "scores.jsonl", context.progress, provider.forecast)
-    answers = Answers(context.tasks if context.has_tasks else [])
-    return SkillLearner(settings, provider.skills, Stages(provider.cache), scorer, teacher, answers, own)
-
-
-def _loop(
-    context: ProjectContext, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
-) -> Improvement:
-    first = start or context.lineage.current()
-    with context.provider.forecast.command(lambda: list(skill_steps(context, learner, first, repair, seed))):
-        return _rounds(context, learner, start, repair, check, seed)
-
-
-def _rounds(
-    context: ProjectContext, learner: SkillLearner, start: Policy | None, repair: str | None, check: bool, seed: int
-) -> Improvement:
-    gate, settings = Gate.of(context), learner.settings
-    train, source = to_learn_from(
-        context, override(TrainSettings(repair=context.config.train.repair), repair=repair), check
-    )
-    rounds = SkillRounds(
-        *(
-            context.collector,
-            learner,
-            context.config.collect,
-            gate.plan,
-            settings.rounds,
-            repairer(context, seed),
-            source,
-        ),
-        stages=learner.stages,
-        held_back=settings.held_back,
-        conversations=_trainable_conversations(context),
-        start=start,
-        served=Trainable(context).rated(),
-    )
-    return improve(context.lineage, rounds, gate, train, context.split("test", required=False), seed)
+        return _gated(context, improve(context, method, check, seed, start))
+    return _offer(context, method, start, seed)
 
 
 def _gated(context: ProjectContext, done: Improvement) -> SkillImprovement:
@@ -170,13 +102,13 @@ def _gated(context: ProjectContext, done: Improvement) -> SkillImprovement:
     )
 
 
-def _offer(context: ProjectContext, learner: SkillLearner, start: Policy, seed: int) -> SkillImprovement:
-    if not (conversations := _trainable_conversations(context) + Trainable(context).rated()):
+def _offer(context: ProjectContext, method: SkillEdits, start: Policy, seed: int) -> SkillImprovement:
+    if not (conversations := [*method.conversations, *method.served]):
         raise InputError(
             "there is nothing to learn from: etude.toml has no [tasks] table, and no logs have been imported. "
             "Add tasks, or run `etude logs import PATH`"
         )
-    store = context.store
+    store, learner = context.store, method.learner
     scores = store.scores.newest(attempt.id for attempt in conversations)
     tokens = sum(tokens_in(one.transcript.prompt + one.transcript.turns) for one in conversations) // len(conversations)
     try:
@@ -195,11 +127,6 @@ def _offer(context: ProjectContext, learner: SkillLearner, start: Policy, seed: 
         edits=_edits(context, candidate.policy),
         advice=["Without tasks, nothing shows that this helps. `etude logs tasks` drafts some from the logs."],
     )
-
-
-def _trainable_conversations(context: ProjectContext) -> list[Attempt]:
-    trainable = Trainable(context)
-    return [attempt for attempt in imported(context) if not trainable.why_not(attempt)]
 
 
 def _edits(context: ProjectContext, policy: Policy) -> list[str]:

@@ -24,7 +24,7 @@ from etude.core.errors import EtudeError
 from etude.evaluate.gate import Gate
 from etude.files.bundle import PARCEL_BYTES, Bundle, files_under, mirrored
 from etude.files.writing import STATE, write_text
-from etude.improve.loop import Improvement, stored_improvement
+from etude.improve.result import Improvement, stored_improvement
 from etude.launch.control import command
 from etude.launch.record import JobOptions, Launch, LaunchFolder
 from etude.models.provider import Adapters

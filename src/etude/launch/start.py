@@ -17,12 +17,12 @@ from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError, InputError
 from etude.core.policy import Policy
 from etude.core.tasks import Task
-from etude.evaluate.check import unfit_for_training
 from etude.evaluate.gate import Gate
+from etude.improve.loop import expected_steps, fit_to_learn_from, method_for
 from etude.launch.control import detach
 from etude.launch.overrides import changed, few, miniature, smoke_tasks, with_eval
 from etude.launch.record import Launch, LaunchFolder
-from etude.methods.estimate import training_steps
+from etude.methods.method import Method, Options
 from etude.models.spending import Estimate
 from etude.project.cluster import UNLISTED_FILES, on_ray
 from etude.project.context import ProjectContext
@@ -90,11 +90,13 @@ def constant(rewards: Mapping[str, Spread]) -> list[str]:
     return [name for name, spread in rewards.items() if spread.attempts > 1 and spread.low == spread.high]
 
 
-def work_ahead(context: ProjectContext, train: Sequence[Task], tried: Sequence[Attempt], seed: int) -> Work:
+def work_ahead(
+    context: ProjectContext, method: Method, train: Sequence[Task], tried: Sequence[Attempt], seed: int
+) -> Work:
     """Which the user is told too."""
-    steps = list(training_steps(context, context.config.train, train, seed))
+    steps = expected_steps(context, method, context.lineage.current(), train, seed)
     estimate, stages = Estimate.of(steps), Counter[str]()
-    context.progress.note(estimate.sentences(training=True))
+    context.progress.note(estimate.sentences(method.trains_weights))
     for step in steps:
         stages[step.purpose] += step.owed
     return Work(
@@ -148,7 +150,7 @@ def launch(project: ProjectContext, request: Request, confirm: Callable[[Launche
         ProjectContext(project.folder, project.progress, miniature(config) if request.smoke else config)
     ) as context:
         policy = context.lineage.current()
-        _check_settings(context, policy)
+        method_for(context, Options()).baseline(policy)
         if request.eval_file:
             context.tasks = with_eval(context, context.tasks, request.eval_file)
         if request.smoke:
@@ -172,13 +174,6 @@ def launch(project: ProjectContext, request: Request, confirm: Callable[[Launche
             shutil.rmtree(folder.path, ignore_errors=True)
 
 
-def _check_settings(context: ProjectContext, policy: Policy) -> None:
-    settings = context.config.train
-    context.provider.trainable(policy)
-    if settings.takes_repairs and settings.repair == "teacher":
-        context.provider.required_teacher("to repair tasks")
-
-
 def _require_new(project: ProjectContext, order: Launch) -> None:
     """One that was stopped, or failed, may be launched again, which resumes it."""
     runs = project.store.runs
@@ -199,16 +194,12 @@ def _validate(project: ProjectContext, folder: LaunchFolder, order: Launch, poli
             _ = context.environment
         except InputError as error:
             raise InputError(f"the snapshot does not work: {error} {UNLISTED_FILES}") from None
-        unfit = unfit_for_training(context) if order.check else set()
-        if not (train := [task for task in context.learnable if task.id not in unfit]):
+        if not (train := fit_to_learn_from(context, order.check)):
             raise InputError("no train task is fit to learn from; see `etude check`")
-        if order.check and not order.ray:
-            from etude.train.fit import check_ready
-
-            check_ready(context.provider, policy, context.config.train)
-        gate = Gate.of(context)
+        method, gate = method_for(context, Options(seed=order.seed)), Gate.of(context)
+        method.prepare(policy, check=order.check and not order.ray)
         if not order.smoke:
-            gate.announce(context.provider.trainable(policy))
+            gate.announce(method.baseline(policy))
         with on_ray(context, order.ray):
             tried = trial(context, policy, train, order.seed)
         rewards = spreads(tried)
@@ -218,5 +209,10 @@ def _validate(project: ProjectContext, folder: LaunchFolder, order: Launch, poli
                 "`etude collect` and `etude stats` show whether it varies over more."
             )
         return Launched(
-            order.id, order.name, policy.id, folder.snapshot, rewards, work_ahead(context, train, tried, order.seed)
+            order.id,
+            order.name,
+            policy.id,
+            folder.snapshot,
+            rewards,
+            work_ahead(context, method, train, tried, order.seed),
         )

@@ -8,8 +8,10 @@ from datetime import UTC, datetime
 from etude.core.errors import EtudeError
 from etude.core.hashing import plain
 from etude.core.progress import Progress
-from etude.improve.loop import Improvement, improve_project, stored_improvement
+from etude.improve.loop import improve, method_for
+from etude.improve.result import Improvement, stored_improvement
 from etude.launch.record import JobOptions, Launch, LaunchFolder
+from etude.methods.method import Options
 from etude.project.cluster import on_ray
 from etude.project.context import ProjectContext
 from etude.project.progress import TerminalProgress
@@ -50,9 +52,9 @@ def _improve(context: ProjectContext, order: Launch, ray: str | None) -> Improve
     for part in context.store.runs.parts(order.id):
         if part.kind == "improve" and part.status == "done":  # killed between its end and that of the launch
             return stored_improvement(part)
-    order.require_policy(context.lineage.current())
+    order.require_policy(current := context.lineage.current())
     with on_ray(context, ray):
-        return improve_project(context, context.config.train, order.check, order.seed)
+        return improve(context, method_for(context, Options(seed=order.seed)), order.check, order.seed, current)
 
 
 @contextmanager

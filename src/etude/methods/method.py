@@ -1,21 +1,35 @@
-"""Rounds of collecting and learning, and the choice among their candidates. Nothing here sees dev or test."""
+"""What a way to learn is, and the round of those that collect first and then learn. Nothing here sees dev or test."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
 
-from etude.collect.collector import Collection, Collector, collect_and_pause, collect_unless_paused, task_set
+from etude.collect.collector import Collection, Collector, collect_and_pause, collect_unless_paused
+from etude.collect.forecast import chains, chains_made
 from etude.collect.solutions import Source
 from etude.core.attempts import Attempt
-from etude.core.hashing import derive_seed
+from etude.core.hashing import digest
 from etude.core.policy import Candidate, Learner, NothingToLearn, Policy, TrainSplit
 from etude.core.statistics import Rate
-from etude.core.tasks import Task, hold_back
-from etude.data.repairs import Repairer
-from etude.data.trainable import not_asking
+from etude.core.tasks import Task, task_set
+from etude.data.repairs import TEACHER_RETRIES, checked_source, repairer
+from etude.data.trainable import Trainable, not_asking
+from etude.models.spending import Step
 from etude.models.wrappers import show_skill
-from etude.rollout.settings import CollectSettings, Plan
+from etude.project.context import ProjectContext
 
-HELD_BACK = 0.2
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What a command was told. None leaves a choice to `etude.toml`."""
+
+    method: str | None = None
+    rounds: int | None = None
+    repair: str | None = None
+    unverified: bool | None = None
+    seed: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +41,114 @@ class Round:
     """Of the others, those with a solution from elsewhere."""
     candidate: Candidate | None
     held_back: Rate | None
-    """The candidate's pass rate on the held-back part of train. A single round holds nothing back."""
+    """The candidate's pass rate on the held-back part of train. The loop measures it, unless the method has."""
     why_not: str | None
     """Why there is no candidate."""
     sampled: Rate | None = None
     """The pass rate of the round's first attempts, which the policy before its candidate made."""
+
+
+class Method(Protocol):
+    """It is never shown dev or test, and takes no example or label from `held_back`."""
+
+    rounds: int
+    held_back_share: float
+    """Of train, on which to choose among candidates."""
+    stops_without_candidate: bool
+    trains_weights: bool
+
+    @property
+    def identity(self) -> Mapping[str, object]:
+        """All of its own that decides the result. It joins the settings of the `improve` run."""
+
+    def baseline(self, current: Policy) -> Policy:
+        """What its candidates are gated against. Raises InputError if it cannot improve `current`."""
+
+    def prepare(self, current: Policy, *, check: bool, later: bool = False) -> None:
+        """Before any work: warn of what will not be done and, with `check`, refuse what this machine cannot do.
+
+        `later` says that it will learn in another process, when a server has given up its memory.
+        """
+
+    def estimate(
+        self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
+    ) -> Iterable[Step]:
+        """The model calls of a round that gives a candidate. No model is asked."""
+
+    def run_round(
+        self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
+    ) -> Round:
+        """`policy` is the last candidate, or the first policy. Called again, it does only what is still owed."""
+
+
+class CollectThenLearn(ABC):
+    """A round samples the policy, has unsolved tasks repaired, and hands all that to a learner."""
+
+    def __init__(self, context: ProjectContext, learner: Learner, rounds: int, repair: str, seed: int) -> None:
+        self.context, self.learner, self.rounds, self._seed = context, learner, rounds, seed
+        self._repair: Source | None = None if repair == "none" else checked_source(repair)
+        if self._repair == "teacher":
+            context.provider.required_teacher("to repair tasks")
+
+    @property
+    def identity(self) -> Mapping[str, object]:
+        plan = self.context.config.collect.plan(self._seed)
+        served = digest([(attempt.id, attempt.outcome) for attempt in self.served])
+        own = {"learner": self.learner.identity, "rounds": self.rounds, "repair": self._repair}
+        return {"collect": plan, "served": served, **own}
+
+    @cached_property
+    def served(self) -> Sequence[Attempt]:
+        """Replies from production with their feedback. Every round learns from them too."""
+        return Trainable(self.context).rated()
+
+    def estimate(
+        self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
+    ) -> Iterator[Step]:
+        collector, provider = self.context.collector, self.context.provider
+        plan = self.context.config.collect.plan(seed)
+        step = chains(collector, "collect", policy, train, plan, len(train) * plan.k)
+        yield replace(step, made=chains_made(collector, "collect", policy, train, plan))
+        if self._repair == "teacher" and provider.teacher:  # which tasks stay unsolved is not known beforehand
+            plan = replace(plan, retries=max(plan.retries, TEACHER_RETRIES))
+            step = chains(collector, "repair", provider.policy(provider.teacher), train, plan, 0)
+            yield replace(step, possible=len(train))
+
+    def run_round(
+        self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
+    ) -> Round:
+        collector, label = self.context.collector, f"round {number}: collect" if self.rounds > 1 else "collect"
+        collection = collect_unless_paused(collector, policy, train, self.context.config.collect.plan(seed), label)
+        collection.require_verdicts()
+        attempts = list(collector.store.attempts.of_run(collection.run))
+        solved = len({attempt.task_id for attempt in attempts if attempt.outcome == "pass"})
+        repairs = self._repairs(collection, train)
+        sampled = collector.first_attempt_rate(collection.run, train)
+        split = TrainSplit(train, [*attempts, *not_asking(held_back, self.served), *repairs], seed)
+        try:
+            candidate, rate = self.propose(policy, split, held_back, collection.run)
+        except NothingToLearn as reason:
+            return Round(collection, solved, len(repairs), None, None, str(reason), sampled)
+        return Round(collection, solved, len(repairs), candidate, rate, None, sampled)
+
+    def collect_first(self, policy: Policy, train: Sequence[Task]) -> Collection:
+        """All that the first round asks of a model, so that the rest can go on without one that is served."""
+        plan = self.context.config.collect.plan(self._seed)
+        collection = collect_and_pause(self.context.collector, policy, train, plan)
+        self._repairs(collection, train)
+        return collection
+
+    @abstractmethod
+    def propose(
+        self, policy: Policy, train: TrainSplit, held_back: Sequence[Task], collection: str
+    ) -> tuple[Candidate, Rate | None]:
+        """The best candidate from the attempts of that run, with its rate on `held_back` if choosing it took that."""
+
+    def _repairs(self, collection: Collection, tasks: Sequence[Task]) -> list[Attempt]:
+        if self._repair is None:
+            return []
+        unsolved = self.context.collector.unsolved(collection.run, tasks)
+        return repairer(self.context, self._seed).solve(unsolved, self._repair)
 
 
 def learn(collector: Collector, learner: Learner, policy: Policy, train: TrainSplit) -> Sequence[Candidate]:
@@ -56,6 +173,22 @@ def learn(collector: Collector, learner: Learner, policy: Policy, train: TrainSp
     return candidates
 
 
+def held_back_rate(
+    context: ProjectContext, policy: Policy, held_back: Sequence[Task], tags: Mapping[str, object] | None = None
+) -> Rate | None:
+    """Decoded as at the gate."""
+    plan = context.config.gate.plan(context.config.collect)
+    collection = context.collector.collect("eval", policy, held_back, plan, "held-back train", tags=tags)
+    collection.require_verdicts()
+    return context.collector.first_attempt_rate(collection.run, held_back)
+
+
+def held_back_steps(context: ProjectContext, like: Policy, held_back: Sequence[Task], policies: int) -> list[Step]:
+    """Of `held_back_rate`, for so many policies."""
+    plan, count = context.config.gate.plan(context.config.collect), policies * len(held_back)
+    return [chains(context.collector, "held_back", like, held_back, plan, count)] if held_back else []
+
+
 def _with_skill(collector: Collector, policy: Policy, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
     """Repairs were made without the policy's skill, and must answer the prompt that it will be sent."""
     if policy.skill is None:
@@ -67,85 +200,3 @@ def _with_skill(collector: Collector, policy: Policy, attempts: Sequence[Attempt
         return replace(repair, transcript=replace(repair.transcript, prompt=prompt))
 
     return [shown(attempt) if attempt.origin == "repair" else attempt for attempt in attempts]
-
-
-@dataclass(frozen=True)
-class Rounds:
-    collector: Collector
-    learner: Learner
-    collect: CollectSettings
-    held_back_plan: Plan
-    count: int
-    repairer: Repairer
-    repair: Source | None
-    """Where solutions come from for the tasks that a round leaves unsolved."""
-    served: Sequence[Attempt] = field(default=(), kw_only=True)
-    """Replies from production with their feedback. Every round learns from them too."""
-
-    def baseline(self, current: Policy) -> Policy:
-        """An adapter runs in process, so what it is measured against must too."""
-        return self.collector.provider.trainable(current)
-
-    def play(self, policy: Policy, train: Sequence[Task], seed: int) -> list[Round]:
-        """Each round samples from the candidate of the one before and trains it further, until one learns nothing."""
-        tasks, held = self._hold_back(train)
-        rounds = []
-        for number in range(1, self.count + 1):
-            # The first round takes the seed as it is, so that it finds what `etude collect` has already made.
-            played = self._play(number, policy, tasks, held, seed if number == 1 else derive_seed(seed, number))
-            rounds.append(played)
-            if played.candidate is None:
-                break
-            policy = played.candidate.policy
-        return rounds
-
-    def collect_first(self, policy: Policy, train: Sequence[Task], seed: int) -> Collection:
-        """All that the first round asks of a model, so that `play` can go on without one that is served."""
-        tasks, _held = self._hold_back(train)
-        collection = collect_and_pause(self.collector, policy, tasks, self.collect.plan(seed))
-        if self.repair:
-            self.repairer.solve(self.collector.unsolved(collection.run, tasks), self.repair)
-        return collection
-
-    def _hold_back(self, train: Sequence[Task]) -> tuple[Sequence[Task], Sequence[Task]]:
-        return hold_back(train, HELD_BACK) if self.count > 1 else (train, [])
-
-    def _play(self, number: int, policy: Policy, tasks: Sequence[Task], held: Sequence[Task], seed: int) -> Round:
-        label = f"round {number}: collect" if self.count > 1 else "collect"
-        collection = collect_unless_paused(self.collector, policy, tasks, self.collect.plan(seed), label)
-        collection.require_verdicts()
-        attempts = list(self.collector.store.attempts.of_run(collection.run))
-        solved = len({attempt.task_id for attempt in attempts if attempt.outcome == "pass"})
-        attempts += not_asking(held, self.served)
-        unsolved = self.collector.unsolved(collection.run, tasks)
-        repairs = self.repairer.solve(unsolved, self.repair) if self.repair else []
-        sampled = self.collector.first_attempt_rate(collection.run, tasks)
-        try:
-            rate, candidate = self._learn(policy, TrainSplit(tasks, attempts + repairs, seed), held, collection.run)
-        except NothingToLearn as reason:
-            return Round(collection, solved, len(repairs), None, None, str(reason), sampled)
-        return Round(collection, solved, len(repairs), candidate, rate, None, sampled)
-
-    def _learn(
-        self, policy: Policy, train: TrainSplit, held: Sequence[Task], collection: str
-    ) -> tuple[Rate | None, Candidate]:
-        """The best candidate from the attempts of that run, and its rate on `held`."""
-        candidates = learn(self.collector, self.learner, policy, train)
-        return max(((self._rate(one.policy, held), one) for one in candidates), key=lambda pair: _value(pair[0]))
-
-    def _rate(self, policy: Policy, held: Sequence[Task], tags: Mapping[str, object] | None = None) -> Rate | None:
-        if not held:
-            return None
-        collection = self.collector.collect("eval", policy, held, self.held_back_plan, "held-back train", tags=tags)
-        collection.require_verdicts()
-        return self.collector.first_attempt_rate(collection.run, held)
-
-
-def best(rounds: Sequence[Round]) -> Policy | None:
-    """The candidate with the best held-back rate. A tie goes to the later round, which has learned from more."""
-    learned = [(_value(one.held_back), at, one.candidate.policy) for at, one in enumerate(rounds) if one.candidate]
-    return max(learned)[2] if learned else None
-
-
-def _value(rate: Rate | None) -> float:
-    return rate.value if rate else 0

@@ -1,20 +1,19 @@
-"""Training on attempts that are already collected or imported, or with GRPO on new ones."""
+"""`etude train`: on attempts that are already collected or imported, or with GRPO on new ones."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etude.collect.reuse import Place
 from etude.core.attempts import Attempt
-from etude.core.environment import Environment
 from etude.core.errors import InputError
-from etude.core.policy import Candidate, NothingToLearn, Training, TrainSplit
+from etude.core.policy import Candidate, NothingToLearn, Policy, Training, TrainSplit
 from etude.data.imports import BLITZ, IMPORT
 from etude.data.repairs import stored_solutions
 from etude.data.trainable import Trainable
-from etude.methods.grpo import train_grpo
-from etude.methods.method import learn
-from etude.methods.weights import WeightLearner
+from etude.methods.grpo import Grpo
+from etude.methods.method import Options, learn
+from etude.methods.weights import WeightLearner, train_settings
 from etude.project.context import ProjectContext
 from etude.store.runs import SERVE, Run
 from etude.train.settings import TrainSettings
@@ -30,14 +29,35 @@ class Trained:
     training: Training
 
 
-def train(context: ProjectContext, settings: TrainSettings, run_ids: Sequence[str], seed: int) -> Trained:
-    """SFT also takes the solutions that the repair queue already has for the runs' unsolved tasks."""
-    current, tasks = context.lineage.current(), context.learnable
+def train(context: ProjectContext, options: Options, run_ids: Sequence[str]) -> Trained:
+    settings, current, tasks = train_settings(context, options), context.lineage.current(), context.learnable
     context.provider.trainable(current)
     if settings.method == "grpo":
         if run_ids:
             raise InputError("GRPO makes its own attempts while it trains, so it takes no --run")
-        return _trained(context, _train_grpo(context, settings, seed))
+        candidate = _train_grpo(context, Grpo(context, options), current, options.seed)
+    else:
+        split = TrainSplit(tasks, _stored_attempts(context, settings, current, run_ids), options.seed)
+        [candidate] = learn(context.collector, WeightLearner(settings, context.provider), current, split)
+    return Trained(candidate.policy.id, context.provider.adapter_folder(candidate.policy), candidate.training)
+
+
+def _train_grpo(context: ProjectContext, grpo: Grpo, current: Policy, seed: int) -> Candidate:
+    grpo.prepare(current, check=True)
+    one_round = (1, current, context.learnable, (), seed)
+    with context.provider.forecast.command(lambda: list(grpo.estimate(*one_round)), training=True):
+        made = grpo.run_round(*one_round)
+    context.progress.note(f"Run {made.collection.run} holds the {made.collection.attempts} attempts.")
+    if made.candidate is None:
+        raise NothingToLearn(made.why_not)
+    return made.candidate
+
+
+def _stored_attempts(
+    context: ProjectContext, settings: TrainSettings, current: Policy, run_ids: Sequence[str]
+) -> list[Attempt]:
+    """SFT also takes the solutions that the repair queue already has for the runs' unsolved tasks."""
+    tasks = context.learnable
     named = {(run := _graded_as_now(context, context.store.runs.find(run_id))).id: run for run_id in run_ids}
     runs = list(named.values()) or context.collector.runs_of(current, tasks)
 
@@ -55,31 +75,7 @@ def train(context: ProjectContext, settings: TrainSettings, run_ids: Sequence[st
     if settings.takes_repairs:
         unsolved = {one.task_id for one in attempts} - {one.task_id for one in attempts if one.outcome == "pass"}
         attempts += stored_solutions(context, [task for task in tasks if task.id in unsolved])
-    learner = WeightLearner(settings, context.provider)
-    [candidate] = learn(context.collector, learner, current, TrainSplit(tasks, attempts, seed))
-    return _trained(context, candidate)
-
-
-def environment_maker(context: ProjectContext, settings: TrainSettings) -> Callable[[], Environment]:
-    """Another process builds its own."""
-    return context.spec.build if settings.processes > 1 else lambda: context.environment
-
-
-def _train_grpo(context: ProjectContext, settings: TrainSettings, seed: int) -> Candidate:
-    from etude.train.fit import check_ready
-
-    current, learner = context.lineage.current(), WeightLearner(settings, context.provider)
-    check_ready(context.provider, current, settings)
-    plan, environment = context.config.collect.plan(seed), environment_maker(context, settings)
-    made = train_grpo(context.collector, learner, environment, current, context.learnable, plan)
-    context.progress.note(f"Run {made.collection.run} holds the {made.collection.attempts} attempts.")
-    if made.candidate is None:
-        raise NothingToLearn(made.why_not)
-    return made.candidate
-
-
-def _trained(context: ProjectContext, candidate: Candidate) -> Trained:
-    return Trained(candidate.policy.id, context.provider.adapter_folder(candidate.policy), candidate.training)
+    return attempts
 
 
 def _imported(context: ProjectContext, trainable: Trainable, settings: TrainSettings, run: Run) -> list[Attempt]:

@@ -1,9 +1,10 @@
-"""The learner that changes weights: it has an adapter trained once, on rows picked from attempts or in practice."""
+"""SFT and DPO, and what GRPO shares with them: a LoRA adapter that is trained once for given rows and settings."""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,18 +12,77 @@ from pydantic import TypeAdapter
 
 from etude.core.attempts import Attempt
 from etude.core.policy import Candidate, NothingToLearn, Policy, Training, TrainSplit
+from etude.core.settings import override
+from etude.core.tasks import Task
 from etude.data.pairs import make_pairs
 from etude.data.targets import unverified_targets, verified_targets
 from etude.files.cache import Stage
+from etude.methods.method import CollectThenLearn, Options, held_back_steps, learn
 from etude.models.provider import ModelProvider
-from etude.train.grpo.rewards import GrpoInputs, Save
+from etude.models.spending import Step
+from etude.project.context import ProjectContext
 from etude.train.settings import TrainSettings
 
 Row = tuple[Attempt, ...]
 """The target; or the chosen attempt, then the rejected one."""
 
 _VERSION = 1
+_HELD_BACK = 0.2
 _TRAINING = TypeAdapter(Training)
+
+
+class SftOrDpo(CollectThenLearn):
+    stops_without_candidate = trains_weights = True
+
+    def __init__(self, context: ProjectContext, options: Options) -> None:
+        self.settings = settings = train_settings(context, options)
+        self.held_back_share = held_back_share(settings)
+        repair = settings.repair if settings.takes_repairs else "none"
+        super().__init__(context, WeightLearner(settings, context.provider), settings.rounds, repair, options.seed)
+
+    @cached_property
+    def served(self) -> Sequence[Attempt]:
+        return () if self.settings.unverified else super().served
+
+    def baseline(self, current: Policy) -> Policy:
+        """An adapter runs in process, so what it is measured against must too."""
+        return self.context.provider.trainable(current)
+
+    def prepare(self, current: Policy, *, check: bool, later: bool = False) -> None:
+        prepare_training(self.context, self.settings, current, check, later)
+
+    def estimate(
+        self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
+    ) -> Iterator[Step]:
+        yield from super().estimate(number, policy, train, held_back, seed)
+        yield from held_back_steps(self.context, self.baseline(policy), held_back, 1)
+
+    def propose(
+        self, policy: Policy, train: TrainSplit, held_back: Sequence[Task], collection: str
+    ) -> tuple[Candidate, None]:
+        [candidate] = learn(self.context.collector, self.learner, policy, train)
+        return candidate, None
+
+
+def train_settings(context: ProjectContext, options: Options) -> TrainSettings:
+    chosen = {"rounds": options.rounds, "repair": options.repair, "unverified": options.unverified}
+    return override(context.config.train, method=options.method, **chosen)
+
+
+def held_back_share(settings: TrainSettings) -> float:
+    """A single round leaves nothing to choose among."""
+    return _HELD_BACK if settings.rounds > 1 else 0
+
+
+def prepare_training(
+    context: ProjectContext, settings: TrainSettings, current: Policy, check: bool, later: bool
+) -> None:
+    if settings.repair == "teacher" and not settings.takes_repairs:
+        context.progress.warn("Repairs feed verified SFT only, so the teacher is not asked.")
+    if check:
+        from etude.train.fit import check_ready
+
+        check_ready(context.provider, current, settings, later=later)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +95,6 @@ class WeightLearner:
         return self.settings.identity() | {"four_bit": self.provider.model.four_bit}
 
     def propose(self, current: Policy, train: TrainSplit) -> Sequence[Candidate]:
-        """With SFT or DPO."""
         parent, rows = self.provider.trainable(current), self._rows(train)
 
         def produce(artifacts: Path, work: Path) -> Training:
@@ -48,21 +107,12 @@ class WeightLearner:
             return Training(self.settings.method, parent.id, origins, fitted.skipped, verified, fitted.losses)
 
         source = [tuple(_as_first_stored(side, train.original(side)) for side in row) for row in rows]
-        return [self._once(parent, source, train.seed, produce)]
+        return [self.train_once(parent, source, train.seed, produce)]
 
-    def train_grpo(self, parent: Policy, grpo: GrpoInputs, save: Save) -> Candidate:
-        """With GRPO, on attempts that it makes itself and hands to `save`."""
-
-        def produce(artifacts: Path, work: Path) -> Training:
-            from etude.train.grpo.trainer import fit
-
-            training = fit(self.provider.checkpoint(parent), grpo, self.settings, save, artifacts, work, self.provider)
-            (artifacts / "run.txt").write_text(f"{grpo.run}\n", encoding="utf-8")
-            return training
-
-        return self._once(parent, grpo.run, grpo.plan.seed, produce)
-
-    def _once(self, parent: Policy, source: object, seed: int, train: Callable[[Path, Path], Training]) -> Candidate:
+    def train_once(
+        self, parent: Policy, source: object, seed: int, train: Callable[[Path, Path], Training]
+    ) -> Candidate:
+        """`train` is given a folder for the adapter, and one for work that outlives a crash."""
         producer = f"{_VERSION}, " + ", ".join(f"{name} {version(name)}" for name in ("transformers", "peft", "trl"))
 
         def produce(artifacts: Path, work: Path) -> None:

@@ -99,10 +99,8 @@ class _SpecBuilder:
         from etude.rollout.ray.engine import WorkerSpec
 
         context, (snapshot, bundle) = self._context, self._taken
-        model, elsewhere = (
-            _table(context, policy),
-            policy.base_url or policy.command or context.provider.on_vllm(policy),
-        )
+        model = _table(context, policy)
+        elsewhere = policy.base_url or policy.command or context.provider.on_vllm(policy)
         shape = context.config.ray.shape(list(live_nodes().values()), None if elsewhere else model.device)
         settings = dict(snapshot.settings)
         if elsewhere:  # `concurrency` is what the server can take, so the workers share it

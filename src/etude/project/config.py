@@ -1,9 +1,4 @@
-"""Reading `etude.toml`.
-
-The `[gate]` table.
-
-The `[skill]` table.
-"""
+"""Reading `etude.toml`. A table belongs to the package that uses it, unless that lies above this one."""
 
 import difflib
 import tomllib

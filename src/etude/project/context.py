@@ -1,4 +1,4 @@
-"""The parts of a project, wired together. Each is built when it is first needed."""
+"""What a project is made of, wired together. Each part is built when it is first needed."""
 
 from dataclasses import replace
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""A project's settings, tasks and environment as they are now, and the parts that work from them elsewhere or later."""
+"""A project's settings, tasks and environment as they are now, and the context to work from them elsewhere."""
 
 import json
 import tomllib

@@ -1,7 +1,4 @@
-"""Keeping the deal beside `etude.toml` up to date.
-
-Task files beside the project's own, such as those of `[gate] guards`.
-"""
+"""Which tasks are held out: the deal beside `etude.toml`, kept up to date, and the files of `[gate] guards`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -52,25 +49,6 @@ def current_deal(
     return dealt
 
 
-def _stored_splits(groups: Groups, entries: Sequence[Entry], rows: Sequence[Row]) -> list[Split | None]:
-    """For rows that the file lacks, as in a project from before there was one: by their group, or by their attempts."""
-    known, attempted = groups.known(), groups.attempted(but={entry.id for entry in entries})
-    if not (known or attempted):
-        return [None] * len(rows)
-    asked = [Row.of_text(task_id, text) for task_id, (text, _) in attempted.items()]
-    past = [
-        Entry(row.text, attempted[row.task.id][1] or "train", row.text, row.task.id, clues=clues)
-        for row, clues in zip(asked, clues_of(asked, asked), strict=True)
-    ]
-    splits: list[Split | None] = []
-    for row, claim in zip(rows, recognise(rows, past), strict=True):
-        dealt = None if row.task.split else next((known[name] for name in row.names if name in known), None)
-        if claim and claim.entry.id == row.task.id and claim.score > 0.5 and attempted[row.task.id][1] == "train":
-            dealt = "train"  # an edit had it dealt again, after it was trained on
-        splits.append(dealt or (claim.split if claim else None))
-    return splits
-
-
 def settings_for(path: str, settings: TaskSettings, own: Sequence[Task]) -> TaskSettings:
     """The project's settings, for another file. Choices that the project's `own` tasks share hold there too."""
     choices = own[0].fields.get("choices") if own else None
@@ -109,3 +87,22 @@ def unguarded(tasks: list[Task], guards: Sequence[Task], progress: Progress) -> 
     if len(kept) < len(tasks):
         progress.warn(f"{len(tasks) - len(kept)} train tasks ask what a guard asks, and are left out.")
     return kept
+
+
+def _stored_splits(groups: Groups, entries: Sequence[Entry], rows: Sequence[Row]) -> list[Split | None]:
+    """For rows that the file lacks, as in a project from before there was one: by their group, or by their attempts."""
+    known, attempted = groups.known(), groups.attempted(but={entry.id for entry in entries})
+    if not (known or attempted):
+        return [None] * len(rows)
+    asked = [Row.of_text(task_id, text) for task_id, (text, _) in attempted.items()]
+    past = [
+        Entry(row.text, attempted[row.task.id][1] or "train", row.text, row.task.id, clues=clues)
+        for row, clues in zip(asked, clues_of(asked, asked), strict=True)
+    ]
+    splits: list[Split | None] = []
+    for row, claim in zip(rows, recognise(rows, past), strict=True):
+        dealt = None if row.task.split else next((known[name] for name in row.names if name in known), None)
+        if claim and claim.entry.id == row.task.id and claim.score > 0.5 and attempted[row.task.id][1] == "train":
+            dealt = "train"  # an edit had it dealt again, after it was trained on
+        splits.append(dealt or (claim.split if claim else None))
+    return splits

@@ -1,7 +1,4 @@
-"""The agent that makes a policy's attempts: the turn loop, or the user's own command.
-
-The turn loop: ask the model, run the tools that it calls, and ask again until it answers.
-"""
+"""The agent that makes a policy's attempts: the turn loop, or the user's own command."""
 
 import asyncio
 import shutil
@@ -32,8 +29,22 @@ class ToolError(Exception):
     """A tool is broken, or was called in a way that its author did not foresee. `serve` tells no client the details."""
 
 
+@asynccontextmanager
+async def open_agent(provider: ModelProvider, policy: Policy, plan: Plan) -> AsyncIterator[tuple[Agent, int]]:
+    """Yields the agent, and how many attempts it should be given at once."""
+    if policy.command:
+        command = provider.command(policy)
+        skill = provider.skills.get(policy.skill) if policy.skill else None
+        yield CommandAgent(command, skill, provider.meter(policy)), provider.budget.in_flight(command.capacity)
+    else:
+        async with provider.open(policy) as model:
+            yield ChatAgent(model, plan.decoding, plan.max_turns), model.capacity
+
+
 @dataclass(frozen=True, slots=True)
 class ChatAgent:
+    """Asks the model, runs the tools that it calls, and asks again until it answers."""
+
     model: Model
     decoding: Decoding
     max_turns: int
@@ -76,27 +87,6 @@ def call_tool(call: ToolCall, tools: Toolbox) -> Message:
         raise
     except Exception as error:
         raise ToolError(f"the tool {call.name} raised {error_verdict(error).feedback}") from error
-
-
-def _total(counts: Iterable[int | None]) -> int | None:
-    total = 0
-    for count in counts:
-        if count is None:
-            return None
-        total += count
-    return total
-
-
-@asynccontextmanager
-async def open_agent(provider: ModelProvider, policy: Policy, plan: Plan) -> AsyncIterator[tuple[Agent, int]]:
-    """Yields the agent, and how many attempts it should be given at once."""
-    if policy.command:
-        command = provider.command(policy)
-        skill = provider.skills.get(policy.skill) if policy.skill else None
-        yield CommandAgent(command, skill, provider.meter(policy)), provider.budget.in_flight(command.capacity)
-    else:
-        async with provider.open(policy) as model:
-            yield ChatAgent(model, plan.decoding, plan.max_turns), model.capacity
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,3 +144,12 @@ def _place(skill: Skill, prompt: Sequence[Message], folder: Path, skills: Path) 
     if len(allowed := skill.examples_for(prompt)) < len(skill.examples):
         skill = skill.with_examples(allowed)
     return write_skill(skill, skills)
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    total = 0
+    for count in counts:
+        if count is None:
+            return None
+        total += count
+    return total

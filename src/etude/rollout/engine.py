@@ -1,9 +1,4 @@
-"""Who makes a run's chains: this process, or workers elsewhere that each do what this process would.
-
-Chains: a first attempt and its retries, and many of them at once.
-
-An empty folder for each attempt.
-"""
+"""Making a run's chains, each a first attempt and its retries: in this process, or on workers that do the same."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
@@ -184,8 +179,10 @@ class RolloutRequest:
 
 
 class Engine(Protocol):
-    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
-        """Hand over each attempt once, as it ends, and a chain's attempts in their order."""
+    async def run(
+        self, request: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]
+    ) -> None:
+        """Hand over each attempt once, as it ends, and a chain's attempts in their request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,12 +190,14 @@ class LocalEngine:
     environment: Environment
     provider: ModelProvider
 
-    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
-        async with self.open(order) as (rollout, capacity):
+    async def run(
+        self, request: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]
+    ) -> None:
+        async with self.open(request) as (rollout, capacity):
             await rollout.run_all(chains, capacity, on_attempt)
 
     @asynccontextmanager
-    async def open(self, order: RolloutRequest) -> AsyncIterator[tuple[Rollout, int]]:
-        """The order's rollout, and how many chains keep it busy."""
-        async with open_agent(self.provider, order.policy, order.plan) as (agent, capacity):
-            yield Rollout(order.run, order.policy.id, order.plan, self.environment, agent), capacity
+    async def open(self, request: RolloutRequest) -> AsyncIterator[tuple[Rollout, int]]:
+        """The request's rollout, and how many chains keep it busy."""
+        async with open_agent(self.provider, request.policy, request.plan) as (agent, capacity):
+            yield Rollout(request.run, request.policy.id, request.plan, self.environment, agent), capacity

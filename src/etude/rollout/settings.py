@@ -1,7 +1,4 @@
-"""The `[collect]` table, and the plan that a run makes from it.
-
-The `[ray]` table, and the workers that it asks of a cluster.
-"""
+"""The `[collect]` and `[ray]` tables, with the plan and the workers that a run makes of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

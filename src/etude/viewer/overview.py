@@ -20,7 +20,7 @@ from etude.evaluate.gate import GateResult
 from etude.evaluate.served import OCCASION
 from etude.files.skills import Skills
 from etude.files.writing import STATE
-from etude.improve.loop import Improvement
+from etude.improve.result import Improvement
 from etude.methods.skill.stages import diff
 from etude.store.database import reading_records
 from etude.store.policies import Promotion

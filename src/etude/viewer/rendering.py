@@ -23,7 +23,7 @@ from starlette.responses import HTMLResponse
 from etude.core import words
 from etude.core.statistics import BAND, Rate
 from etude.evaluate.comparison import Comparison
-from etude.improve.loop import Improvement
+from etude.improve.result import Improvement
 from etude.store.tallies import CHANGES, Alike
 from etude.viewer import wording
 from etude.viewer.runs import CHAINS, SAMPLE

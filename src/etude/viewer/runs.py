@@ -15,7 +15,7 @@ from etude.core.attempts import Attempt, Cause
 from etude.core.errors import InputError
 from etude.core.statistics import BAND
 from etude.files.writing import STATE
-from etude.improve.loop import Improvement, stored_improvement
+from etude.improve.result import Improvement, stored_improvement
 from etude.project.config import FILE
 from etude.store.runs import LAUNCH, Run
 from etude.store.store import Store

@@ -6,7 +6,7 @@ from etude.core.attempts import Attempt, Cause
 from etude.core.messages import Message
 from etude.core.words import left_out, percent, points, room
 from etude.evaluate.gate import GateResult
-from etude.improve.loop import Improvement
+from etude.improve.result import Improvement
 from etude.store.runs import Run
 from etude.store.tallies import Totals
 from etude.viewer.overview import Learned

@@ -2,6 +2,7 @@ import pytest
 import torch
 from transformers import GenerationConfig
 
+from etude.methods.method import Options
 from etude.methods.train import train
 from etude.project.context import ProjectContext
 from etude.train.grpo.trainer import _TaskByTaskTrainer
@@ -57,7 +58,7 @@ def grpo(heard):
     def grpo(folder):
         context = ProjectContext(folder, heard)
         try:
-            trained = train(context, context.config.train, (), 0)
+            trained = train(context, Options(), ())
             return trained, list(context.store.attempts.of_run(context.store.runs.all()[-1].id))
         finally:
             context.close()

@@ -1,10 +1,4 @@
-"""Edits that the teacher writes, and the reasons for which one is refused.
-
-Whether an edit gives a task's answer away, where it should teach how to find it.
-
-It compares words, so it misses an answer that is put in other words. The gate, on tasks that the teacher has never
-seen, is what stops such an edit from counting as a gain.
-"""
+"""Edits that the teacher writes, and the reasons for which one is refused."""
 
 import json
 import unicodedata
@@ -44,7 +38,11 @@ _REMINDED = 8
 
 
 class Answers:
-    """Holds the tasks of every split, and says of them only whether a text copies one."""
+    """Holds the tasks of every split, and says of them only whether a text gives an answer away.
+
+    It compares words, so it misses an answer that is put in other words. The gate, on tasks that the teacher has never
+    seen, is what stops such an edit from counting as a gain.
+    """
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._tasks = tasks
@@ -73,22 +71,6 @@ class Answers:
             return not (label or ordinary or _held(answer, before))
 
         return any(gives_away(answer, task) for answer, tasks in askers.items() for task in tasks)
-
-
-def _references(task: Task) -> set[str]:
-    given = task.reference if isinstance(task.reference, list) else [task.reference]
-    texts = (one if isinstance(one, str) else json.dumps(one, ensure_ascii=False) for one in given if one is not None)
-    return {words for text in texts if (words := _plain_words(text)).strip()}
-
-
-def _held(answer: str, text: str) -> bool:
-    """Whole or, of a long answer, a long run of words."""
-    words = answer.split()
-    return any(f" {' '.join(words[start : start + _RUN])} " in text for start in range(max(1, len(words) - _RUN + 1)))
-
-
-def _plain_words(text: str) -> str:
-    return f" {' '.join(_WORD.findall(unicodedata.normalize('NFKC', text).casefold()))} "
 
 
 class _Edit(Reply):
@@ -160,3 +142,19 @@ class Editor:
 
 def _words(text: str) -> str:
     return " ".join(filter(None, (word.strip(".,;:!-*") for word in text.casefold().split())))
+
+
+def _references(task: Task) -> set[str]:
+    given = task.reference if isinstance(task.reference, list) else [task.reference]
+    texts = (one if isinstance(one, str) else json.dumps(one, ensure_ascii=False) for one in given if one is not None)
+    return {words for text in texts if (words := _plain_words(text)).strip()}
+
+
+def _held(answer: str, text: str) -> bool:
+    """Whole or, of a long answer, a long run of words."""
+    words = answer.split()
+    return any(f" {' '.join(words[start : start + _RUN])} " in text for start in range(max(1, len(words) - _RUN + 1)))
+
+
+def _plain_words(text: str) -> str:
+    return f" {' '.join(_WORD.findall(unicodedata.normalize('NFKC', text).casefold()))} "

@@ -138,11 +138,11 @@ def _sign(turns: Sequence[Message], reaction: str) -> Sign | None:
     return "corrected" if is_correction(reaction) else "moved on" if reaction else None
 
 
-def own_skill(project: ProjectContext) -> Skill | None:
-    digest = project.provider.own_skill(project.config.model)
-    return project.provider.skills.get(digest) if digest else None
+def own_skill(context: ProjectContext) -> Skill | None:
+    digest = context.provider.own_skill(context.config.model)
+    return context.provider.skills.get(digest) if digest else None
 
 
-def imported(project: ProjectContext) -> list[Attempt]:
-    runs = [run.id for run in project.store.runs.all() if run.kind == IMPORT]
-    return [attempt for run in runs for attempt in project.store.attempts.of_run(run)]
+def imported(context: ProjectContext) -> list[Attempt]:
+    runs = [run.id for run in context.store.runs.all() if run.kind == IMPORT]
+    return [attempt for run in runs for attempt in context.store.attempts.of_run(run)]

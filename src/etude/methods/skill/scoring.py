@@ -1,7 +1,4 @@
-"""The score stage: one effective score for each episode, from the most reliable source that has one.
-
-The select stage: the few episodes that a teacher can learn most from.
-"""
+"""The score and select stages: one score for each episode, and the few that a teacher can learn most from."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -109,7 +106,7 @@ def _scored(episode: Episode, score: float | None, scorer: str, notes: str = "")
 
 
 class _Journal:
-    """A shelf for the judge, in a file. A damaged line is passed over."""
+    """The judge's cache, in a file. A damaged line is passed over."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

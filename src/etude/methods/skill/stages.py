@@ -1,7 +1,4 @@
-"""Running a stage through the project's cache. Each leaves its result in `<stage>.json`.
-
-The patch stage: small changes to a skill, each with a whole copy of the folder that results.
-"""
+"""Running a stage through the project's cache, and the patch stage that every learner of skills ends with."""
 
 import difflib
 import re
@@ -31,6 +28,8 @@ class StageReport:
 
 @dataclass(frozen=True, slots=True)
 class Stages:
+    """Each leaves its result in `<stage>.json`."""
+
     cache: StageCache
     reports: list[StageReport] = field(default_factory=list)
 
@@ -99,7 +98,10 @@ class Patched:
 def patch_stage(
     stages: Stages, skill: Skill, input: object, settings: object, propose: Callable[[], Patched]
 ) -> tuple[Patched, list[Skill]]:
-    """Returns the skill after each patch too. A patch is for `skill`, or for the result of an earlier one."""
+    """Returns the skill after each patch too. A patch is for `skill`, or for the result of an earlier one.
+
+    The stage's folder has a whole copy of each skill that results.
+    """
 
     def make(folder: Path) -> Patched:
         proposed = propose()

@@ -1,7 +1,4 @@
-"""Drafting a task file from imported logs, so that an edit that was learned from logs can be gated.
-
-Tasks with rubrics, drafted by the teacher from what people asked for in logs.
-"""
+"""Drafting tasks with rubrics from imported logs, so that an edit that was learned from logs can be gated."""
 
 import json
 from collections import Counter
@@ -36,44 +33,6 @@ DRAFT = Form(
 _SHOWN = 6000
 
 
-class Draft(Reply):
-    prompt: str = Field(min_length=5, max_length=_SHOWN)
-    rubric: list[Annotated[str, Field(min_length=5, max_length=500)]] = Field(min_length=1, max_length=8)
-
-
-@dataclass(frozen=True, slots=True)
-class Drafted:
-    drafts: list[tuple[Episode, Draft]]
-    dropped: dict[str, int]
-
-
-def draft_tasks(teacher: Asker, episodes: Sequence[Episode], seed: int) -> Drafted:
-    answers = teacher.ask("tasks", [Question(DRAFT, _request(one), _read) for one in episodes], seed)
-    drafts, seen = [], NearIndex[None]()
-    dropped = {"malformed": 0, "not_standalone": 0, "near_duplicate": 0}
-    for episode, answer in zip(episodes, answers, strict=True):
-        if answer.value is None:
-            dropped["malformed"] += 1
-        elif not answer.value:
-            dropped["not_standalone"] += 1
-        elif seen.find((draft := answer.value[0]).prompt):
-            dropped["near_duplicate"] += 1
-        else:
-            seen.add(None, draft.prompt)
-            drafts.append((episode, draft))
-    return Drafted(drafts, {reason: count for reason, count in dropped.items() if count})
-
-
-def _request(episode: Episode) -> str:
-    said = f"\nThe user then said: {cut(episode.reaction, _SHOWN // 6)}" if episode.reaction else ""
-    return show(episode.messages, _SHOWN).text + said
-
-
-def _read(objects: list[dict[str, Any]]) -> list[Draft]:
-    """Empty where the teacher says that there is no task in it."""
-    return [] if objects[-1].get("prompt") == "" else [Draft.model_validate(objects[-1])]
-
-
 @dataclass(frozen=True, slots=True)
 class DraftedTasks:
     path: str | None
@@ -100,7 +59,7 @@ def tasks_from_logs(context: ProjectContext, out: Path, count: int, limit: int |
     budget = provider.budget
     try:
         with budget.capped(limit), teacher:
-            drafted = draft_tasks(teacher, episodes, seed)
+            drafted = _draft_tasks(teacher, episodes, seed)
     except BudgetSpent:
         return DraftedTasks(None, table.name, len(episodes), 0, {}, {}, budget.calls, budget.usage, budget_spent=True)
 
@@ -121,6 +80,44 @@ def tasks_from_logs(context: ProjectContext, out: Path, count: int, limit: int |
     return DraftedTasks(
         str(path) if rows else None, table.name, *counts, budget.calls, budget.usage, budget_spent=False
     )
+
+
+class Draft(Reply):
+    prompt: str = Field(min_length=5, max_length=_SHOWN)
+    rubric: list[Annotated[str, Field(min_length=5, max_length=500)]] = Field(min_length=1, max_length=8)
+
+
+@dataclass(frozen=True, slots=True)
+class _Drafted:
+    drafts: list[tuple[Episode, Draft]]
+    dropped: dict[str, int]
+
+
+def _draft_tasks(teacher: Asker, episodes: Sequence[Episode], seed: int) -> _Drafted:
+    answers = teacher.ask("tasks", [Question(DRAFT, _request(one), _read) for one in episodes], seed)
+    drafts, seen = [], NearIndex[None]()
+    dropped = {"malformed": 0, "not_standalone": 0, "near_duplicate": 0}
+    for episode, answer in zip(episodes, answers, strict=True):
+        if answer.value is None:
+            dropped["malformed"] += 1
+        elif not answer.value:
+            dropped["not_standalone"] += 1
+        elif seen.find((draft := answer.value[0]).prompt):
+            dropped["near_duplicate"] += 1
+        else:
+            seen.add(None, draft.prompt)
+            drafts.append((episode, draft))
+    return _Drafted(drafts, {reason: count for reason, count in dropped.items() if count})
+
+
+def _request(episode: Episode) -> str:
+    said = f"\nThe user then said: {cut(episode.reaction, _SHOWN // 6)}" if episode.reaction else ""
+    return show(episode.messages, _SHOWN).text + said
+
+
+def _read(objects: list[dict[str, Any]]) -> list[Draft]:
+    """Empty where the teacher says that there is no task in it."""
+    return [] if objects[-1].get("prompt") == "" else [Draft.model_validate(objects[-1])]
 
 
 def _check_free(path: Path) -> None:

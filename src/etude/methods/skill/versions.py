@@ -1,7 +1,4 @@
-"""The versions of the user's skill: seeing them, applying one to the user's folder, and taking that back.
-
-The only changes that are ever made to the user's skill folder, and the record from which they are undone.
-"""
+"""The versions of the user's skill: seeing them, applying one to the user's folder, and taking that back."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -39,7 +36,58 @@ _RECORDS = TypeAdapter(list[Applied])
 
 
 @dataclass(frozen=True, slots=True)
-class Applications:
+class SkillDiff:
+    policy: str
+    proven: bool
+    """Whether it won its last test at the gate."""
+    diff: str
+
+
+@dataclass(frozen=True, slots=True)
+class SkillHistory:
+    """Oldest first."""
+
+    candidates: list[PolicyInfo]
+    applied: list[Applied]
+
+
+def diff_skill(context: ProjectContext, name: str | None) -> SkillDiff:
+    policy = context.lineage.find(name) if name else _latest(context)
+    before, after = (context.provider.skills.get(digest) for digest in (_own(context), policy.skill))
+    return SkillDiff(policy.id, _proven(context, policy), diff(before, after))
+
+
+def apply_skill(context: ProjectContext, name: str) -> Applied:
+    own, policy = _own(context), context.lineage.find(name)
+    if policy.skill is None or context.provider.skills.is_among(own, [policy.skill]):
+        other = _latest(context)
+        offer = f". To take the unproven candidate, name it: etude skill apply {other.id}" if other.skill != own else ""
+        raise InputError(f"nothing to apply: policy {policy.id} has no skill but your own{offer}")
+    if not context.lineage.builds_on_own_skill(policy):
+        raise InputError(
+            f"the skill of policy {policy.id} no longer applies: your folder has changed since it was written. "
+            "Run `etude skill improve` again"
+        )
+    folder = context.config.model.skill or f"skills/{Skill.blank().name}"
+    applied = _applications(context).apply(policy.id, _proven(context, policy), folder, own, policy.skill)
+    context.provider.forget_skills()
+    return applied
+
+
+def roll_back_skill(context: ProjectContext) -> Applied:
+    undone = _applications(context).roll_back()
+    context.provider.forget_skills()
+    return undone
+
+
+def skill_history(context: ProjectContext) -> SkillHistory:
+    return SkillHistory([describe(context, policy) for policy in _candidates(context)], _applications(context).all())
+
+
+@dataclass(frozen=True, slots=True)
+class _Applications:
+    """The only changes that are ever made to the user's skill folder, and the record from which they are undone."""
+
     skills: Skills
     root: Path
     """The project's folder."""
@@ -102,75 +150,8 @@ class Applications:
         return FileLock(make_folder(self.skills.root) / ".applying")
 
 
-def _changed(path: Path, old: bytes | None, new: bytes | None) -> bytes | None:
-    """The file keeps its line ends, which a checkout may have changed since the skill was stored."""
-    now = path.read_bytes() if path.exists() else None
-    if (now and with_lf(now)) not in (old and with_lf(old), new and with_lf(new)):
-        raise InputError(f"{path} has changes of your own, which would be lost. Nothing was changed")
-    if not now or not new or with_line_ends_of(new, now) == now:  # so that a rollback restores every byte
-        return new
-    return with_line_ends_of(now, new)
-
-
-def _content(skill: Skill | None, name: str) -> bytes | None:
-    return skill.files.get(name) if skill else None
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-@dataclass(frozen=True, slots=True)
-class SkillDiff:
-    policy: str
-    proven: bool
-    """Whether it won its last test at the gate."""
-    diff: str
-
-
-@dataclass(frozen=True, slots=True)
-class SkillHistory:
-    """Oldest first."""
-
-    candidates: list[PolicyInfo]
-    applied: list[Applied]
-
-
-def diff_skill(context: ProjectContext, name: str | None) -> SkillDiff:
-    policy = context.lineage.find(name) if name else _latest(context)
-    before, after = (context.provider.skills.get(digest) for digest in (_own(context), policy.skill))
-    return SkillDiff(policy.id, _proven(context, policy), diff(before, after))
-
-
-def apply_skill(context: ProjectContext, name: str) -> Applied:
-    own, policy = _own(context), context.lineage.find(name)
-    if policy.skill is None or context.provider.skills.is_among(own, [policy.skill]):
-        other = _latest(context)
-        offer = f". To take the unproven candidate, name it: etude skill apply {other.id}" if other.skill != own else ""
-        raise InputError(f"nothing to apply: policy {policy.id} has no skill but your own{offer}")
-    if not context.lineage.builds_on_own_skill(policy):
-        raise InputError(
-            f"the skill of policy {policy.id} no longer applies: your folder has changed since it was written. "
-            "Run `etude skill improve` again"
-        )
-    folder = context.config.model.skill or f"skills/{Skill.blank().name}"
-    applied = _applications(context).apply(policy.id, _proven(context, policy), folder, own, policy.skill)
-    context.provider.forget_skills()
-    return applied
-
-
-def roll_back_skill(context: ProjectContext) -> Applied:
-    undone = _applications(context).roll_back()
-    context.provider.forget_skills()
-    return undone
-
-
-def skill_history(context: ProjectContext) -> SkillHistory:
-    return SkillHistory([describe(context, policy) for policy in _candidates(context)], _applications(context).all())
-
-
-def _applications(context: ProjectContext) -> Applications:
-    return Applications(context.provider.skills, context.folder)
+def _applications(context: ProjectContext) -> _Applications:
+    return _Applications(context.provider.skills, context.folder)
 
 
 def _own(context: ProjectContext) -> str | None:
@@ -197,3 +178,21 @@ def _proven(context: ProjectContext, policy: Policy) -> bool:
     edited = (step.policy for step in context.lineage.ancestry(policy) if step.training and step.training.edit)
     tests = context.store.gates.results(next(edited, policy).id)
     return bool(tests) and tests[-1]["decision"] == "better"
+
+
+def _changed(path: Path, old: bytes | None, new: bytes | None) -> bytes | None:
+    """The file keeps its line ends, which a checkout may have changed since the skill was stored."""
+    now = path.read_bytes() if path.exists() else None
+    if (now and with_lf(now)) not in (old and with_lf(old), new and with_lf(new)):
+        raise InputError(f"{path} has changes of your own, which would be lost. Nothing was changed")
+    if not now or not new or with_line_ends_of(new, now) == now:  # so that a rollback restores every byte
+        return new
+    return with_line_ends_of(now, new)
+
+
+def _content(skill: Skill | None, name: str) -> bytes | None:
+    return skill.files.get(name) if skill else None
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
