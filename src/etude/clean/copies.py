@@ -1,13 +1,9 @@
 """Which rows of a table ask the same thing in nearly the same words.
 
 Two rows are near copies when one run of words, give or take a typo, is all of both but for clauses at its ends.
-A share of common words, which `near.py` estimates, cannot tell that: it is low for "Hi, refund?" and "Refund?", and
+A share of common words, as in `duplicates.py`, cannot tell that: it is low for "Hi, refund?" and "Refund?", and
 high for two questions on one passage. Text that many rows share is no evidence, and equal answers are some.
 A paraphrase is missed. Each row is compared with a bounded number of others, and their order does not matter.
-
-A request's words, and what people write around a request: greetings, ticket numbers and signatures.
-
-The lists are short on purpose. They spare `copies.py` the commonest cases, and it finds others by comparing rows.
 """
 
 import unicodedata
@@ -34,6 +30,9 @@ _WORDS = regex.compile(_WORD, regex.V1)
 _WORDS_AND_STOPS = regex.compile(rf"({_WORD})|([{regex.escape(''.join(sorted(_STOPS)))}]|(?<= )-)", regex.V1)
 _ALL = regex.compile(rf"({_WORD}|\S)|(\n)", regex.V1)
 _APOSTROPHES = str.maketrans("", "", "'\N{RIGHT SINGLE QUOTATION MARK}")
+_CELL = "\x1e"
+
+# Greetings, ticket numbers and signatures. The lists are short on purpose: comparing rows finds the rarer ones.
 _KIND = r"(?:ticket|case|ref|reference|issue|incident|request|order|id|工单|单号|チケット)"
 _NUMBER = rf"(?:{_KIND}(?: ?(?:no|number|id))?[ .:#-]{{0,3}}(?:[a-z]{{1,8}}-?)?|# ?|[a-z]{{2,8}}-(?=\d{{3}}))\d[\d-]*"
 _TICKET = rf"(?:[\[(【](?:{_NUMBER}|\d{{3,}})[\])】]|{_NUMBER}(?!\w))"
@@ -66,6 +65,7 @@ _CLOSING = regex.compile(
 )
 _LONGEST_CLOSING = 200
 _MOST_LAYERS = 8
+
 _FEW = 10
 """So many rows can share a text by being copies, however small the table."""
 _MANY = 100
@@ -80,7 +80,21 @@ _TELLING = 6
 """Rare phrases in common that show two rows to be copies whatever their answers."""
 _SIGNATURE = 16
 """Rare phrases that may surround even the shortest request."""
-_CELL = "\x1e"
+
+
+def near_copies(texts: Sequence[Sequence[str]], answers: Sequence[str]) -> list[list[int]]:
+    """The numbers of rows that are near copies, set by set. A row has a text for each cell; its answer may be empty."""
+    wordings = _wordings(_without_frame([_CELL.join(map(folded, cells)) for cells in texts]), answers)
+    wordings.sort(key=lambda one: (min(one.answers, default=""), one.words, tuple(texts[one.rows[0]])))
+    phrases, sets = _Phrases(wordings), DisjointSet(range(len(wordings)))
+    for one, here, other, there in phrases.meetings():
+        if sets.connected(one, other) or not (overlap := _overlap(wordings[one], here, wordings[other], there)):
+            continue
+        size = sets.subset_size(one) + sets.subset_size(other)
+        if size <= _LONGEST_CHAIN and overlap.suffices(*phrases.compare(one, other)):
+            sets.merge(one, other)
+    rows = (sorted(row for number in alike for row in wordings[number].rows) for alike in sets.subsets())
+    return sorted(alike for alike in rows if len(alike) > 1)
 
 
 def folded(text: str) -> str:
@@ -92,7 +106,7 @@ def words(text: str) -> list[str]:
     return _WORDS.findall(text)
 
 
-def clauses(text: str, punctuation: bool = False) -> tuple[tuple[str, ...], dict[int, str]]:
+def _clauses(text: str, punctuation: bool = False) -> tuple[tuple[str, ...], dict[int, str]]:
     """The words, with or without the punctuation, and the stops by the number of words before them."""
     found: list[str] = []
     stops: dict[int, str] = {}
@@ -104,7 +118,7 @@ def clauses(text: str, punctuation: bool = False) -> tuple[tuple[str, ...], dict
     return tuple(found), stops
 
 
-def request(text: str) -> str:
+def _request(text: str) -> str:
     """A folded text without what surrounds the request, unless that is all there is."""
     for _ in range(_MOST_LAYERS):
         if not (opening := _OPENING.match(text)) or not _WORDS.search(text, opening.end()):
@@ -126,21 +140,6 @@ class _Wording:
     rows: list[int]
 
 
-def near_copies(texts: Sequence[Sequence[str]], answers: Sequence[str]) -> list[list[int]]:
-    """The numbers of rows that are near copies, set by set. A row has a text for each cell; its answer may be empty."""
-    wordings = _wordings(_without_frame([_CELL.join(map(folded, cells)) for cells in texts]), answers)
-    wordings.sort(key=lambda one: (min(one.answers, default=""), one.words, tuple(texts[one.rows[0]])))
-    phrases, sets = _Phrases(wordings), DisjointSet(range(len(wordings)))
-    for one, here, other, there in phrases.meetings():
-        if sets.connected(one, other) or not (overlap := _overlap(wordings[one], here, wordings[other], there)):
-            continue
-        size = sets.subset_size(one) + sets.subset_size(other)
-        if size <= _LONGEST_CHAIN and overlap.suffices(*phrases.compare(one, other)):
-            sets.merge(one, other)
-    rows = (sorted(row for number in alike for row in wordings[number].rows) for alike in sets.subsets())
-    return sorted(alike for alike in rows if len(alike) > 1)
-
-
 def _without_frame(texts: list[str]) -> list[str]:
     """Without the clauses with which every row starts or ends, since a greeting or a signature may lie inside them."""
     if len(set(texts)) <= _FEW:
@@ -159,7 +158,7 @@ def _wordings(texts: Sequence[str], answers: Sequence[str]) -> list[_Wording]:
         found: dict[tuple[str, ...], _Wording] = {}
         for row in sorted(rows, key=texts.__getitem__):
             cells = texts[row].split(_CELL)
-            words, stops = clauses("\n".join(cells if whole else map(request, cells)), punctuation=whole)
+            words, stops = _clauses("\n".join(cells if whole else map(_request, cells)), punctuation=whole)
             words = tuple(vocabulary.setdefault(word, word) for word in words)
             wording = found.setdefault(words, _Wording(words, stops, set(), []))
             wording.rows.append(row)

@@ -1,11 +1,4 @@
-"""Secrets, e-mail addresses and home-folder names out of text. It goes by their look, so it is best effort.
-
-What redaction looks for. To add a kind, add a row.
-
-A pattern is matched against UTF-8 bytes, by RE2 and by `re` alike. Its one group is what gets replaced; the rest stays.
-The text may be JSON, so a group never takes a quote or half an escape, and a word may begin after a written `\n`.
-The byte FF stands between two texts, and no pattern takes it.
-"""
+"""Secrets, e-mail addresses and home-folder names out of text. It goes by their look, so it is best effort."""
 
 import re
 from collections import Counter
@@ -36,7 +29,8 @@ _OPENING = rf"(?:b?{_QUOTE}|`)?"
 _ACCENTED = r"[\xc3-\xc5][\x80-\xbf]"  # Latin only: some other scripts leave no space before an address
 _MAILBOX = rf"(?:[\w%+-]|{_ACCENTED})[\w.%+-]*(?:{_ACCENTED}[\w.%+-]*)*"
 _DOMAIN = rf"(?:[A-Za-z][\w-]*(?:{_ACCENTED}[\w-]*)*(?:\.[\w-]+)*|[0-9]{{3}})\.[A-Za-z]{{2,}}"
-_BETWEEN = b"\xff"  # never a byte of UTF-8
+
+_BETWEEN = b"\xff"  # stands between two texts: it is never a byte of UTF-8, and no pattern takes it
 _DEEPEST = 32  # assignments within assignments, as in a URL's query
 _CODE = re.compile(rb"^[$%{*]|[(\[]|^[A-Za-z_]+(\.[A-Za-z_]\w*)+\W*$|^[A-Z_]+\W*$|^[\d.,;)}\]-]+$")
 _FLOAT = re.compile(rb"-?\d\.\d+e[+-]?\d+")
@@ -50,7 +44,9 @@ def _token(pattern: str) -> str:
     return f"{_START}({pattern})"
 
 
-# Where several match at one place, the first wins. A name's `_in_...` part is not shown.
+# To add a kind, add a row. Where several match at one place, the first wins. A name's `_in_...` part is not shown.
+# A pattern is matched against UTF-8 bytes, by RE2 and by `re` alike. Its one group is what gets replaced.
+# The text may be JSON, so a group never takes a quote or half an escape, and a word may begin after a written `\n`.
 SECRETS = {
     "private_key": rf"(-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:{_KEY_BODY}|{_CUT_KEY_BODY}))",
     "anthropic_key": _token(r"sk-ant-[\w-]{20,}"),
@@ -91,7 +87,7 @@ SECRETS = {
     "user_in_slug": r"(?:/|[A-Z]-)-(?:home|Users)-([\w.]+)",
 }
 
-IDS = {"id": rf"(?:{_ESCAPE})?([0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}|[0-9a-fA-F]{{32,}})"}
+_IDS = {"id": rf"(?:{_ESCAPE})?([0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}|[0-9a-fA-F]{{32,}})"}
 
 
 class Redactor:
@@ -219,4 +215,4 @@ def _is_secret(kind: str, before: bytes, value: bytes) -> bool:
 
 @cache
 def _finder(ids: bool) -> _Finder:
-    return _Finder(SECRETS | IDS if ids else SECRETS)
+    return _Finder(SECRETS | _IDS if ids else SECRETS)

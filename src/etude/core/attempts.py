@@ -1,9 +1,4 @@
-"""The one record of an attempt: what was sent, what came back, and the verdict.
-
-A judge's later opinion of an attempt. It never changes the attempt's verdict.
-
-A chosen and a rejected attempt on one prompt.
-"""
+"""The one record of an attempt (what was sent, what came back, the verdict), and the scores and pairs made of it."""
 
 import json
 import math
@@ -170,12 +165,10 @@ class Attempt:
         return self.outcome == "fail" and not self.crashed and bool(self.transcript.turns)
 
 
-def attempt_id(run: str, task_id: str | None, chain: int, retry: int) -> str:
-    return digest(run, task_id, chain, retry)[:16]
-
-
 @dataclass(frozen=True, slots=True)
 class Score:
+    """A judge's later opinion of an attempt. It never changes the attempt's verdict."""
+
     attempt: str
     scorer: str
     version: str
@@ -196,6 +189,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Pair:
+    """A chosen and a rejected attempt on one prompt."""
+
     chosen: Attempt
     rejected: Attempt
     kind: PairKind = "verdict"
@@ -207,6 +202,10 @@ class Pair:
         """Of the texts alone, so that a review holds for the same two replies in any run."""
         asked = self.rejected.transcript
         return digest(asked.prompt, asked.tools, self.chosen.transcript.written, asked.written)[:16]
+
+
+def attempt_id(run: str, task_id: str | None, chain: int, retry: int) -> str:
+    return digest(run, task_id, chain, retry)[:16]
 
 
 def is_stuck(transcript: Transcript) -> bool:

@@ -17,5 +17,5 @@ class CrashError(AttemptError):
     """The policy or the machinery failed, and nothing tells which. If it happens again, the attempt is a `crash`."""
 
 
-def gist(error: Exception) -> str:
+def gist(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(" .:") or type(error).__name__

@@ -33,13 +33,13 @@ def halted() -> Iterator[None]:
 def in_threads(work: Callable[[T], R], items: Iterable[T], count: int | None = None) -> Iterator[Iterator[R]]:
     """The results in order, from `count` threads or one for each core. Leaving the block drops what has not begun."""
     # Not an executor: Ctrl-C in the middle of `submit` can leave one of its locks held, and its threads then hang.
-    owed, ended = deque(enumerate(items)), SimpleQueue[tuple[int, Callable[[], R]]]()
-    total, count = len(owed), count or os.cpu_count() or 1
+    waiting, ended = deque(enumerate(items)), SimpleQueue[tuple[int, Callable[[], R]]]()
+    total, count = len(waiting), count or os.cpu_count() or 1
 
-    def work_off() -> None:
+    def worker() -> None:
         with suppress(IndexError):
             while True:
-                at, item = owed.popleft()
+                at, item = waiting.popleft()
                 outcome = Future[R]()
                 try:
                     outcome.set_result(work(item))
@@ -54,18 +54,18 @@ def in_threads(work: Callable[[T], R], items: Iterable[T], count: int | None = N
                 early.update([ended.get()])
             yield early.pop(at)()
 
-    threads = [Thread(target=work_off) for _ in range(min(count, total))]
+    threads = [Thread(target=worker) for _ in range(min(count, total))]
     with ExitStack() as stack:
         try:
             for thread in threads:
                 thread.start()
             yield in_order()
         except KeyboardInterrupt:
-            owed.clear()
+            waiting.clear()
             stack.enter_context(halted())
             raise
         finally:
-            owed.clear()
+            waiting.clear()
             for thread in filter(Thread.is_alive, threads):
                 thread.join()
 

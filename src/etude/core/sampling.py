@@ -1,9 +1,4 @@
-"""The one way to call a model.
-
-A count of model calls and their tokens, and a cap on the calls.
-
-A call is a request to a server, whatever becomes of it; a reply of a model in this process; or a run of a command.
-"""
+"""The one way to call a model, and the budget that counts and caps the calls."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -78,7 +73,10 @@ class Usage:
 
 
 class Budget:
-    """Safe to share between threads."""
+    """Counts calls and their tokens. Safe to share between threads.
+
+    A call is a request to a server, whatever becomes of it; a reply of a model in this process; or a run of a command.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

@@ -1,11 +1,7 @@
-"""Pass rates, with intervals that allow for tasks of a group being alike.
+"""Pass rates, the paired test and its power. All allow for the tasks of a group being alike.
 
-The paired test: is one policy better than another on the same tasks?
-
-If the two are equally good, it is a coin toss which of them a group's difference favours. So the test flips the signs
-of whole groups, and asks how often the total is as large as the one observed.
-
-How large a gain the gate can see, found by simulating it.
+If two policies are equally good, it is a coin toss which of them a group's difference favours. So the test flips the
+signs of whole groups, and asks how often the total is as large as the one observed.
 """
 
 import math
@@ -24,7 +20,6 @@ if TYPE_CHECKING:
 Decision = Literal["better", "worse", "not enough evidence"]
 BAND = (0.2, 0.8)
 """Tasks with a pass rate between these have the most to teach."""
-POWER = 0.8
 ENOUGH_GROUPS = 15
 
 _SUBSETS = 20_000
@@ -33,6 +28,8 @@ _KINDS_OF_GROUP = 1000
 _DIRECT_PRODUCTS = 1_000_000
 _LEAST_P = 1e-12
 """What lies below is lost in the rounding of a Fourier transform."""
+
+_POWER = 0.8
 _TRIALS = 200
 _NODES = 24
 _GROUPS = 50
@@ -113,6 +110,7 @@ class Evidence:
 
 
 def decide(tasks: Sequence[Paired], alpha: float) -> Evidence:
+    """Whether the second policy is better than the first on the same tasks."""
     if (p_gain := gain_p((task.group, task.least_gain) for task in tasks)) <= alpha:
         return Evidence("better", p_gain)
     if (p_loss := loss_p(tasks)) <= alpha:
@@ -178,6 +176,49 @@ def gain_interval(tasks: Sequence[Paired], confidence: float) -> tuple[float, fl
     return low, high
 
 
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """A policy passes a task when a normal score clears the bar for its pass rate. The score's variance is shared out:
+
+    `task` and `group` are difficulty, which both policies meet; `knack` is one policy's own way with a whole group;
+    the rest is that policy's luck on that task.
+    """
+
+    before: float
+    after: float
+    task: float = 0.5
+    group: float = 0.0
+    knack: float = 0.0
+
+
+def promotion_rate(scenario: Scenario, sizes: Sequence[int], alpha: float, trials: int, seed: int = 0) -> float:
+    """How often the paired test finds a gain, in simulated trials with groups of these sizes."""
+    return sum(sign_flip_p(_coarse(totals)) <= alpha for totals in _simulate(scenario, sizes, trials, seed)) / trials
+
+
+def detectable_gain(sizes: Sequence[int], alpha: float) -> float | None:
+    """The smallest gain, in whole points around a pass rate of one half, that is promoted four times in five.
+
+    None when these groups are too few for any gain to be. Beyond a hundred groups their number hardly matters, so all
+    but the largest are merged.
+    """
+    if len(sizes) < fewest_groups(alpha):
+        return None
+    sizes = sorted(sizes, reverse=True)
+    merged = sizes[:_GROUPS] + [sum(sizes[at::_GROUPS]) for at in range(_GROUPS, min(2 * _GROUPS, len(sizes)))]
+
+    def seen(points: int) -> bool:
+        return promotion_rate(Scenario(0.5 - points / 200, 0.5 + points / 200), merged, alpha, _TRIALS) >= _POWER
+
+    points = bisect_left(range(101), True, lo=1, key=seen)
+    return points / 100 if points <= 100 else None
+
+
+def fewest_groups(alpha: float) -> int:
+    """In which a candidate must gain, losing in none, to win at this level."""
+    return math.ceil(-math.log2(alpha))
+
+
 def _typical_gains(groups: Counter[tuple[float, int]], mean: float, tail: float) -> tuple[float, float]:
     """The central quantiles of the gain within a random half of the groups (Hartigan), counted by (total, size)."""
     import numpy as np
@@ -219,22 +260,7 @@ def _totals(differences: Iterable[tuple[str, float]]) -> dict[str, float]:
     return totals
 
 
-@dataclass(frozen=True, slots=True)
-class Scenario:
-    """A policy passes a task when a normal score clears the bar for its pass rate. The score's variance is shared out:
-
-    `task` and `group` are difficulty, which both policies meet; `knack` is one policy's own way with a whole group;
-    the rest is that policy's luck on that task.
-    """
-
-    before: float
-    after: float
-    task: float = 0.5
-    group: float = 0.0
-    knack: float = 0.0
-
-
-def simulate(world: Scenario, sizes: Sequence[int], trials: int, seed: int = 0) -> Iterator[list[int]]:
+def _simulate(scenario: Scenario, sizes: Sequence[int], trials: int, seed: int = 0) -> Iterator[list[int]]:
     """For each trial, the tasks fixed less the tasks broken in each group. The time does not depend on their sizes."""
     import numpy as np
     from scipy.special import ndtr, ndtri
@@ -242,46 +268,20 @@ def simulate(world: Scenario, sizes: Sequence[int], trials: int, seed: int = 0) 
     generator = np.random.default_rng(seed)
     nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)  # to average over the tasks' difficulty
     weights /= weights.sum()
-    luck = math.sqrt(1 - world.task - world.group - world.knack)
+    luck = math.sqrt(1 - scenario.task - scenario.group - scenario.knack)
 
     def by_group(variance: float) -> "np.typing.NDArray[np.float64]":
         return generator.normal(0, math.sqrt(variance), (len(sizes), 1))
 
     for _ in range(trials):
-        difficulty = by_group(world.group) + math.sqrt(world.task) * nodes
+        difficulty = by_group(scenario.group) + math.sqrt(scenario.task) * nodes
         before, after = (
-            ndtr((ndtri(rate) - difficulty - by_group(world.knack)) / luck) for rate in (world.before, world.after)
+            ndtr((ndtri(rate) - difficulty - by_group(scenario.knack)) / luck)
+            for rate in (scenario.before, scenario.after)
         )
         fixed, broken = ((1 - before) * after) @ weights, (before * (1 - after)) @ weights
         counts = generator.multinomial(sizes, np.stack([fixed, broken, 1 - fixed - broken], axis=1).clip(0, 1))
         yield (counts[:, 0] - counts[:, 1]).tolist()
-
-
-def promotion_rate(world: Scenario, sizes: Sequence[int], alpha: float, trials: int, seed: int = 0) -> float:
-    return sum(sign_flip_p(_coarse(totals)) <= alpha for totals in simulate(world, sizes, trials, seed)) / trials
-
-
-def detectable_gain(sizes: Sequence[int], alpha: float) -> float | None:
-    """The smallest gain, in whole points around a pass rate of one half, that is promoted four times in five.
-
-    None when these groups are too few for any gain to be. Beyond a hundred groups their number hardly matters, so all
-    but the largest are merged.
-    """
-    if len(sizes) < fewest_groups(alpha):
-        return None
-    sizes = sorted(sizes, reverse=True)
-    merged = sizes[:_GROUPS] + [sum(sizes[at::_GROUPS]) for at in range(_GROUPS, min(2 * _GROUPS, len(sizes)))]
-
-    def seen(points: int) -> bool:
-        return promotion_rate(Scenario(0.5 - points / 200, 0.5 + points / 200), merged, alpha, _TRIALS) >= POWER
-
-    points = bisect_left(range(101), True, lo=1, key=seen)
-    return points / 100 if points <= 100 else None
-
-
-def fewest_groups(alpha: float) -> int:
-    """In which a candidate must gain, losing in none, to win at this level."""
-    return math.ceil(-math.log2(alpha))
 
 
 def _coarse(totals: Sequence[int]) -> list[int]:

@@ -1,7 +1,4 @@
-"""One problem.
-
-Dealing groups of tasks to train, dev and test.
-"""
+"""A task, and the dealing of groups of tasks to train, dev and test."""
 
 import unicodedata
 from collections import Counter
@@ -15,8 +12,9 @@ from etude.core.hashing import digest
 from etude.core.messages import Message
 
 Split = Literal["train", "dev", "test"]
-Part = TypeVar("Part", bound=str)
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+
+_Part = TypeVar("_Part", bound=str)
 
 
 @dataclass(frozen=True)
@@ -73,11 +71,11 @@ def hold_back(tasks: Sequence[Task], share: float) -> tuple[list[Task], list[Tas
 
 
 def _deal(
-    sizes: Mapping[str, int], shares: Mapping[Part, float], settled: Mapping[str, Part], salt: str
-) -> dict[str, Part]:
+    sizes: Mapping[str, int], shares: Mapping[_Part, float], settled: Mapping[str, _Part], salt: str
+) -> dict[str, _Part]:
     """In hash order, each open group goes to the part that is least full for its share."""
     parts = dict(settled)
-    filled: Counter[Part] = Counter()
+    filled: Counter[_Part] = Counter()
     for group, part in settled.items():
         filled[part] += sizes[group]
     wanted = [part for part in shares if shares[part] > 0]

@@ -1,7 +1,4 @@
-"""Numbers and records as short phrases, the same in a terminal and on a page.
-
-Users' text in a Markdown file, where it must stay text.
-"""
+"""Numbers, records and users' text as phrases, the same in a terminal, on a page and in Markdown."""
 
 from __future__ import annotations
 
@@ -14,8 +11,6 @@ if TYPE_CHECKING:
 
 
 OPINION = "These rates, and any gain, are the judge's opinion: no program checked the replies. Read some of them."
-
-_NAMED = 5
 
 
 def percent(rate: float | None) -> str:
@@ -59,8 +54,8 @@ def confusions(commonest: Sequence[Confusion]) -> str:
     return ", ".join(f"{one.label} as {one.given or 'no label'} ({one.n})" for one in commonest)
 
 
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+def some(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def one_line(text: str, width: int = 40) -> str:
@@ -76,7 +71,7 @@ def training(made: Training) -> str:
 
 
 def literal(text: str) -> str:
-    """As Markdown code, in which nothing is markup."""
+    """As Markdown code, so that a user's text stays text."""
     text = " ".join(text.split())
     fence = "`" * (text.count("`") + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

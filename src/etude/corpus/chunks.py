@@ -1,9 +1,4 @@
-"""A piece of a document, and what a search returns.
-
-One search, as the command line, the routes and the client all put it.
-
-Refusals that have an HTTP status of their own.
-"""
+"""What a corpus and its clients exchange: chunks, searches, results and refusals."""
 
 import re
 from collections.abc import Mapping
@@ -18,8 +13,6 @@ from etude.core.settings import Settings, checked
 from etude.corpus.settings import CorpusInfo
 
 Mode = Literal["bm25", "hybrid"]
-MAX_SOURCE = 1000
-"""Characters."""
 MAX_METADATA = 100_000
 """Bytes of JSON. Every chunk of a document holds a copy."""
 MAX_QUERY = 10_000
@@ -29,11 +22,15 @@ MAX_OFFSET = 1_000_000
 MAX_UPLOAD = 1000
 """Chunks in one request."""
 
+_MAX_SOURCE = 1000
+"""Characters."""
 _PART = re.compile(r"#\d+$")
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
+    """A piece of a document."""
+
     id: str
     """Sixteen hex digits, from the content and the source."""
     content: str
@@ -72,25 +69,9 @@ class Results:
     """Of all pages."""
 
 
-def document_of(source: str) -> str:
-    """`Warsaw#3` is a paragraph of the document `Warsaw`. Any other source is a document by itself."""
-    return _PART.sub("", source)
-
-
-def checked_source(source: str, where: str) -> str:
-    """Without outer space. It must fit in a citation."""
-    source = source.strip()
-    if not 0 < len(source) <= MAX_SOURCE or len(source.splitlines()) > 1:
-        raise InputError(f"{where}: a source is one line of 1 to {MAX_SOURCE:,} characters. Rename it.")
-    return source
-
-
-def check_metadata(metadata: Mapping[str, Any], where: str) -> None:
-    if len(to_json(metadata)) > MAX_METADATA:
-        raise InputError(f"{where}: the metadata is larger than {MAX_METADATA // 1000} KB. Remove its large fields.")
-
-
 class Search(Settings):
+    """As the command line, the routes and the client all put it."""
+
     query: str = Field(max_length=MAX_QUERY)
     limit: int = Field(default=10, ge=1, le=MAX_LIMIT, strict=True)
     offset: int = Field(default=0, ge=0, le=MAX_OFFSET, strict=True)
@@ -125,3 +106,21 @@ class NameTaken(InputError):
 
 class Busy(EtudeError):
     """Another writer holds the corpus."""
+
+
+def document_of(source: str) -> str:
+    """`Warsaw#3` is a paragraph of the document `Warsaw`. Any other source is a document by itself."""
+    return _PART.sub("", source)
+
+
+def checked_source(source: str, where: str) -> str:
+    """Without outer space. It must fit in a citation."""
+    source = source.strip()
+    if not 0 < len(source) <= _MAX_SOURCE or len(source.splitlines()) > 1:
+        raise InputError(f"{where}: a source is one line of 1 to {_MAX_SOURCE:,} characters. Rename it.")
+    return source
+
+
+def check_metadata(metadata: Mapping[str, Any], where: str) -> None:
+    if len(to_json(metadata)) > MAX_METADATA:
+        raise InputError(f"{where}: the metadata is larger than {MAX_METADATA // 1000} KB. Remove its large fields.")

@@ -1,9 +1,4 @@
-"""A corpus on this machine, as it was when it was opened. Any number of threads may search it.
-
-Chunks about the same things as a given one, which is where a second hop can lead.
-
-Hybrid ranking: the mean of a chunk's BM25 score and its cosine similarity, each scaled from 0 to 1.
-"""
+"""Searching a corpus on this machine: by words, by meaning as well, and for chunks that are related to one."""
 
 import math
 import re
@@ -20,43 +15,21 @@ from tantivy import DocAddress, Occur, Query
 
 from etude.core.errors import InputError
 from etude.corpus.chunks import Chunk, Hit, Results, Search, Searchable
-from etude.corpus.filters import parse_filter
-from etude.corpus.index import KEY, STAMP, WORDS, Stamp, filter_query, key_of, open_index, reading, record_of
-from etude.corpus.settings import INDEX, Analysis, CorpusInfo, Manifest, revision_of, spaced
+from etude.corpus.filters import filter_query, parse_filter
+from etude.corpus.index import KEY, STAMP, WORDS, Analysis, Stamp, key_of, open_index, reading, record_of, spaced
+from etude.corpus.settings import INDEX, CorpusInfo, Manifest, revision_of
 from etude.corpus.vectors import Matrix, Vectors
 
-DEPTH = 1000
+_DEPTH = 1000
 """Candidates from each ranking. It does not follow `offset`, so that pages never overlap."""
-
 _CHUNK_ID = re.compile("[0-9a-f]{16}")
 _WORD = re.compile(r"[^\W_]{2,}")
 _QUERIES, _WORDS_EACH, _HITS_EACH = 4, 3, 10
 
 
-def nearest(matrix: Matrix, query: NDArray[np.float32], among: Collection[int] | None) -> dict[int, float]:
-    """The similarity of the closest chunks, by key."""
-    if not len(matrix.keys):
-        return {}
-    keys, similarities = matrix.keys, matrix.rows @ query
-    if among is not None:
-        allowed = np.isin(keys, list(among))
-        keys, similarities = keys[allowed], similarities[allowed]
-    best = np.argpartition(-similarities, DEPTH)[:DEPTH] if len(keys) > DEPTH else slice(None)
-    return dict(zip(keys[best].tolist(), similarities[best].tolist(), strict=True))
-
-
-def fuse(by_words: Mapping[int, float], by_meaning: Mapping[int, float]) -> list[tuple[int, float]]:
-    """Keys with their scores, best first. A chunk gets zero from a ranking that lacks it."""
-    fused: defaultdict[int, float] = defaultdict(float)
-    # BM25 has a true zero, which is no word in common. Similarities of unrelated texts depend on the model.
-    for scores, low in ((by_words, 0.0), (by_meaning, min(by_meaning.values(), default=0.0))):
-        span = max(scores.values(), default=low) - low
-        for key, score in scores.items():
-            fused[key] += ((score - low) / span if span else 1.0) / 2
-    return sorted(fused.items(), key=lambda pair: (-pair[1], pair[0]))
-
-
 class Corpus:
+    """As it was when it was opened. Any number of threads may search it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, Manifest.read(folder)
         language, embed = self.manifest.settings.language, self.manifest.embed
@@ -128,10 +101,10 @@ class Corpus:
         return Results([Hit(*self._record(address), score) for score, address in found.hits], found.count)
 
     def _hybrid(self, search: Search, query: Query, allowed: Query | None, vectors: Vectors) -> Results:
-        hits = self._find(query, DEPTH, count=False).hits
+        hits = self._find(query, _DEPTH, count=False).hits
         by_words = dict(zip(self._keys([address for _, address in hits]), (score for score, _ in hits), strict=True))
         among = self._keyed(allowed) if allowed else None
-        ranked = fuse(by_words, nearest(self._matrix, vectors.of_query(search.query), among))
+        ranked = fuse(by_words, _nearest(self._matrix, vectors.of_query(search.query), among))
         page = [(self._address(key), score) for key, score in ranked[search.offset :][: search.limit]]
         return Results([Hit(*self._record(address), score) for address, score in page if address], len(ranked))
 
@@ -158,6 +131,17 @@ class Corpus:
             return record_of(self._searcher.doc(address))
 
 
+def fuse(by_words: Mapping[int, float], by_meaning: Mapping[int, float]) -> list[tuple[int, float]]:
+    """Keys, best first, with the mean of their two scores, each scaled from 0 to 1. A missing score counts as 0."""
+    fused: defaultdict[int, float] = defaultdict(float)
+    # BM25 has a true zero, which is no word in common. Similarities of unrelated texts depend on the model.
+    for scores, low in ((by_words, 0.0), (by_meaning, min(by_meaning.values(), default=0.0))):
+        span = max(scores.values(), default=low) - low
+        for key, score in scores.items():
+            fused[key] += ((score - low) / span if span else 1.0) / 2
+    return sorted(fused.items(), key=lambda pair: (-pair[1], pair[0]))
+
+
 @dataclass(frozen=True, slots=True)
 class Related:
     chunk: Hit
@@ -167,7 +151,7 @@ class Related:
 
 
 def related(corpus: Searchable, chunk: Chunk, queries: Sequence[str]) -> list[Related]:
-    """What the queries find, without the chunk and its direct neighbours.
+    """Where a second hop can lead: what the queries find, without the chunk and its direct neighbours.
 
     Those that most queries found come first, then those of other sources, then the best scores.
     """
@@ -193,3 +177,15 @@ def key_queries(corpus: Corpus, chunk: Chunk) -> list[str]:
                 weights[spellings.setdefault(term, word)] += times * math.log(corpus.info.chunks / holders)
     words = sorted(weights, key=lambda word: -weights[word])[: _QUERIES * _WORDS_EACH]
     return [" ".join(words[start : start + _WORDS_EACH]) for start in range(0, len(words), _WORDS_EACH)]
+
+
+def _nearest(matrix: Matrix, query: NDArray[np.float32], among: Collection[int] | None) -> dict[int, float]:
+    """The similarity of the closest chunks, by key."""
+    if not len(matrix.keys):
+        return {}
+    keys, similarities = matrix.keys, matrix.rows @ query
+    if among is not None:
+        allowed = np.isin(keys, list(among))
+        keys, similarities = keys[allowed], similarities[allowed]
+    best = np.argpartition(-similarities, _DEPTH)[:_DEPTH] if len(keys) > _DEPTH else slice(None)
+    return dict(zip(keys[best].tolist(), similarities[best].tolist(), strict=True))

@@ -1,102 +1,32 @@
-"""The tantivy index of one corpus: its fields, and a chunk's form in it.
+"""The tantivy index of one corpus: its fields, how text becomes terms, and a chunk's form in it.
 
 The index is the only record of what was ingested, so that one commit moves chunks and bookkeeping together.
-
-Metadata as terms of the index, and filters as queries over those terms.
-
-A tag is a field's hash, a letter for the value's type, and the value in hex digits that sort as the values do. So a
-range of values is a range of terms, and nothing that a user wrote reaches tantivy's query parser.
-
-tantivy's failures as Etude's errors. It raises ValueError whatever the cause, and damage can make it panic.
 """
 
-import hashlib
 import json
-import struct
-import sys
-from collections.abc import Iterator, Mapping
+import unicodedata
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
+import regex
 from pydantic_core import from_json, to_json
-from tantivy import Document, Index, Occur, Query, SchemaBuilder
+from tantivy import Document, Filter, Index, SchemaBuilder, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
 from etude.core.errors import EtudeError
 from etude.corpus.chunks import Chunk
-from etude.corpus.filters import MAX_BOUND, Condition, Filter, Scalar
-from etude.corpus.settings import Analysis, spaced
+from etude.corpus.filters import TAGS, tags
+from etude.corpus.settings import WITH_STOP_WORDS
 
-TAGS = "tags"
 KEY, WORDS, STAMP, _RECORD = "key", "words", "stamp", "record"
 
 _NO_ACCESS = ("PermissionDenied", "ReadOnlyFilesystem")
-
-
-def tags(metadata: Mapping[str, Any]) -> Iterator[str]:
-    """One for each item of a list. A nested object's fields are named with dots."""
-    for field, value in metadata.items():
-        yield from _tags(field, value)
-
-
-def tag(field: str, value: Scalar) -> str:
-    match value:
-        case None | bool():
-            return f"{_hash(field)}b{value}"
-        case str():
-            data = value.encode(errors="replace")
-            rest = hashlib.sha256(data).hexdigest()[:32] if len(data) > MAX_BOUND else ""
-            return f"{_hash(field)}s{data[:MAX_BOUND].hex()}{rest}"
-    nearest = float(_finite(value))
-    lost = _finite(value - int(nearest)) if isinstance(value, int) else 0  # 64-bit ids are more exact than a float
-    return f"{_hash(field)}n{_sortable(nearest)}{_sortable(lost)}"
-
-
-def filter_query(index: Index, node: Filter) -> Query:
-    if isinstance(node, Condition):
-        return _condition_query(index, node)
-    parts = [filter_query(index, part) for part in node.parts]
-    if node.op == "not":
-        return Query.boolean_query([(Occur.Must, Query.all_query()), (Occur.MustNot, parts[0])])
-    return Query.boolean_query([(Occur.Must if node.op == "and" else Occur.Should, part) for part in parts])
-
-
-def _condition_query(index: Index, condition: Condition) -> Query:
-    terms = [tag(condition.field, value) for value in condition.values]
-    if condition.op == "contains_all":
-        return Query.boolean_query([(Occur.Must, Query.term_set_query(index.schema, TAGS, [term])) for term in terms])
-    if condition.op not in ("gte", "lte"):
-        return Query.term_set_query(index.schema, TAGS, terms)
-    same_type = terms[0][: len(_hash(condition.field)) + 1]
-    low, high = (terms[0], f"{same_type}z") if condition.op == "gte" else (same_type, terms[0])
-    return index.parse_query(f"{TAGS}:[{low} TO {high}]")  # `Query.range_query` takes no text
-
-
-def _tags(field: str, value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _tags(f"{field}.{name}", item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _tags(field, item)
-    else:
-        yield tag(field, value)
-
-
-@lru_cache(maxsize=1024)
-def _hash(field: str) -> str:
-    return hashlib.sha256(field.encode(errors="replace")).hexdigest()[:16]
-
-
-def _finite(number: float) -> float:
-    return max(-sys.float_info.max, min(number, sys.float_info.max))
-
-
-def _sortable(number: float) -> str:
-    (bits,) = struct.unpack(">Q", struct.pack(">d", number + 0.0))  # adding zero makes -0.0 equal to 0.0
-    return f"{bits ^ (2**64 - 1 if number < 0 else 2**63):016x}"
+_LONGEST_TERM = 120  # bytes
+_UNSPACED = regex.compile(
+    r"[[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]&&[\p{L}\p{M}\p{N}]]+", regex.V1
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +45,23 @@ class Stamp:
     @classmethod
     def read(cls, term: str) -> Self:
         return cls(*json.loads(term))
+
+
+class Analysis:
+    """From text to terms. A query is only ever words: it has no syntax.
+
+    Stop words are indexed, and left out of a query that has other words. So "to be or not to be" is found.
+    """
+
+    def __init__(self, language: str) -> None:
+        self.analyzer = _analyzer(language, drop_stop_words=False)
+        self._without_stop_words = _analyzer(language, drop_stop_words=language in WITH_STOP_WORDS)
+
+    def terms(self, query: str) -> list[str]:
+        return self.telling_terms(query) or self.analyzer.analyze(spaced(query, singles=False))
+
+    def telling_terms(self, text: str) -> list[str]:
+        return self._without_stop_words.analyze(spaced(text, singles=False))
 
 
 def create_index(folder: Path) -> None:
@@ -159,7 +106,7 @@ def record_of(document: Document) -> tuple[str, str, dict[str, Any]]:
 
 @contextmanager
 def reading(folder: Path) -> Iterator[None]:
-    """`folder` is the corpus's."""
+    """Turns tantivy's failures into Etude's errors, as `changing` does. `folder` is the corpus's."""
     try:
         yield
     except BaseException as error:
@@ -185,5 +132,34 @@ def changing(folder: Path) -> Iterator[None]:
         ) from None
 
 
+def spaced(text: str, *, singles: bool = True) -> str:
+    """Runs of a script without spaces become overlapping pairs of characters.
+
+    A document also gets each character by itself, for the words that have only one.
+    """
+    if text.isascii():
+        return text
+
+    def split(match: regex.Match[str]) -> str:
+        run = match[0]
+        pairs = [run[start : start + 2] for start in range(len(run) - 1)]
+        return f" {' '.join([*pairs, *run] if singles or not pairs else pairs)} "
+
+    return _UNSPACED.sub(split, unicodedata.normalize("NFKC", text))
+
+
 def _is_tantivys(error: BaseException) -> bool:
+    """It raises ValueError whatever the cause, and damage can make it panic."""
     return isinstance(error, ValueError) or type(error).__name__ == "PanicException"  # which cannot be imported
+
+
+def _analyzer(language: str, *, drop_stop_words: bool) -> TextAnalyzer:
+    steps = [Filter.remove_long(_LONGEST_TERM), Filter.lowercase()]
+    if drop_stop_words:
+        steps.append(Filter.stopword(language))
+    if language != "none":
+        steps.append(Filter.stemmer(language))
+    builder = TextAnalyzerBuilder(Tokenizer.simple())
+    for step in (*steps, Filter.ascii_fold()):  # last, since stemmers read accents
+        builder = builder.filter(step)
+    return builder.build()

@@ -1,11 +1,4 @@
-"""Ingesting files into a corpus, which is made if it is new.
-
-Bringing a corpus in line with files: add what is new, replace what changed, and remove what is gone.
-
-From a document's sections to its chunks. No chunk spans two sections.
-
-Which files some paths stand for, and the source that each is cited by.
-"""
+"""Brings a corpus in line with files: adds what is new, replaces what changed, and removes what is gone."""
 
 import os
 from collections import Counter
@@ -26,54 +19,72 @@ from etude.corpus.chunks import Chunk, NameTaken, check_metadata
 from etude.corpus.corpora import Corpora
 from etude.corpus.corpus import Corpus
 from etude.corpus.index import Stamp
-from etude.corpus.readers import READERS, TABLES, Document, read_documents, suffix_of
+from etude.corpus.readers import READERS, TABLES, Document, read_documents
 from etude.corpus.readers.outline import Outline
 from etude.corpus.settings import CorpusInfo, CorpusSettings
 from etude.corpus.vectors import Vectors
 from etude.corpus.writer import EMBED_AT_ONCE, Writer, writing
+from etude.files.text import suffix_of
 from etude.models.embedding import EmbeddingModel, embedder
 from etude.models.loading import hub_revision
 
-VERSION = 3
+_VERSION = 3
 """Raise it when a file would be read or cut differently, so that ingesting again does so."""
-
 _PLACE = ("source", "position", "headings")
 _LONGEST_LINE = 200_000
-_splitter = lru_cache(TextSplitter)
 _ERRORS_LISTED = 20  # for each file
+_splitter = lru_cache(TextSplitter)
 
 
-def cut(source: str, outline: Outline, size: int) -> list[Chunk]:
-    """A long section is cut at paragraphs, or else at sentences, or else at words."""
-    check_metadata(outline.metadata, source)
-    own = {f"own_{name}" if name in _PLACE else name: value for name, value in outline.metadata.items()}
-    chunks: list[Chunk] = []
-    copies: Counter[object] = Counter()
-    for section in outline.sections():
-        page = {} if section.page is None else {"page": section.page}
-        for content in chain.from_iterable(map(_splitter(size).chunks, _parts(section.text))):
-            place = {"source": source, "position": len(chunks), "headings": list(section.headings)}
-            copies[section.headings, content] += 1
-            chunk_id = digest(source, section.headings, content, copies[section.headings, content])[:16]
-            chunks.append(Chunk(chunk_id, content, {**own, **page, **place}))
-    return chunks
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    file: str
+    reason: str
 
 
-def _parts(text: str) -> Iterator[str]:
-    """Cut only within very long lines, at a space if possible: the splitter takes quadratic time on such a sentence."""
-    start = line = 0
-    while (end := line + _LONGEST_LINE) < len(text):
-        if (newline := text.rfind("\n", line, end)) >= 0:
-            line = newline + 1
-        else:
-            line = text.rfind(" ", line, end) + 1 or end
-            yield text[start:line]
-            start = line
-    yield text[start:]
+@dataclass(frozen=True, slots=True)
+class Ingested:
+    """Counts are of documents."""
+
+    corpus: CorpusInfo
+    added: int
+    changed: int
+    unchanged: int
+    removed: int
+    empty: int
+    unreadable: list[Unreadable]
+    skipped: list[str]
+    """Files of kinds that Etude does not read."""
+
+
+def ingest(
+    corpora: Corpora, name: str, paths: Sequence[Path], progress: Progress | None = None, **options: object
+) -> Ingested:
+    """A corpus that is new is made.
+
+    `options` are `embed` and those of `CorpusSettings`. One that is None or left out stays as the corpus has it.
+    """
+    progress, listing = progress or Progress(), list_files(paths)
+    embed = options.pop("embed", None)
+    model = _embedding_model(str(embed)) if embed not in (None, "none") else None
+    with suppress(NameTaken):
+        corpora.create(name, checked(CorpusSettings, **options))
+    with corpora.locked(name) as corpus:
+        held = corpus.manifest.embed
+        settings = override(corpus.manifest.settings, **options)
+        _configure(corpus, settings, held if embed is None or model == held else None)
+        sync = _sync(corpora.project, corpora.open(name), listing, progress)
+        if wanted := held if embed is None else model:
+            _embed_the_rest(corpora.open(name), wanted, progress)
+        corpus = corpora.open(name)
+    counts = {kind: sync.counts[kind] for kind in ("added", "changed", "unchanged", "removed", "empty")}
+    return Ingested(corpus.info, **counts, unreadable=sync.unreadable, skipped=listing.skipped)
 
 
 @dataclass(frozen=True, slots=True)
 class Listing:
+    """The files that some paths stand for."""
+
     roots: list[Path]
     files: dict[Path, str] = field(default_factory=dict)
     """Each with its path from the folder that was named."""
@@ -101,19 +112,6 @@ def list_files(paths: Sequence[Path]) -> Listing:
     return listing
 
 
-def name_sources(files: Mapping[Path, str], held: Mapping[Path, str]) -> dict[Path, str]:
-    """A file keeps the source that it has. One whose path is taken gets the names of the folders above it."""
-    taken = set(held.values())
-    sources = {}
-    for path, name in files.items():
-        above = list(path.parts[1 : -len(Path(name).parts)])
-        while path not in held and name in taken and above:
-            name = f"{above.pop()}/{name}"
-        sources[path] = held.get(path, name)
-        taken.add(sources[path])
-    return sources
-
-
 def beir_corpus(folder: Path) -> Path | None:
     """The documents of a BEIR folder, whose queries must not be taken for documents too."""
     if any(folder.glob("queries.jsonl*")):
@@ -121,38 +119,7 @@ def beir_corpus(folder: Path) -> Path | None:
     return None
 
 
-def _absolute(path: Path) -> Path:
-    """A link to a file keeps its own name, which tells its format."""
-    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-
-
-def _bases(roots: Sequence[Path]) -> dict[Path, Path]:
-    """Where paths start: in a lone folder, above each of several, and for files in the folder that has them all."""
-    folders, files = [root for root in roots if root.is_dir()], [root for root in roots if not root.is_dir()]
-    common = Path(os.path.commonpath([file.parent for file in files]) if files else "")
-    return dict.fromkeys(files, common) | {folder: folder.parent if folders[1:] else folder for folder in folders}
-
-
-def _walk(root: Path, listing: Listing) -> Iterator[Path]:
-    """Leaves out what is hidden, Word's lock files, `node_modules`, and folders behind symbolic links."""
-
-    def note(error: OSError) -> None:
-        listing.closed[Path(error.filename)] = f"{error.filename} cannot be listed: {error.strerror}."
-
-    for folder, folders, names in os.walk(root, onerror=note):
-        if corpus := beir_corpus(Path(folder)):
-            folders[:], names = [], [corpus.name]
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$")))
-
-
-@dataclass(frozen=True, slots=True)
-class Unreadable:
-    file: str
-    reason: str
-
-
-class Sync:
+class _Sync:
     """One pass over a listing. What a file that is unreadable now gave earlier stays in the corpus."""
 
     def __init__(self, project: Path, corpus: Corpus, writer: Writer, listing: Listing) -> None:
@@ -171,7 +138,7 @@ class Sync:
         """The files to add. One that is gone gives up its source, so a folder can move."""
         held = {self._path(stamp.file): source for source, stamp in self._unseen.items()}
         documents = {path: source for path, source in held.items() if suffix_of(path) in READERS and path.exists()}
-        return name_sources(self._listing.files, documents)
+        return _name_sources(self._listing.files, documents)
 
     def add(self, path: Path, name: str) -> None:
         file = Path(os.path.relpath(path, self._project)).as_posix()
@@ -197,12 +164,12 @@ class Sync:
         source, old = document.source, self._unseen.get(document.source)
         if owner := self._seen.get(source) or (old.file if old and self._is_left_alone(old.file) else None):
             return InputError(f'{name}: the source "{source}" is already in {owner}. Give each document its own id.')
-        stamp = Stamp(file, source, digest(document.version, self._size, VERSION)[:16])
+        stamp = Stamp(file, source, digest(document.version, self._size, _VERSION)[:16])
         if stamp == old:
             self.counts["unchanged"] += 1
         else:
             try:
-                chunks = cut(source, document.read(), self._size)
+                chunks = _cut(source, document.read(), self._size)
             except InputError as error:
                 return error
             if chunks or old:
@@ -221,45 +188,9 @@ class Sync:
         return {self._path(file), *self._path(file).parents}
 
 
-@dataclass(frozen=True, slots=True)
-class Ingested:
-    """Counts are of documents."""
-
-    corpus: CorpusInfo
-    added: int
-    changed: int
-    unchanged: int
-    removed: int
-    empty: int
-    unreadable: list[Unreadable]
-    skipped: list[str]
-    """Files of kinds that Etude does not read."""
-
-
-def ingest(
-    corpora: Corpora, name: str, paths: Sequence[Path], progress: Progress | None = None, **options: object
-) -> Ingested:
-    """`options` are `embed` and those of `CorpusSettings`. One that is None or left out stays as the corpus has it."""
-    progress, listing = progress or Progress(), list_files(paths)
-    embed = options.pop("embed", None)
-    model = _embedding_model(str(embed)) if embed not in (None, "none") else None
-    with suppress(NameTaken):
-        corpora.create(name, checked(CorpusSettings, **options))
-    with corpora.locked(name) as corpus:
-        held = corpus.manifest.embed
-        settings = override(corpus.manifest.settings, **options)
-        _configure(corpus, settings, held if embed is None or model == held else None)
-        sync = _sync(corpora.project, corpora.open(name), listing, progress)
-        if wanted := held if embed is None else model:
-            _embed_the_rest(corpora.open(name), wanted, progress)
-        corpus = corpora.open(name)
-    counts = {kind: sync.counts[kind] for kind in ("added", "changed", "unchanged", "removed", "empty")}
-    return Ingested(corpus.info, **counts, unreadable=sync.unreadable, skipped=listing.skipped)
-
-
-def _sync(project: Path, corpus: Corpus, listing: Listing, progress: Progress) -> Sync:
+def _sync(project: Path, corpus: Corpus, listing: Listing, progress: Progress) -> _Sync:
     with writing(corpus) as writer, progress.bar("ingest", len(listing.files)) as advance:
-        sync = Sync(project, corpus, writer, listing)
+        sync = _Sync(project, corpus, writer, listing)
         for path, source in sync.sources().items():
             sync.add(path, source)
             advance()
@@ -302,3 +233,70 @@ def _embed_the_rest(corpus: Corpus, model: EmbeddingModel, progress: Progress) -
     vectors.keep_only(keys)
     if corpus.manifest.embed != model:
         corpus.manifest.model_copy(update={"embed": model}).write(corpus.folder)
+
+
+def _cut(source: str, outline: Outline, size: int) -> list[Chunk]:
+    """No chunk spans two sections. A long one is cut at paragraphs, or else at sentences, or else at words."""
+    check_metadata(outline.metadata, source)
+    own = {f"own_{name}" if name in _PLACE else name: value for name, value in outline.metadata.items()}
+    chunks: list[Chunk] = []
+    copies: Counter[object] = Counter()
+    for section in outline.sections():
+        page = {} if section.page is None else {"page": section.page}
+        for content in chain.from_iterable(map(_splitter(size).chunks, _parts(section.text))):
+            place = {"source": source, "position": len(chunks), "headings": list(section.headings)}
+            copies[section.headings, content] += 1
+            chunk_id = digest(source, section.headings, content, copies[section.headings, content])[:16]
+            chunks.append(Chunk(chunk_id, content, {**own, **page, **place}))
+    return chunks
+
+
+def _parts(text: str) -> Iterator[str]:
+    """Cut only within very long lines, at a space if possible: the splitter takes quadratic time on such a sentence."""
+    start = line = 0
+    while (end := line + _LONGEST_LINE) < len(text):
+        if (newline := text.rfind("\n", line, end)) >= 0:
+            line = newline + 1
+        else:
+            line = text.rfind(" ", line, end) + 1 or end
+            yield text[start:line]
+            start = line
+    yield text[start:]
+
+
+def _name_sources(files: Mapping[Path, str], held: Mapping[Path, str]) -> dict[Path, str]:
+    """A file keeps the source that it has. One whose path is taken gets the names of the folders above it."""
+    taken = set(held.values())
+    sources = {}
+    for path, name in files.items():
+        above = list(path.parts[1 : -len(Path(name).parts)])
+        while path not in held and name in taken and above:
+            name = f"{above.pop()}/{name}"
+        sources[path] = held.get(path, name)
+        taken.add(sources[path])
+    return sources
+
+
+def _absolute(path: Path) -> Path:
+    """A link to a file keeps its own name, which tells its format."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def _bases(roots: Sequence[Path]) -> dict[Path, Path]:
+    """Where paths start: in a lone folder, above each of several, and for files in the folder that has them all."""
+    folders, files = [root for root in roots if root.is_dir()], [root for root in roots if not root.is_dir()]
+    common = Path(os.path.commonpath([file.parent for file in files]) if files else "")
+    return dict.fromkeys(files, common) | {folder: folder.parent if folders[1:] else folder for folder in folders}
+
+
+def _walk(root: Path, listing: Listing) -> Iterator[Path]:
+    """Leaves out what is hidden, Word's lock files, `node_modules`, and folders behind symbolic links."""
+
+    def note(error: OSError) -> None:
+        listing.closed[Path(error.filename)] = f"{error.filename} cannot be listed: {error.strerror}."
+
+    for folder, folders, names in os.walk(root, onerror=note):
+        if corpus := beir_corpus(Path(folder)):
+            folders[:], names = [], [corpus.name]
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$")))

@@ -1,7 +1,4 @@
-"""Changing a corpus. A crash leaves it as at the last commit, and a commit never falls inside a document.
-
-Chunks that a client has cut itself.
-"""
+"""Changing a corpus. A crash leaves it as at the last commit, and a commit never falls inside a document."""
 
 import time
 from collections import Counter
@@ -90,17 +87,9 @@ def writing(corpus: Corpus) -> Iterator[Writer]:
             index_writer.wait_merging_threads()
 
 
-class _Known(Settings):
-    """The metadata that Etude itself reads."""
-
-    model_config = ConfigDict(extra="allow", strict=True)
-
-    source: str = ""
-    position: int = Field(default=0, ge=0)
-    headings: list[str] = Field(default_factory=list)
-
-
 class NewChunk(Settings):
+    """One that a client has cut itself."""
+
     content: str = Field(max_length=MAX_CHUNK, pattern=r"\S")
     metadata: dict[str, Any] = Field(default_factory=dict)
 
@@ -135,6 +124,16 @@ def delete_chunk(corpora: Corpora, name: str, chunk_id: str) -> None:
         if not corpus.chunk(chunk_id):
             raise NotFound(f"the corpus {corpus.info.name!r} has no chunk {chunk_id[:80]!r}")
         writer.remove_chunk(chunk_id)
+
+
+class _Known(Settings):
+    """The metadata that Etude itself reads."""
+
+    model_config = ConfigDict(extra="allow", strict=True)
+
+    source: str = ""
+    position: int = Field(default=0, ge=0)
+    headings: list[str] = Field(default_factory=list)
 
 
 def _chunk(new: NewChunk, where: str) -> Chunk:

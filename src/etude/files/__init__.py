@@ -1,1 +1,1 @@
-"""Readers for users' tables, atomic writes and the stage cache."""
+"""Users' tables and skill folders, atomic writes, the stage cache, and copies of files for other machines."""

@@ -11,9 +11,9 @@ from typing import Self
 
 from etude.core.errors import EtudeError
 
-PARCEL_BYTES = 16 * 2**20
+BATCH_BYTES = 16 * 2**20
 
-_PIECE_COST = 1024  # so that a parcel of empty files is bounded too
+_PIECE_COST = 1024  # so that a batch of empty files is bounded too
 
 
 def mirrored(mirror: Path, path: Path) -> Path:
@@ -103,7 +103,7 @@ class Bundle:
         size = 0
         for piece in self._pieces():
             pieces.append(piece)
-            if (size := size + len(piece.content) + _PIECE_COST) >= PARCEL_BYTES:
+            if (size := size + len(piece.content) + _PIECE_COST) >= BATCH_BYTES:
                 yield FileBatch(pieces)
                 pieces, size = [], 0
         yield FileBatch(pieces, self.links, self.folders)
@@ -111,8 +111,8 @@ class Bundle:
     def _pieces(self) -> Iterator[Piece]:
         for path, stamp in self.files.items():
             with path.open("rb") as file:
-                for offset in range(0, max(stamp[0], 1), PARCEL_BYTES):
-                    content = file.read(PARCEL_BYTES)
+                for offset in range(0, max(stamp[0], 1), BATCH_BYTES):
+                    content = file.read(BATCH_BYTES)
                     if _stamp(path) != stamp:
                         raise EtudeError(f"{path} changed while it was in use. Run the command again")
                     yield Piece(path, offset, content, os.access(path, os.X_OK))

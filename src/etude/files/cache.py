@@ -1,9 +1,7 @@
-"""The one cache for derived work.
+"""The one cache for derived work, and the digests of files by which it tells a change.
 
 A stage's result is a folder of artifacts and a manifest, which is written last. It is reused only if the manifest
 matches the request, every artifact matches the manifest, and the artifacts load. Anything else is a miss.
-
-Digests of files and folders.
 """
 
 import hashlib
@@ -23,29 +21,6 @@ T = TypeVar("T")
 
 _PIECE = 1 << 20
 _SCHEMA = 1
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def source_digest(path: Path) -> str:
-    """For a user's file, which Git may check out with other line ends: that of a text with LF, or of exact bytes."""
-    content = hashlib.sha256()
-    with path.open("rb") as file:
-        while piece := file.read(_PIECE):
-            piece += file.read(1) if piece.endswith(b"\r") else b""
-            if not is_text(piece):
-                return file_digest(path)
-            content.update(piece.replace(b"\r\n", b"\n"))
-    return content.hexdigest()
-
-
-def folder_digests(folder: Path) -> dict[str, str]:
-    """The digest of every file below the folder, by its relative path."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,3 +87,26 @@ class StageCache:
             write_text(manifest, json.dumps(description("done" if complete(value) else "partial"), indent=2))
             shutil.rmtree(work, ignore_errors=True)
             return StageResult(value, cached=False, folder=artifacts)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def source_digest(path: Path) -> str:
+    """For a user's file, which Git may check out with other line ends: that of a text with LF, or of exact bytes."""
+    content = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(_PIECE):
+            piece += file.read(1) if piece.endswith(b"\r") else b""
+            if not is_text(piece):
+                return file_digest(path)
+            content.update(piece.replace(b"\r\n", b"\n"))
+    return content.hexdigest()
+
+
+def folder_digests(folder: Path) -> dict[str, str]:
+    """The digest of every file below the folder, by its relative path."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}

@@ -1,9 +1,4 @@
-"""Rows from a grid of text cells: the part that CSV files and a workbook's sheets have in common.
-
-What stands above the rows of a CSV file or a sheet: titles, and then one header row, two, or none.
-
-The rows that a spreadsheet adds up from those above them.
-"""
+"""Rows from a grid of text cells, be it a CSV file or a sheet: without the titles, header and totals around them."""
 
 import math
 import re
@@ -20,9 +15,10 @@ from etude.files.rows import MAX_ROW, Note, Row, column_key, named_twice, too_lo
 
 SAMPLE = 200
 """So many records, or lines, decide."""
-MAX_TITLES = 10
 QUOTING = 'Put a cell that holds a separator, a quote or a line break in quotes, and write its own quotes as "".'
 
+_Sign = Literal["usual name", "name", "value", "sentence"]
+_MAX_TITLES = 10
 _USUAL_NAME = re.compile(
     r"\b(id|index|prompt|question|instruction|input|query|problem|text|sentence|context|title|subject|body|message"
     r"|content|description|review|comment|name|date|reference|answer|label|target|expected|output|completion|response"
@@ -33,7 +29,7 @@ _STOPS = ".?!\u3002\uff1f"
 _NAME_WORDS, _LONGEST_NAME = 3, 120
 _ENOUGH = 4
 """Values below a cell, to say that it is unlike them all."""
-_Sign = Literal["usual name", "name", "value", "sentence"]
+
 _TOTAL = re.compile(
     r"((grand|sub)[ -]?)?totals?|sum|average|count|(gesamt|zwischen)?summe|gesamt(ergebnis)?|totale|totaal|totalt|somme"
     r"|summa?|suma|razem|celkem|toplam|итого|всего|合计|总计|合計|합계",
@@ -72,6 +68,35 @@ class Header:
     """If not, the first record is the header only because most files have one."""
 
 
+def read_grid(titles: Sequence[Record], records: Iterable[Record], place: str, note: Note) -> Iterator[Row]:
+    """The rows among the records below the titles. `place` lacks only a number: "tasks.csv, line"."""
+    records = iter(records)
+    if not (sample := list(islice(records, SAMPLE))):
+        return
+    for title in titles:
+        note(f"{place} {title.start + 1} is left out as a title: {_shown(title.cells)}.")
+    header, top = find_header(sample), f"{place} {sample[0].start + 1}"
+    _tell(header, top, note)
+    names = _names(header.names, top)
+    padded = all(len(record.cells) == len(header.names) for record in sample)  # as a spreadsheet saves its rows
+    repeats = [record.cells for record in sample[: header.rows]] if len(names) > 1 else []
+    totals, left_out = _Totals(), []
+    for record in chain(sample[header.rows :], records):
+        cells, where = record.cells, f"{place} {record.start + 1}"
+        if sum(map(len, cells)) > MAX_ROW:
+            raise too_long(where)
+        if cells in repeats:
+            continue
+        if totals.is_total(cells):
+            left_out.append(f"{where} is left out as a total: {_shown(cells)}.")
+        elif fits(cells, names) or (padded and len(cells) == len(header.names)):
+            yield Row(_by_name(header.names, cells), where)
+        else:
+            raise _misfit(where, cells, names, header)
+    if left_out:
+        note(left_out[-1] + (f" So are {len(left_out) - 1:,} above it." if left_out[1:] else ""))
+
+
 def fits(cells: Sequence[str], header: Sequence[str]) -> bool:
     """Whether there is a cell under each name, and no value past the last name."""
     width = len(header)
@@ -83,7 +108,7 @@ def fits(cells: Sequence[str], header: Sequence[str]) -> bool:
 def count_titles(records: Sequence[Record]) -> int:
     """A title is a lone cell, or a line that an empty one sets apart from a wider table. One column has none."""
     titles = 0
-    for record, below in pairwise(records[: MAX_TITLES + 1]):
+    for record, below in pairwise(records[: _MAX_TITLES + 1]):
         apart = below.start > record.end and record.filled < below.filled and not fits(below.cells, record.cells)
         if not (record.is_lone_cell or apart):
             break
@@ -104,10 +129,48 @@ def find_header(records: Sequence[Record]) -> Header:
     if for_header >= for_row:
         return Header(first, 1, sure=for_header > 2 * for_row + 1)
     used = {at for cells in (first, *below) for at, cell in enumerate(cells) if cell}
-    return Header([unnamed(at) if at in used else "" for at in range(len(first))], 0)
+    return Header([_unnamed(at) if at in used else "" for at in range(len(first))], 0)
 
 
-def unnamed(position: int) -> str:
+def _tell(header: Header, where: str, note: Note) -> None:
+    if not header.rows:
+        note(f"{where} is a row and no header, so the columns are called {_shown(header.names)}.")
+    elif header.rows > 1:
+        note(f"{where} and the next are both header rows. The columns are {_shown(header.names)}.")
+    elif not header.sure:
+        note(f"{where} is taken for the header: {_shown(header.names)}. If it is a row, add the columns' names above.")
+
+
+def _names(header: list[str], where: str) -> list[str]:
+    names = list(header)
+    while names and not names[-1]:
+        names.pop()
+    seen = set()
+    for name in filter(None, names):
+        if column_key(name) in seen:
+            raise named_twice(name, where)
+        seen.add(column_key(name))
+    return names
+
+
+def _by_name(names: list[str], cells: list[str]) -> dict[str, str]:
+    named = enumerate(zip(names, cells, strict=False))
+    return {name or _unnamed(at): cell for at, (name, cell) in named if name or cell.strip()}
+
+
+def _misfit(where: str, cells: list[str], names: list[str], header: Header) -> InputError:
+    wanted = f"the header names {len(names)}: {', '.join(names)}" if header.rows else f"the first has {len(names)}"
+    return InputError(
+        f"{where}: the row has {len(cells)} cell(s), but {wanted}. "
+        f"Give each column a name, and each row a cell in each. {QUOTING}"
+    )
+
+
+def _shown(cells: Iterable[str]) -> str:
+    return textwrap.shorten(", ".join(f'"{cell.strip()[:40]}"' for cell in cells if cell.strip()), 200)
+
+
+def _unnamed(position: int) -> str:
     return f"column {position + 1}"
 
 
@@ -125,7 +188,7 @@ def _is_upper_header(upper: list[str], lower: list[str], below: list[list[str]])
 
 def _is_units(cells: list[str], below: list[list[str]]) -> bool:
     """It has words above numbers, and nothing above the text."""
-    numeric = [_are_numbers(_header_values(at, below)) for at in range(len(cells))]
+    numeric = [_are_numbers(_column(at, below)) for at in range(len(cells))]
     return not all(numeric) and all(numeric[at] and not _DIGITS.search(cell) for at, cell in enumerate(cells) if cell)
 
 
@@ -143,7 +206,7 @@ def _signs(cells: list[str], below: list[list[str]]) -> Counter[_Sign]:
     rows = [row for row in below if row != cells]  # files that were joined repeat their header
     signs: Counter[_Sign] = Counter()
     for at, cell in enumerate(cells):
-        values = _header_values(at, rows)
+        values = _column(at, rows)
         if cell and _is_like(cell, values) and not _counts_columns(cells, at):
             signs["value"] += 1
         elif cell:
@@ -153,7 +216,7 @@ def _signs(cells: list[str], below: list[list[str]]) -> Counter[_Sign]:
     return signs
 
 
-def _header_values(at: int, rows: list[list[str]]) -> list[str]:
+def _column(at: int, rows: list[list[str]]) -> list[str]:
     return [row[at] for row in rows if at < len(row) and row[at]]
 
 
@@ -203,8 +266,8 @@ def _words(cell: str) -> str:
     return re.sub(r"[\W\d_]+", " ", cell.lower()).strip()
 
 
-class Totals:
-    """Takes a table's rows in order, and keeps only their sums."""
+class _Totals:
+    """Tells the rows that a spreadsheet adds up from those above them. It keeps only the sums."""
 
     def __init__(self) -> None:
         self._rows = 0
@@ -253,70 +316,3 @@ def _number(text: str) -> float | None:
     if not (match := _NUMBER.fullmatch(text)):
         return None
     return float(f"{re.sub(r'[^-0-9]', '', match['whole'])}.{match['part'] or 0}")
-
-
-def read_grid(titles: Sequence[Record], records: Iterable[Record], place: str, note: Note) -> Iterator[Row]:
-    """The rows among the records below the titles. `place` lacks only a number: "tasks.csv, line"."""
-    records = iter(records)
-    if not (sample := list(islice(records, SAMPLE))):
-        return
-    for title in titles:
-        note(f"{place} {title.start + 1} is left out as a title: {_shown(title.cells)}.")
-    header, top = find_header(sample), f"{place} {sample[0].start + 1}"
-    _tell(header, top, note)
-    names = _names(header.names, top)
-    padded = all(len(record.cells) == len(header.names) for record in sample)  # as a spreadsheet saves its rows
-    repeats = [record.cells for record in sample[: header.rows]] if len(names) > 1 else []
-    totals, left_out = Totals(), []
-    for record in chain(sample[header.rows :], records):
-        cells, where = record.cells, f"{place} {record.start + 1}"
-        if sum(map(len, cells)) > MAX_ROW:
-            raise too_long(where)
-        if cells in repeats:
-            continue
-        if totals.is_total(cells):
-            left_out.append(f"{where} is left out as a total: {_shown(cells)}.")
-        elif fits(cells, names) or (padded and len(cells) == len(header.names)):
-            yield Row(_values(header.names, cells), where)
-        else:
-            raise _misfit(where, cells, names, header)
-    if left_out:
-        note(left_out[-1] + (f" So are {len(left_out) - 1:,} above it." if left_out[1:] else ""))
-
-
-def _tell(header: Header, where: str, note: Note) -> None:
-    if not header.rows:
-        note(f"{where} is a row and no header, so the columns are called {_shown(header.names)}.")
-    elif header.rows > 1:
-        note(f"{where} and the next are both header rows. The columns are {_shown(header.names)}.")
-    elif not header.sure:
-        note(f"{where} is taken for the header: {_shown(header.names)}. If it is a row, add the columns' names above.")
-
-
-def _names(header: list[str], where: str) -> list[str]:
-    names = list(header)
-    while names and not names[-1]:
-        names.pop()
-    seen = set()
-    for name in filter(None, names):
-        if column_key(name) in seen:
-            raise named_twice(name, where)
-        seen.add(column_key(name))
-    return names
-
-
-def _values(names: list[str], cells: list[str]) -> dict[str, str]:
-    named = enumerate(zip(names, cells, strict=False))
-    return {name or unnamed(at): cell for at, (name, cell) in named if name or cell.strip()}
-
-
-def _misfit(where: str, cells: list[str], names: list[str], header: Header) -> InputError:
-    wanted = f"the header names {len(names)}: {', '.join(names)}" if header.rows else f"the first has {len(names)}"
-    return InputError(
-        f"{where}: the row has {len(cells)} cell(s), but {wanted}. "
-        f"Give each column a name, and each row a cell in each. {QUOTING}"
-    )
-
-
-def _shown(cells: Iterable[str]) -> str:
-    return textwrap.shorten(", ".join(f'"{cell.strip()[:40]}"' for cell in cells if cell.strip()), 200)

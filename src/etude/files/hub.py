@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from filelock import FileLock
 
-from etude.core.errors import EtudeError, InputError
-from etude.files.rows import listed
+from etude.core.errors import EtudeError, InputError, gist
+from etude.core.words import some
 from etude.files.writing import writing_folder
 
-PREFIX = "hf:"
-MAX_DOWNLOAD = 2_000_000_000
+_PREFIX = "hf:"
+_MAX_DOWNLOAD = 2_000_000_000
 """Bytes. All tasks are held in memory."""
 
 _NAME = r"\w[\w.-]*"
@@ -34,10 +34,10 @@ class HubDataset:
     @classmethod
     def named(cls, text: str) -> Self | None:
         """From `hf:OWNER/NAME[:CONFIG][@REVISION]`. None without the prefix."""
-        if not text.startswith(PREFIX):
+        if not text.startswith(_PREFIX):
             return None
         if not (match := _ID.fullmatch(re.sub(r"^hf:(/+datasets/)?", "", text))):
-            raise InputError(f"{text} is no data set's id. Write {PREFIX}OWNER/NAME, then any :CONFIG and @REVISION")
+            raise InputError(f"{text} is no data set's id. Write {_PREFIX}OWNER/NAME, then any :CONFIG and @REVISION")
         return cls(**match.groupdict())
 
     @classmethod
@@ -49,7 +49,7 @@ class HubDataset:
         return cls(**match.groupdict())
 
     def __str__(self) -> str:
-        return PREFIX + self.repo + f":{self.config}" * bool(self.config) + f"@{self.revision}" * bool(self.revision)
+        return _PREFIX + self.repo + f":{self.config}" * bool(self.config) + f"@{self.revision}" * bool(self.revision)
 
     def pinned(self) -> Self:
         """At the commit that its revision stands for now."""
@@ -85,9 +85,9 @@ class HubDataset:
             files = (
                 url.partition(f"@{self.revision}/")[2] for urls in builder.config.data_files.values() for url in urls
             )
-            if sum(sizes.get(file, 0) for file in files) > MAX_DOWNLOAD:
+            if sum(sizes.get(file, 0) for file in files) > _MAX_DOWNLOAD:
                 raise InputError(
-                    f"{self.repo} is larger than {MAX_DOWNLOAD // 10**9} GB. Save a sample of it, and name that file"
+                    f"{self.repo} is larger than {_MAX_DOWNLOAD // 10**9} GB. Save a sample of it, and name that file"
                 )
             builder.download_and_prepare()
             with writing_folder(copy) as draft:
@@ -121,9 +121,9 @@ class HubDataset:
         if isinstance(error, ValueError) and (choices := re.search(r"[Aa]vailable[^:]*: \[(.*)\]", str(error))):
             configs = re.findall(r"'([^']*)'", choices[1])
             return InputError(
-                f"{self.repo} has the configs {listed(configs, 60)}. Name one, as in {self.repo}:{configs[0]}"
+                f"{self.repo} has the configs {some(configs, 60)}. Name one, as in {self.repo}:{configs[0]}"
             )
-        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        cause = gist(error.__cause__ or error)
         return InputError(f"{self.repo} cannot be loaded from the Hub ({cause}). Download its files, and name those")
 
 

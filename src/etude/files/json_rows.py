@@ -10,7 +10,7 @@ from etude.core.errors import InputError
 from etude.files.rows import Note, Row, named_twice, parsed_row, too_deep
 from etude.files.text import find_encoding, read_lines, read_text
 
-MAX_DOCUMENT = 500_000_000
+_MAX_DOCUMENT = 500_000_000
 """Bytes. A document is parsed whole, in several times its size of memory."""
 
 
@@ -20,7 +20,7 @@ def read_jsonl(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
 
 def read_json(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
     """An array of objects, an object that wraps one such array, or JSON Lines, which often get this suffix."""
-    text = read_text(stream, name, MAX_DOCUMENT, "Save it as JSON Lines or Parquet", find_encoding(stream, name, note))
+    text = read_text(stream, name, _MAX_DOCUMENT, "Save it as JSON Lines or Parquet", find_encoding(stream, name, note))
     if not text.strip():
         return
     try:

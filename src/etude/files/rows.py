@@ -1,7 +1,4 @@
-"""One row of a user's table, whatever its format, and the limits on it.
-
-Tables that come in parts, such as files or sheets, whose names may say which split they are.
-"""
+"""The rows of a user's table, whatever its format: their limits, and how files or sheets of them are joined."""
 
 import base64
 import datetime
@@ -13,19 +10,20 @@ from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.tasks import Split
+from etude.core.words import some
 
 Note = Callable[[str], None]
 """Takes a sentence for the user, on something that a reader took or left out unasked."""
 MAX_ROW = 16_000_000
 """Characters: several times the longest context window."""
 MAX_DEPTH = 100
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_WORDS: dict[str, Split] = {
+SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("dev", "val", "valid", "validation", "eval", "evaluation"), "dev"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +67,59 @@ def parsed_row(record: object, where: str) -> Row:
     return Row(values, where)
 
 
+def named_twice(name: str, where: str) -> InputError:
+    return InputError(f'{where}: the name "{name}" is used twice. Rename or remove one of the two.')
+
+
+def too_long(where: str) -> InputError:
+    return InputError(f"{where}: the row is longer than {MAX_ROW:,} characters. Shorten or remove it.")
+
+
+def too_deep(where: str) -> InputError:
+    return InputError(f"{where}: values are nested more than {MAX_DEPTH} deep. Flatten them.")
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A file or a sheet of a table. Its name may say which split it is."""
+
+    name: str
+    split: Split | None
+    read: Callable[[], Iterator[Row]]
+
+
+def words_in(name: str) -> list[str]:
+    """Without the numbers of a shard: "train-00000-of-00004" is "train"."""
+    return [word for word in re.findall(r"[^\W\d_]+", name.lower()) if word != "of"]
+
+
+def split_named(name: str) -> Split | None:
+    splits = {SPLIT_NAMES[word] for word in words_in(name) if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def read_parts(parts: Sequence[Part], whole: str, note: Note) -> Iterator[Row]:
+    """Each row gets its part's `split` unless it has its own, or there would be nothing to train or to test on."""
+    splits = {part.split for part in parts}
+    keep = len(splits) > 1 and not splits.isdisjoint({"train", None})
+    told = [f"{part.name} as {part.split}" if keep and part.split else part.name for part in parts]
+    dealt = " None is for training, so the rows are dealt anew." if len(splits) > 1 and not keep else ""
+    note(f"From {whole}, Etude reads {some(told)}.{dealt}")
+    columns: set[str] = set()
+    for part in parts:
+        for number, row in enumerate(part.read()):
+            names = {column_key(name): name for name in row.values}
+            if not number and columns and columns.isdisjoint(names):
+                raise InputError(
+                    f"{row.where}: its columns ({some(list(names))}) are none of those before it in {whole} "
+                    f"({some(sorted(columns))}). Give them the same names, or keep the tables apart."
+                )
+            columns = columns or set(names)
+            own = names.get("split", "split")
+            given = keep and part.split and not row.values.get(own)
+            yield Row({**row.values, own: part.split}, row.where) if given else row
+
+
 def _json_value(value: object, where: str, depth_left: int) -> Any:
     if depth_left < 0:
         raise too_deep(where)
@@ -101,58 +152,3 @@ def _spelled_out(value: object) -> str:
         return value.decode()  # older Parquet writers store text as plain bytes
     except UnicodeDecodeError:
         return base64.b64encode(value).decode()
-
-
-def named_twice(name: str, where: str) -> InputError:
-    return InputError(f'{where}: the name "{name}" is used twice. Rename or remove one of the two.')
-
-
-def too_long(where: str) -> InputError:
-    return InputError(f"{where}: the row is longer than {MAX_ROW:,} characters. Shorten or remove it.")
-
-
-def too_deep(where: str) -> InputError:
-    return InputError(f"{where}: values are nested more than {MAX_DEPTH} deep. Flatten them.")
-
-
-@dataclass(frozen=True, slots=True)
-class Part:
-    name: str
-    split: Split | None
-    read: Callable[[], Iterator[Row]]
-
-
-def words_in(name: str) -> list[str]:
-    """Without the numbers of a shard: "train-00000-of-00004" is "train"."""
-    return [word for word in re.findall(r"[^\W\d_]+", name.lower()) if word != "of"]
-
-
-def split_named(name: str) -> Split | None:
-    splits = {_WORDS[word] for word in words_in(name) if word in _WORDS}
-    return splits.pop() if len(splits) == 1 else None
-
-
-def read_parts(parts: Sequence[Part], whole: str, note: Note) -> Iterator[Row]:
-    """Each row gets its part's `split` unless it has its own, or there would be nothing to train or to test on."""
-    splits = {part.split for part in parts}
-    keep = len(splits) > 1 and not splits.isdisjoint({"train", None})
-    told = [f"{part.name} as {part.split}" if keep and part.split else part.name for part in parts]
-    dealt = " None is for training, so the rows are dealt anew." if len(splits) > 1 and not keep else ""
-    note(f"From {whole}, Etude reads {listed(told)}.{dealt}")
-    columns: set[str] = set()
-    for part in parts:
-        for number, row in enumerate(part.read()):
-            names = {column_key(name): name for name in row.values}
-            if not number and columns and columns.isdisjoint(names):
-                raise InputError(
-                    f"{row.where}: its columns ({listed(list(names))}) are none of those before it in {whole} "
-                    f"({listed(sorted(columns))}). Give them the same names, or keep the tables apart."
-                )
-            columns = columns or set(names)
-            own = names.get("split", "split")
-            given = keep and part.split and not row.values.get(own)
-            yield Row({**row.values, own: part.split}, row.where) if given else row
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -1,8 +1,6 @@
-"""Rows from a user's table. The suffix names the format; to add one, write a reader and list it in `READERS`.
+"""Rows from a user's table: a file, a folder of files, or rows that are held in Python.
 
-Which files of a folder are one table: what `save_to_disk` wrote, files that are named for splits, or shards.
-
-Rows that are held in Python: dicts, a DataFrame of pandas or polars, or a `datasets.Dataset`.
+The suffix names a file's format. To add one, write a reader and list it in `READERS`.
 """
 
 import json
@@ -18,23 +16,12 @@ from typing import Any, BinaryIO
 
 from etude.core.errors import InputError
 from etude.core.tasks import SPLITS, Split
+from etude.core.words import some
 from etude.files.arrow import read_arrow, read_parquet
 from etude.files.conll import is_conll, read_conll
 from etude.files.csv_rows import read_csv
 from etude.files.json_rows import read_json, read_jsonl
-from etude.files.rows import (
-    MAX_DEPTH,
-    Note,
-    Part,
-    Row,
-    column,
-    listed,
-    parsed_row,
-    read_parts,
-    split_named,
-    too_deep,
-    words_in,
-)
+from etude.files.rows import MAX_DEPTH, Note, Part, Row, parsed_row, read_parts, split_named, too_deep, words_in
 from etude.files.text import GzipError, open_plain, suffix_of
 from etude.files.workbook import read_workbook
 
@@ -54,91 +41,8 @@ READERS: dict[str, Reader] = {
 
 _ONE, _SEVERAL = "state.json", "dataset_dict.json"
 _DEPTH = 3
-__all__ = ["READERS", "Row", "column", "notes_on", "read_rows"]
 _MISSING = ("NAType", "NaTType")
 """The classes of pandas' empty cells."""
-
-
-@dataclass(frozen=True, slots=True)
-class Found:
-    files: dict[Path, Split | None]
-    left_out: list[Path]
-
-
-def is_saved_dataset(folder: Path) -> bool:
-    return (folder / _SEVERAL).is_file() or ((folder / _ONE).is_file() and any(folder.glob("*.arrow")))
-
-
-def split_files(folder: Path, suffixes: Collection[str]) -> dict[Path, Split]:
-    """The tables whose own name, or that of the folder around them, names a split."""
-    return {path: split for path in _tables(folder, suffixes) if (split := split_named(_naming(path, folder).name))}
-
-
-def find_table(folder: Path, suffixes: Collection[str]) -> Found:
-    if is_saved_dataset(folder):
-        return _saved(folder)
-    tables, named = list(_tables(folder, suffixes)), split_files(folder, suffixes)
-    files: dict[Path, Split | None] = {path: split for split in SPLITS for path in _of_split(split, named, folder)}
-    if len(homes := sorted({_naming(path, folder).parent for path in files})) > 1:
-        names = listed([home.relative_to(folder).as_posix() for home in homes])
-        raise InputError(f"{folder} holds several data sets, in {names}. Name the folder of one.")
-    if not files and len({(path.parent, suffix_of(path), *_words(path)) for path in tables}) == 1:
-        files = dict.fromkeys(tables)
-    if not files:
-        raise InputError(f"{folder} is a folder with no train, validation or test files. Name one file in it.")
-    return Found(files, [path for path in tables if path not in files])
-
-
-def _tables(folder: Path, suffixes: Collection[str], depth: int = _DEPTH) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "~$", "node_modules")):
-            continue
-        if path.is_dir() and depth > 1 and (split_named(path.name) or os.access(path, os.R_OK | os.X_OK)):
-            yield from _tables(path, suffixes, depth - 1)
-        elif path.is_file() and suffix_of(path) in suffixes:
-            yield path
-
-
-def _naming(path: Path, folder: Path) -> Path:
-    """What names the file's split, if anything does."""
-    return path.parent if path.parent != folder and not split_named(path.name) else path
-
-
-def _words(path: Path) -> list[str]:
-    return words_in(path.name.partition(".")[0])
-
-
-def _of_split(split: Split, named: dict[Path, Split], folder: Path) -> list[Path]:
-    """`test.csv` stands alone, whatever `test-predictions.csv` is beside it."""
-    paths = [path for path in named if named[path] == split]
-    paths = [path for path in paths if len(_words(_naming(path, folder))) == 1] or paths
-    if len({suffix_of(path) for path in paths}) > 1:
-        names = listed([path.relative_to(folder).as_posix() for path in paths])
-        raise InputError(f"{folder} has its {split} rows in several formats: {names}. Keep one, or name one file.")
-    return paths
-
-
-def _saved(folder: Path) -> Found:
-    """Beside train and test, a split such as "unsupervised" is left out."""
-    if not (folder / _SEVERAL).is_file():
-        return Found(dict.fromkeys(_shards(folder)), [])
-    splits: defaultdict[Split | None, list[Path]] = defaultdict(list)
-    for name in _listed_in(folder / _SEVERAL, "splits"):
-        splits[split_named(str(name))].append(folder / Path(str(name)).name)
-    left_out = splits.pop(None, []) if len(splits) > 1 else []
-    return Found({path: split for split, parts in splits.items() for part in parts for path in _shards(part)}, left_out)
-
-
-def _shards(folder: Path) -> list[Path]:
-    """Not every Arrow file: `map` leaves its cache among them."""
-    shards = _listed_in(folder / _ONE, "_data_files")
-    return [folder / Path(str(shard.get("filename") if isinstance(shard, dict) else shard)).name for shard in shards]
-
-
-def _listed_in(path: Path, key: str) -> list[Any]:
-    with suppress(KeyError, RecursionError, TypeError, ValueError):
-        return list(json.loads(path.read_bytes())[key])
-    raise InputError(f"{path} is damaged. Save the data set again with save_to_disk.")
 
 
 def read_rows(path: Path, note: Note = lambda _: None) -> Iterator[Row]:
@@ -167,34 +71,17 @@ def notes_on(path: Path) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _read_file(path: Path, name: str, note: Note) -> Iterator[Row]:
-    name = _printable(name)
-    try:
-        with open_plain(path) as stream:
-            if (suffix := ".conll" if is_conll(path) else suffix_of(path)) not in READERS:
-                raise InputError(
-                    f"{name}: unknown kind of file. Save it as one of {', '.join(READERS)}, or a .gz of one."
-                )
-            yield from READERS[suffix](stream, name, note)
-    except GzipError as error:
-        raise InputError(f"{name} {error}") from None
+def is_saved_dataset(folder: Path) -> bool:
+    return (folder / _SEVERAL).is_file() or ((folder / _ONE).is_file() and any(folder.glob("*.arrow")))
 
 
-def _read_folder(folder: Path, note: Note) -> Iterator[Row]:
-    found = find_table(folder, READERS)
-    names = {path: _printable(path.relative_to(folder).as_posix()) for path in (*found.files, *found.left_out)}
-    parts = [Part(names[path], to, partial(_read_file, path, names[path], note)) for path, to in found.files.items()]
-    yield from read_parts(parts, _printable(folder.name), note)
-    if found.left_out:
-        note(f"Left out: {listed([names[path] for path in found.left_out])}.")
-
-
-def _printable(name: str) -> str:
-    return name.encode(errors="replace").decode()
+def split_files(folder: Path, suffixes: Collection[str]) -> dict[Path, Split]:
+    """The tables whose own name, or that of the folder around them, names a split."""
+    return {path: split for path in _tables(folder, suffixes) if (split := split_named(_naming(path, folder).name))}
 
 
 def records_of(rows: Any) -> list[Mapping[Any, Any]]:
-    """With their values as they were given."""
+    """From dicts, a DataFrame of pandas or polars, or a `datasets.Dataset`, with their values as they were given."""
     if hasattr(rows, "to_dicts"):
         rows = rows.to_dicts()
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):
@@ -223,6 +110,108 @@ def rows_of(records: Iterable[Mapping[Any, Any]], features: Mapping[str, Any] | 
 
 def features_of(rows: Any) -> Mapping[str, Any] | None:
     return features if isinstance(features := getattr(rows, "features", None), Mapping) else None
+
+
+def _read_file(path: Path, name: str, note: Note) -> Iterator[Row]:
+    name = _printable(name)
+    try:
+        with open_plain(path) as stream:
+            if (suffix := ".conll" if is_conll(path) else suffix_of(path)) not in READERS:
+                raise InputError(
+                    f"{name}: unknown kind of file. Save it as one of {', '.join(READERS)}, or a .gz of one."
+                )
+            yield from READERS[suffix](stream, name, note)
+    except GzipError as error:
+        raise InputError(f"{name} {error}") from None
+
+
+def _read_folder(folder: Path, note: Note) -> Iterator[Row]:
+    found = _find_table(folder, READERS)
+    names = {path: _printable(path.relative_to(folder).as_posix()) for path in (*found.files, *found.left_out)}
+    parts = [Part(names[path], to, partial(_read_file, path, names[path], note)) for path, to in found.files.items()]
+    yield from read_parts(parts, _printable(folder.name), note)
+    if found.left_out:
+        note(f"Left out: {some([names[path] for path in found.left_out])}.")
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    files: dict[Path, Split | None]
+    left_out: list[Path]
+
+
+def _find_table(folder: Path, suffixes: Collection[str]) -> _Found:
+    """Which files are one table: what `save_to_disk` wrote, files that are named for splits, or shards."""
+    if is_saved_dataset(folder):
+        return _saved(folder)
+    tables, named = list(_tables(folder, suffixes)), split_files(folder, suffixes)
+    files: dict[Path, Split | None] = {path: split for split in SPLITS for path in _of_split(split, named, folder)}
+    if len(homes := sorted({_naming(path, folder).parent for path in files})) > 1:
+        names = some([home.relative_to(folder).as_posix() for home in homes])
+        raise InputError(f"{folder} holds several data sets, in {names}. Name the folder of one.")
+    if not files and len({(path.parent, suffix_of(path), *_words(path)) for path in tables}) == 1:
+        files = dict.fromkeys(tables)
+    if not files:
+        raise InputError(f"{folder} is a folder with no train, validation or test files. Name one file in it.")
+    return _Found(files, [path for path in tables if path not in files])
+
+
+def _tables(folder: Path, suffixes: Collection[str], depth: int = _DEPTH) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "~$", "node_modules")):
+            continue
+        if path.is_dir() and depth > 1 and (split_named(path.name) or os.access(path, os.R_OK | os.X_OK)):
+            yield from _tables(path, suffixes, depth - 1)
+        elif path.is_file() and suffix_of(path) in suffixes:
+            yield path
+
+
+def _naming(path: Path, folder: Path) -> Path:
+    """What names the file's split, if anything does."""
+    return path.parent if path.parent != folder and not split_named(path.name) else path
+
+
+def _words(path: Path) -> list[str]:
+    return words_in(path.name.partition(".")[0])
+
+
+def _of_split(split: Split, named: dict[Path, Split], folder: Path) -> list[Path]:
+    """`test.csv` stands alone, whatever `test-predictions.csv` is beside it."""
+    paths = [path for path in named if named[path] == split]
+    paths = [path for path in paths if len(_words(_naming(path, folder))) == 1] or paths
+    if len({suffix_of(path) for path in paths}) > 1:
+        names = some([path.relative_to(folder).as_posix() for path in paths])
+        raise InputError(f"{folder} has its {split} rows in several formats: {names}. Keep one, or name one file.")
+    return paths
+
+
+def _saved(folder: Path) -> _Found:
+    """Beside train and test, a split such as "unsupervised" is left out."""
+    if not (folder / _SEVERAL).is_file():
+        return _Found(dict.fromkeys(_shards(folder)), [])
+    splits: defaultdict[Split | None, list[Path]] = defaultdict(list)
+    for name in _listed_in(folder / _SEVERAL, "splits"):
+        splits[split_named(str(name))].append(folder / Path(str(name)).name)
+    left_out = splits.pop(None, []) if len(splits) > 1 else []
+    return _Found(
+        {path: split for split, parts in splits.items() for part in parts for path in _shards(part)}, left_out
+    )
+
+
+def _shards(folder: Path) -> list[Path]:
+    """Not every Arrow file: `map` leaves its cache among them."""
+    shards = _listed_in(folder / _ONE, "_data_files")
+    return [folder / Path(str(shard.get("filename") if isinstance(shard, dict) else shard)).name for shard in shards]
+
+
+def _listed_in(path: Path, key: str) -> list[Any]:
+    with suppress(KeyError, RecursionError, TypeError, ValueError):
+        return list(json.loads(path.read_bytes())[key])
+    raise InputError(f"{path} is damaged. Save the data set again with save_to_disk.")
 
 
 def _named(value: Any, feature: Any) -> Any:

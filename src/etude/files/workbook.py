@@ -1,9 +1,4 @@
-"""Rows from a workbook: which of its sheets hold the table.
-
-The sheets of a workbook, as records of text.
-
-Cells of a workbook that are read as text, and can be written back as what they were.
-"""
+"""Rows from a workbook: from those of its sheets that hold the table, with every cell as text."""
 
 import datetime
 import io
@@ -17,8 +12,9 @@ from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from etude.core.errors import InputError
+from etude.core.words import some
 from etude.files.grid import SAMPLE, Record, count_titles, find_header, read_grid
-from etude.files.rows import Note, Part, Row, column_key, listed, read_parts, split_named, words_in
+from etude.files.rows import Note, Part, Row, column_key, read_parts, split_named, words_in
 from etude.files.text import FREE_BYTES, MAX_RATIO
 
 if TYPE_CHECKING:
@@ -38,7 +34,7 @@ _FEW_ROWS = 10
 
 
 class TypedText(str):
-    """The text of a number, a truth value, a date or a time."""
+    """The text of a number, a truth value, a date or a time. It keeps the value, to be written back as what it was."""
 
     value: object
 
@@ -49,15 +45,73 @@ class TypedText(str):
         return typed
 
 
+def read_workbook(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
+    """Cells become the text that a CSV file would have."""
+    sheets, hidden = _read_sheets(stream, name)
+    taken = _choose(sheets, name) if sheets else []
+    parts = [Part(_quoted(sheet), split_named(sheet.name), partial(_rows, sheet, name, note)) for sheet in taken]
+    others = [_quoted(sheet) for sheet in sheets if sheet not in taken] + [f'"{one}" (hidden)' for one in hidden]
+    if parts:
+        yield from read_parts(parts, f"the sheets of {name}", note)
+    if others:
+        note(f"Sheets that are left out: {some(others)}.")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
-class Sheet:
+class _Sheet:
     name: str
     records: list[Record]
     errors: list[tuple[int, str]]
     """Each cell such as #N/A, with its row from 0."""
 
 
-def read_sheets(stream: BinaryIO, name: str) -> tuple[list[Sheet], list[str]]:
+def _rows(sheet: _Sheet, name: str, note: Note) -> Iterator[Row]:
+    place, titles = f"{name}, sheet {_quoted(sheet)}, row", count_titles(sheet.records)
+    if sheet.errors:
+        row, error = sheet.errors[0]
+        note(f"{len(sheet.errors):,} cell(s) hold an error and count as empty, such as {error} in {place} {row + 1}.")
+    return read_grid(sheet.records[:titles], sheet.records[titles:], place, note)
+
+
+def _choose(sheets: Sequence[_Sheet], name: str) -> list[_Sheet]:
+    """Those that are named for the splits, or else those with the same columns, where the rest are only notes."""
+    tables: defaultdict[frozenset[str], list[_Sheet]] = defaultdict(list)
+    for sheet in sheets:
+        tables[_columns(sheet)].append(sheet)
+    if len({split_named(sheet.name) for sheet in sheets} - {None}) > 1:
+        return [sheet for sheet in sheets if split_named(sheet.name)]
+    tables_only = {key: group for key, group in tables.items() if not all(map(_is_about, group))} or tables
+    rows = {key: sum(len(sheet.records) for sheet in group) for key, group in tables_only.items()}
+    likely = [key for key in rows if not any(_is_beside(key, other, rows) for other in rows)]
+    if len(likely) > 1:
+        doubt = some([_quoted(tables[key][0]) for key in likely])
+        raise InputError(
+            f"{name} has tables with different columns in the sheets {doubt}. "
+            "Hide the sheets that are not wanted, or save the right one as a file of its own."
+        )
+    return tables[likely[0]]
+
+
+def _columns(sheet: _Sheet) -> frozenset[str]:
+    header = find_header(sheet.records[count_titles(sheet.records) :][:SAMPLE])
+    return frozenset(column_key(name) for name in header.names if name)
+
+
+def _is_about(sheet: _Sheet) -> bool:
+    return not _ABOUT.isdisjoint(words := words_in(sheet.name)) or words == ["read", "me"]
+
+
+def _is_beside(columns: frozenset[str], other: frozenset[str], rows: dict[frozenset[str], int]) -> bool:
+    """A few rows beside many, or one short column beside several."""
+    few = rows[columns] <= _FEW_ROWS and 3 * rows[columns] <= rows[other]
+    return few or (len(columns) == 1 < len(other) and rows[columns] <= rows[other])
+
+
+def _quoted(sheet: _Sheet) -> str:
+    return f'"{sheet.name}"'
+
+
+def _read_sheets(stream: BinaryIO, name: str) -> tuple[list[_Sheet], list[str]]:
     """Those that are visible and not empty, and the names of the hidden ones."""
     import python_calamine as calamine
 
@@ -98,7 +152,7 @@ def _within_limit(stream: BinaryIO, name: str) -> io.BytesIO:
     return data
 
 
-def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> Sheet:
+def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> _Sheet:
     """A cell that is merged over several rows holds for each of them."""
     from python_calamine import CellError
 
@@ -115,7 +169,7 @@ def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[i
         if first in records and 0 <= (at := column - left) < sheet.width:
             for record in filter(None, map(records.get, range(first, min(last + 1, top + sheet.height)))):
                 record.cells[at] = records[first].cells[at]
-    return Sheet(sheet.name, list(records.values()), errors)
+    return _Sheet(sheet.name, list(records.values()), errors)
 
 
 def _cell(value: object) -> str:
@@ -147,61 +201,3 @@ def _clock(seconds: float) -> str:
     minutes, rest = divmod(round(abs(seconds), 3), 60)
     shown = f":{rest:06.3f}".rstrip("0").removesuffix(".") if rest else ""
     return f"{'-' * (seconds < 0)}{minutes // 60:02.0f}:{minutes % 60:02.0f}{shown}"
-
-
-def read_workbook(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
-    """Cells become the text that a CSV file would have."""
-    sheets, hidden = read_sheets(stream, name)
-    taken = _choose(sheets, name) if sheets else []
-    parts = [Part(_quoted(sheet), split_named(sheet.name), partial(_rows, sheet, name, note)) for sheet in taken]
-    others = [_quoted(sheet) for sheet in sheets if sheet not in taken] + [f'"{one}" (hidden)' for one in hidden]
-    if parts:
-        yield from read_parts(parts, f"the sheets of {name}", note)
-    if others:
-        note(f"Sheets that are left out: {listed(others)}.")
-
-
-def _rows(sheet: Sheet, name: str, note: Note) -> Iterator[Row]:
-    place, titles = f"{name}, sheet {_quoted(sheet)}, row", count_titles(sheet.records)
-    if sheet.errors:
-        row, error = sheet.errors[0]
-        note(f"{len(sheet.errors):,} cell(s) hold an error and count as empty, such as {error} in {place} {row + 1}.")
-    return read_grid(sheet.records[:titles], sheet.records[titles:], place, note)
-
-
-def _choose(sheets: Sequence[Sheet], name: str) -> list[Sheet]:
-    """Those that are named for the splits, or else those with the same columns, where the rest are only notes."""
-    tables: defaultdict[frozenset[str], list[Sheet]] = defaultdict(list)
-    for sheet in sheets:
-        tables[_columns(sheet)].append(sheet)
-    if len({split_named(sheet.name) for sheet in sheets} - {None}) > 1:
-        return [sheet for sheet in sheets if split_named(sheet.name)]
-    tables_only = {key: group for key, group in tables.items() if not all(map(_is_about, group))} or tables
-    rows = {key: sum(len(sheet.records) for sheet in group) for key, group in tables_only.items()}
-    likely = [key for key in rows if not any(_is_beside(key, other, rows) for other in rows)]
-    if len(likely) > 1:
-        doubt = listed([_quoted(tables[key][0]) for key in likely])
-        raise InputError(
-            f"{name} has tables with different columns in the sheets {doubt}. "
-            "Hide the sheets that are not wanted, or save the right one as a file of its own."
-        )
-    return tables[likely[0]]
-
-
-def _columns(sheet: Sheet) -> frozenset[str]:
-    header = find_header(sheet.records[count_titles(sheet.records) :][:SAMPLE])
-    return frozenset(column_key(name) for name in header.names if name)
-
-
-def _is_about(sheet: Sheet) -> bool:
-    return not _ABOUT.isdisjoint(words := words_in(sheet.name)) or words == ["read", "me"]
-
-
-def _is_beside(columns: frozenset[str], other: frozenset[str], rows: dict[frozenset[str], int]) -> bool:
-    """A few rows beside many, or one short column beside several."""
-    few = rows[columns] <= _FEW_ROWS and 3 * rows[columns] <= rows[other]
-    return few or (len(columns) == 1 < len(other) and rows[columns] <= rows[other])
-
-
-def _quoted(sheet: Sheet) -> str:
-    return f'"{sheet.name}"'

@@ -1,13 +1,4 @@
-"""A user's table, written again with one more column. To add a format, write a writer and list it in `WRITERS`.
-
-What a writer is given.
-
-Writing Parquet.
-
-Writing CSV, TSV, JSON Lines and JSON, all as UTF-8.
-
-Writing an Excel workbook of one sheet. Text is stored as text, never as a formula, a link, a number or a date.
-"""
+"""A user's table, written again with one more column. To add a format, write a writer and list it in `WRITERS`."""
 
 import codecs
 import csv
@@ -36,10 +27,12 @@ from etude.files.writing import writing
 _EXACT_INTEGERS = 10**15
 """A spreadsheet keeps 15 digits, and a float little more."""
 _BATCH = 4096
+
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _HARMLESS = re.compile(r"[-+](\d[\d.,]*([eE][-+]?\d+)?%?)?")
 """A number with its sign, or the sign alone."""
 _HEAD_BYTES, _HEAD_LINES = 2**20, 200
+
 _MOST_ROWS = 2**20 - 1
 _MOST_CHARACTERS = 32_767
 _TIME_FORMATS = {
@@ -49,10 +42,6 @@ _TIME_FORMATS = {
     datetime.timedelta: "[h]:mm:ss",
 }
 _OTHER_FORMAT = "Name an output that ends in .csv, .jsonl or .parquet"
-
-
-class LongInteger:
-    """The kind of a whole number that would lose digits as a float."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +69,14 @@ class Shape:
                     place = order.index(name)
             for name, value in row.values.items():
                 if value is not None:
-                    kinds[name].add(kind_of(value))
+                    kinds[name].add(_kind_of(value))
         return cls({name: kinds[name] for name in order}, count)
 
 
 @dataclass(frozen=True, slots=True)
 class Extended:
+    """What a writer is given."""
+
     source: Path
     shape: Shape
     added: str
@@ -94,62 +85,46 @@ class Extended:
     """Each of the source's, with its new cell. That is text which nobody has vouched for."""
 
 
-def kind_of(value: object) -> type:
-    return LongInteger if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS else type(value)
+Writer = Callable[[BinaryIO, Extended], None]
 
 
-def cell_text(value: object) -> str:
+def writer_for(out: Path, source: Path, rows: int) -> Writer:
+    """By the ending of `out` or, where it has none, of `source`. Call it before the work, since it may refuse."""
+    if (suffix := suffix_of(out) or suffix_of(source)) not in WRITERS:
+        raise InputError(f"{out.name}: Etude cannot write this kind of file. End its name in {', '.join(WRITERS)}")
+    if suffix == ".xlsx" and rows > _MOST_ROWS:
+        raise InputError(f"a sheet holds {_MOST_ROWS:,} rows under its header, and there are {rows:,}. {_OTHER_FORMAT}")
+    return WRITERS[suffix]
+
+
+def write_table(out: Path, writer: Writer, table: Extended) -> None:
+    """`out` appears whole or not at all."""
+    with writing(out) as file:
+        packed = out.suffix.lower() == ".gz"
+        with gzip.GzipFile("", "wb", fileobj=file.buffer, mtime=0) if packed else nullcontext(file.buffer) as stream:
+            writer(cast(BinaryIO, stream), table)
+
+
+class _LongInteger:
+    """The kind of a whole number that would lose digits as a float."""
+
+
+def _kind_of(value: object) -> type:
+    return _LongInteger if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS else type(value)
+
+
+def _cell_text(value: object) -> str:
     """For a format that has no type for the value."""
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def write_parquet(stream: BinaryIO, table: Extended) -> None:
-    """The columns of a Parquet file keep their types. Another file's are numbers, truth values, or else text."""
-    import pyarrow.parquet
-
-    batches = _copied(table) if suffix_of(table.source) == ".parquet" else _converted(table)
-    first = next(batches)
-    with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
-        writer.write_batch(first)
-        for batch in batches:
-            writer.write_batch(batch)
-
-
-def _copied(table: Extended) -> Iterator[Any]:
-    import pyarrow.parquet
-
-    with open_plain(table.source) as stream:
-        for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH, use_threads=False):
-            cells = [cell for _, cell in islice(table.rows, len(batch))]
-            yield batch.append_column(table.added, pyarrow.array(cells, "string"))
-
-
-def _converted(table: Extended) -> Iterator[Any]:
-    import pyarrow
-
-    types = {name: _type_of(kinds) for name, kinds in table.shape.columns.items()}
-    while rows := list(islice(table.rows, _BATCH)):
-        columns = {}
-        for name, kind in types.items():
-            values = [row.values.get(name) for row, _ in rows]
-            if kind == "string":
-                values = [None if value is None else cell_text(value) for value in values]
-            columns[name] = pyarrow.array(values, kind)
-        yield pyarrow.record_batch(columns | {table.added: pyarrow.array([cell for _, cell in rows], "string")})
-
-
-def _type_of(kinds: Set[type]) -> str:
-    fitting: dict[str, set[type]] = {"string": {str}, "bool": {bool}, "int64": {int}, "double": {int, float}}
-    return next((name for name, held in fitting.items() if kinds <= held), "string")
-
-
-def write_jsonl(stream: BinaryIO, table: Extended) -> None:
+def _write_jsonl(stream: BinaryIO, table: Extended) -> None:
     stream.writelines(line + b"\n" for line in _objects(table))
 
 
-def write_json(stream: BinaryIO, table: Extended) -> None:
+def _write_json(stream: BinaryIO, table: Extended) -> None:
     stream.write(b"[")
     stream.writelines((b",\n" if number else b"\n") + line for number, line in enumerate(_objects(table)))
     stream.write(b"\n]\n")
@@ -159,11 +134,11 @@ def _objects(table: Extended) -> Iterator[bytes]:
     return (json.dumps({**row.values, table.added: cell}, ensure_ascii=False).encode() for row, cell in table.rows)
 
 
-def write_csv(stream: BinaryIO, table: Extended, suffix: str, usual_separator: str) -> None:
+def _write_csv(stream: BinaryIO, table: Extended, suffix: str, usual_separator: str) -> None:
     """Text that a spreadsheet would run gets an apostrophe, unless it stood in such a file already."""
     source, names = suffix_of(table.source), list(table.shape.columns)
     style = _Style.of(table.source, usual_separator) if source == suffix else _Style(usual_separator, source == ".xlsx")
-    own = cell_text if source in (".csv", ".tsv") else _as_text
+    own = _cell_text if source in (".csv", ".tsv") else _as_text
     stream.write(codecs.BOM_UTF8 * style.marked)
     writer = csv.writer(_Lines(stream, style.line_end), delimiter=style.separator)
     writer.writerow([*map(own, names), table.added])
@@ -171,7 +146,7 @@ def write_csv(stream: BinaryIO, table: Extended, suffix: str, usual_separator: s
 
 
 def _as_text(value: object) -> str:
-    text = cell_text(value)
+    text = _cell_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
 
 
@@ -212,12 +187,48 @@ class _Lines:
         return self.stream.write((line.removesuffix("\r\n") + self.line_end).encode())
 
 
-def check_size(rows: int) -> None:
-    if rows > _MOST_ROWS:
-        raise InputError(f"a sheet holds {_MOST_ROWS:,} rows under its header, and there are {rows:,}. {_OTHER_FORMAT}")
+def _write_parquet(stream: BinaryIO, table: Extended) -> None:
+    """The columns of a Parquet file keep their types. Another file's are numbers, truth values, or else text."""
+    import pyarrow.parquet
+
+    batches = _copied(table) if suffix_of(table.source) == ".parquet" else _converted(table)
+    first = next(batches)
+    with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)
 
 
-def write_xlsx(stream: BinaryIO, table: Extended) -> None:
+def _copied(table: Extended) -> Iterator[Any]:
+    import pyarrow.parquet
+
+    with open_plain(table.source) as stream:
+        for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH, use_threads=False):
+            cells = [cell for _, cell in islice(table.rows, len(batch))]
+            yield batch.append_column(table.added, pyarrow.array(cells, "string"))
+
+
+def _converted(table: Extended) -> Iterator[Any]:
+    import pyarrow
+
+    types = {name: _type_of(kinds) for name, kinds in table.shape.columns.items()}
+    while rows := list(islice(table.rows, _BATCH)):
+        columns = {}
+        for name, kind in types.items():
+            values = [row.values.get(name) for row, _ in rows]
+            if kind == "string":
+                values = [None if value is None else _cell_text(value) for value in values]
+            columns[name] = pyarrow.array(values, kind)
+        yield pyarrow.record_batch(columns | {table.added: pyarrow.array([cell for _, cell in rows], "string")})
+
+
+def _type_of(kinds: Set[type]) -> str:
+    fitting: dict[str, set[type]] = {"string": {str}, "bool": {bool}, "int64": {int}, "double": {int, float}}
+    return next((name for name, held in fitting.items() if kinds <= held), "string")
+
+
+def _write_xlsx(stream: BinaryIO, table: Extended) -> None:
+    """One sheet. Text is stored as text, never as a formula, a link, a number or a date."""
     import xlsxwriter
 
     names = list(table.shape.columns)
@@ -239,9 +250,9 @@ class _Sheet:
     def write(self, row: int, values: list[object], where: str) -> None:
         for column, cell in enumerate(values):
             value = cell.value if isinstance(cell, TypedText) else cell
-            if kind_of(value) in (bool, int, float, *self._times):
+            if _kind_of(value) in (bool, int, float, *self._times):
                 self._sheet.write(row, column, value, self._times.get(type(value)))
-            elif text := cell_text(value):
+            elif text := _cell_text(value):
                 self._write_text(row, column, text, where)
 
     def _write_text(self, row: int, column: int, text: str, where: str) -> None:
@@ -253,31 +264,12 @@ class _Sheet:
         self._sheet.write_string(row, column, text, self._text)
 
 
-Writer = Callable[[BinaryIO, Extended], None]
-
 WRITERS: dict[str, Writer] = {
-    ".jsonl": write_jsonl,
-    ".ndjson": write_jsonl,
-    ".json": write_json,
-    ".csv": partial(write_csv, suffix=".csv", usual_separator=","),
-    ".tsv": partial(write_csv, suffix=".tsv", usual_separator="\t"),
-    ".parquet": write_parquet,
-    ".xlsx": write_xlsx,
+    ".jsonl": _write_jsonl,
+    ".ndjson": _write_jsonl,
+    ".json": _write_json,
+    ".csv": partial(_write_csv, suffix=".csv", usual_separator=","),
+    ".tsv": partial(_write_csv, suffix=".tsv", usual_separator="\t"),
+    ".parquet": _write_parquet,
+    ".xlsx": _write_xlsx,
 }
-
-
-def writer_for(out: Path, source: Path, rows: int) -> Writer:
-    """By the ending of `out` or, where it has none, of `source`. Call it before the work, since it may refuse."""
-    if (suffix := suffix_of(out) or suffix_of(source)) not in WRITERS:
-        raise InputError(f"{out.name}: Etude cannot write this kind of file. End its name in {', '.join(WRITERS)}")
-    if suffix == ".xlsx":
-        check_size(rows)
-    return WRITERS[suffix]
-
-
-def write_table(out: Path, writer: Writer, table: Extended) -> None:
-    """`out` appears whole or not at all."""
-    with writing(out) as file:
-        packed = out.suffix.lower() == ".gz"
-        with gzip.GzipFile("", "wb", fileobj=file.buffer, mtime=0) if packed else nullcontext(file.buffer) as stream:
-            writer(cast(BinaryIO, stream), table)

@@ -1,9 +1,4 @@
-"""Writes that a crash leaves either whole or absent.
-
-Where a project keeps all that Etude writes for it: a folder that is private to its owner, and ignored by Git.
-
-A disk that refuses a write, as one error. Each library has its own exception for it, and few name the place.
-"""
+"""Writing to disk. A crash leaves a file whole or absent, a project's state stays private, and a refusal is named."""
 
 import errno
 import os
@@ -20,6 +15,7 @@ from typing import TextIO
 from etude.core.errors import EtudeError, InputError, gist
 
 STATE = ".etude"
+"""The folder of all that Etude writes for a project. It is private to its owner, and ignored by Git."""
 
 _RULES = ".gitignore"
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
@@ -29,6 +25,79 @@ _WORDING = re.compile(
     r"PytorchStreamWriter|unexpected pos \d+|open file failed|File .* cannot be opened"  # torch
     r"|\d+ requested and \d+ written"  # numpy
 )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
+    """A UTF-8 file that takes the place of `path` when the block ends without an error."""
+    draft = _draft(path)
+    try:
+        with draft.open("x", encoding="utf-8", newline="") as file:
+            yield file
+        _flush(draft)
+        draft.replace(path)
+    except OSError as error:
+        if error.filename == str(draft):  # a name that the user has never seen
+            error.filename = str(path)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as file:
+        file.write(text)
+
+
+@contextmanager
+def writing_folder(target: Path) -> Iterator[Path]:
+    """A new folder that becomes `target`, which must be absent or empty, when the block ends without an error."""
+    draft = _draft(target)
+    try:
+        draft.mkdir()
+        yield draft
+        for path in draft.rglob("*"):
+            if path.is_file():
+                _flush(path)
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Make `target`, which must not exist, a copy of `source`."""
+    with writing_folder(target) as draft:
+        shutil.copytree(source, draft, dirs_exist_ok=True)
+
+
+@contextmanager
+def saving(folder: Path) -> Iterator[None]:
+    """A disk that refuses a write becomes one error, whichever library met it. Any other error passes as it is."""
+    try:
+        yield
+    except EtudeError:
+        raise
+    except Exception as error:
+        if (reason := _refusal(error)) is None:
+            raise
+        raise EtudeError(
+            f"cannot write in {folder}: {reason}. See that the disk has room and that you may write there, "
+            "and run the same command again"
+        ) from error
+
+
+def check_writable(target: Path, advice: str) -> None:
+    """For before long work, whose result will be this file or folder. It leaves nothing behind."""
+    try:
+        TemporaryFile(dir=next(folder for folder in target.absolute().parents if folder.exists())).close()
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}. {advice}") from None
+
+
+def refuse_existing(*paths: Path) -> None:
+    """For before the work of a command that writes where the user says."""
+    if taken := next(filter(os.path.lexists, paths), None):
+        raise InputError(f"{taken} exists, and Etude will not overwrite it unasked. Name another, or pass --overwrite")
 
 
 def make_folder(folder: Path) -> Path:
@@ -57,55 +126,6 @@ def remove_if_empty(folder: Path) -> None:
     folder.rmdir()
 
 
-def refuse_existing(*paths: Path) -> None:
-    """For before the work of a command that writes where the user says."""
-    if taken := next(filter(os.path.lexists, paths), None):
-        raise InputError(f"{taken} exists, and Etude will not overwrite it unasked. Name another, or pass --overwrite")
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[TextIO]:
-    """A UTF-8 file that takes the place of `path` when the block ends without an error."""
-    draft = _draft(path)
-    try:
-        with draft.open("x", encoding="utf-8", newline="") as file:
-            yield file
-        _flush(draft)
-        draft.replace(path)
-    except OSError as error:
-        if error.filename == str(draft):  # a name that the user has never seen
-            error.filename = str(path)
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with writing(path) as file:
-        file.write(text)
-
-
-def copy_folder(source: Path, target: Path) -> None:
-    """Make `target`, which must not exist, a copy of `source`."""
-    with writing_folder(target) as draft:
-        shutil.copytree(source, draft, dirs_exist_ok=True)
-
-
-@contextmanager
-def writing_folder(target: Path) -> Iterator[Path]:
-    """A new folder that becomes `target`, which must be absent or empty, when the block ends without an error."""
-    draft = _draft(target)
-    try:
-        draft.mkdir()
-        yield draft
-        for path in draft.rglob("*"):
-            if path.is_file():
-                _flush(path)
-        draft.rename(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
 def _draft(path: Path) -> Path:
     make_folder(path.parent)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
@@ -114,30 +134,6 @@ def _draft(path: Path) -> Path:
 def _flush(path: Path) -> None:
     with path.open("rb" if os.name == "posix" else "r+b") as file:  # a copy of a user's file may be read-only
         os.fsync(file)
-
-
-def check_writable(target: Path, advice: str) -> None:
-    """For before long work, whose result will be this file or folder. It leaves nothing behind."""
-    try:
-        TemporaryFile(dir=next(folder for folder in target.absolute().parents if folder.exists())).close()
-    except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}. {advice}") from None
-
-
-@contextmanager
-def saving(folder: Path) -> Iterator[None]:
-    """Any other error passes as it is."""
-    try:
-        yield
-    except EtudeError:
-        raise
-    except Exception as error:
-        if (reason := _refusal(error)) is None:
-            raise
-        raise EtudeError(
-            f"cannot write in {folder}: {reason}. See that the disk has room and that you may write there, "
-            "and run the same command again"
-        ) from error
 
 
 def _refusal(error: Exception) -> str | None:

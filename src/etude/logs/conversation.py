@@ -1,7 +1,4 @@
-"""One conversation from a log, and how its messages are counted.
-
-Who is behind a role or a sender's name, in formats that leave that open.
-"""
+"""One conversation from a log, and who speaks in it."""
 
 import unicodedata
 from collections import Counter
@@ -17,19 +14,12 @@ from etude.logs.content import UnknownError
 INTERRUPTION = Message("user", "[Request interrupted by user]", speaker="environment")
 """Stands wherever a person stopped the agent or took a request back, whatever the log's own way of saying so."""
 
-_SPEAKERS: dict[str, Role] = {
-    "human": "user",
-    "agent": "assistant",
-    "env": "tool",
-    "environment": "tool",
-    "system": "system",
-}
 _USUAL: dict[str, Role] = {
-    **_SPEAKERS,
-    **dict.fromkeys(("user", "in"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "ai", "bot", "model", "out"), "assistant"),
+    **dict.fromkeys(("human", "user", "in"), "user"),
+    **dict.fromkeys(("agent", "assistant", "gpt", "chatgpt", "bard", "bing", "ai", "bot", "model", "out"), "assistant"),
+    **dict.fromkeys(("env", "environment"), "tool"),
     **dict.fromkeys(("tool", "function", "observation", "function_response", "tool_response", "ipython"), "tool"),
-    "developer": "system",
+    **dict.fromkeys(("system", "developer"), "system"),
 }
 
 
@@ -58,31 +48,29 @@ class Conversation(NamedTuple):
         return Conversation(_paired(self.messages), *kept, source, self.caveat)
 
 
-def _paired(messages: Iterable[Message]) -> tuple[Message, ...]:
-    """Every call with an id, and every result with the id of its call.
+class Roles:
+    """The user's role map, over the usual names. Letter case, Unicode form and outer space do not matter."""
 
-    A result whose id is absent or matches no open call answers the first open call of the latest reply.
-    """
-    done: list[Message] = []
-    waiting: dict[str, None] = {}
-    latest: list[str] = []
-    for message in messages:
-        if message.tool_calls:
-            if not all(latest := [call.id for call in message.tool_calls]):
-                latest = [given or f"call_{len(done)}_{index}" for index, given in enumerate(latest)]
-                calls = [
-                    ToolCall(id, one.name, one.arguments) for id, one in zip(latest, message.tool_calls, strict=True)
-                ]
-                message = Message("assistant", message.text, message.reasoning, tuple(calls))
-            waiting.update(dict.fromkeys(latest))
-        elif message.role == "assistant":
-            latest = []
-        elif message.role == "tool":
-            if message.call_id not in waiting:
-                message = Message("tool", message.text, call_id=next((id for id in latest if id in waiting), None))
-            waiting.pop(message.call_id or "", None)
-        done.append(message)
-    return tuple(done)
+    def __init__(self, mapping: Mapping[str, str]) -> None:
+        if wrong := [speaker for speaker in mapping.values() if _key(speaker) not in _USUAL]:
+            raise InputError(f"a speaker is human, agent, env or system, not {wrong[0]!r}")
+        self._mapped = {_key(name): _USUAL[_key(speaker)] for name, speaker in mapping.items()}
+        self._plain = {name: role for name, role in _USUAL.items() if name not in self._mapped}
+        self.unused = {_key(name) for name in mapping}
+        self.senders: Counter[str] = Counter()
+
+    def of(self, name: object) -> Role:
+        if role := self._plain.get(str(name)) or self._find(name) or _USUAL.get(_key(name)):
+            return role
+        raise UnknownError("role", name, " (say who it is with --role)")
+
+    def of_sender(self, name: object, sender_id: object, usual: Role) -> Role:
+        self.senders[str(name or sender_id or "unnamed")] += 1
+        return self._find(sender_id) or self._find(name) or usual
+
+    def _find(self, name: object) -> Role | None:
+        self.unused.discard(_key(name))
+        return self._mapped.get(_key(name))
 
 
 def split_group(conversation: Conversation) -> str:
@@ -115,29 +103,31 @@ def take_back(messages: list[Message], requests: int) -> list[Message]:
     return abandoned if abandoned[-1] == INTERRUPTION else [*abandoned, INTERRUPTION]
 
 
-class Roles:
-    """The user's role map, over the usual names. Letter case, Unicode form and outer space do not matter."""
+def _paired(messages: Iterable[Message]) -> tuple[Message, ...]:
+    """Every call with an id, and every result with the id of its call.
 
-    def __init__(self, mapping: Mapping[str, str]) -> None:
-        if wrong := [speaker for speaker in mapping.values() if _key(speaker) not in _USUAL]:
-            raise InputError(f"a speaker is human, agent, env or system, not {wrong[0]!r}")
-        self._mapped = {_key(name): _USUAL[_key(speaker)] for name, speaker in mapping.items()}
-        self._plain = {name: role for name, role in _USUAL.items() if name not in self._mapped}
-        self.unused = {_key(name) for name in mapping}
-        self.senders: Counter[str] = Counter()
-
-    def of(self, name: object) -> Role:
-        if role := self._plain.get(str(name)) or self._find(name) or _USUAL.get(_key(name)):
-            return role
-        raise UnknownError("role", name, " (say who it is with --role)")
-
-    def of_sender(self, name: object, sender_id: object, usual: Role) -> Role:
-        self.senders[str(name or sender_id or "unnamed")] += 1
-        return self._find(sender_id) or self._find(name) or usual
-
-    def _find(self, name: object) -> Role | None:
-        self.unused.discard(_key(name))
-        return self._mapped.get(_key(name))
+    A result whose id is absent or matches no open call answers the first open call of the latest reply.
+    """
+    done: list[Message] = []
+    waiting: dict[str, None] = {}
+    latest: list[str] = []
+    for message in messages:
+        if message.tool_calls:
+            if not all(latest := [call.id for call in message.tool_calls]):
+                latest = [given or f"call_{len(done)}_{index}" for index, given in enumerate(latest)]
+                calls = [
+                    ToolCall(id, one.name, one.arguments) for id, one in zip(latest, message.tool_calls, strict=True)
+                ]
+                message = Message("assistant", message.text, message.reasoning, tuple(calls))
+            waiting.update(dict.fromkeys(latest))
+        elif message.role == "assistant":
+            latest = []
+        elif message.role == "tool":
+            if message.call_id not in waiting:
+                message = Message("tool", message.text, call_id=next((id for id in latest if id in waiting), None))
+            waiting.pop(message.call_id or "", None)
+        done.append(message)
+    return tuple(done)
 
 
 def _key(name: object) -> str:

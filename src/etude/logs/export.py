@@ -1,7 +1,4 @@
-"""Logs as training data: which conversations become rows, and of which split.
-
-An export's folder: a JSON Lines file for each split, and a summary, all from one command.
-"""
+"""Logs as training data: a folder with a JSON Lines file for each split, and a summary."""
 
 import os
 from collections import Counter
@@ -33,52 +30,6 @@ _LOCK = ".etude-export.lock"
 _BYTES_PER_TOKEN = 4
 
 
-def check_target(files: Sequence[Path], out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. An export is a folder, with a file for each split")
-    existing = [path for split in SPLITS if (path := out / f"{split}.jsonl").exists()]
-    if existing and not (out / SUMMARY).exists():
-        raise InputError(f"{existing[0]} exists, and is no earlier export. Name another folder")
-    if {path.resolve() for path in existing} & {file.resolve() for file in files}:
-        raise InputError(f"{out} is among the logs to read, so the export would replace its own input. Name another")
-
-
-class Folder:
-    """Get one from `exporting`. An earlier export stays as it is until `commit`."""
-
-    def __init__(self, out: Path, drafts: ExitStack) -> None:
-        self._out, self._drafts = out, drafts
-        self._files: dict[Split, TextIO] = {}
-
-    def add(self, split: Split, row: dict[str, Any]) -> None:
-        if split not in self._files:
-            self._files[split] = self._drafts.enter_context(writing(self._out / f"{split}.jsonl"))
-        self._files[split].write(orjson.dumps(row).decode() + "\n")
-
-    def commit(self, summary: str) -> None:
-        """Splits of two exports could share conversations, so none is replaced before all are on the disk."""
-        for file in self._files.values():
-            file.flush()
-            os.fsync(file)
-        with FileLock(self._out / _LOCK):
-            write_text(self._out / SUMMARY, summary)
-            self._drafts.close()
-            for split in set(SPLITS) - self._files.keys():
-                (self._out / f"{split}.jsonl").unlink(missing_ok=True)
-
-
-@contextmanager
-def exporting(out: Path) -> Iterator[Folder]:
-    try:
-        with ExitStack() as drafts:
-            yield Folder(out, drafts)
-    except OSError as error:
-        raise EtudeError(
-            f"cannot write the export in {out} ({error.strerror}). "
-            "Check that the disk has room and the folder is writable, or name another with --out"
-        ) from None
-
-
 @dataclass(slots=True)
 class ScopeSize:
     documents: int = 0
@@ -104,13 +55,13 @@ def export(
     files: Sequence[Path], out: Path, reading: ReadSettings, settings: WriteSettings, progress: Progress
 ) -> Export:
     """Replaces an earlier export in `out`, and no other file."""
-    check_target(files, out)
+    _check_target(files, out)
     if reading.collapse_ids is None:
         reading = reading.model_copy(update={"collapse_ids": settings.format == "text"})
     sizes, scope = _Sizes(Markers.of(settings.scheme, settings.markers), settings.tokenizer), settings.written_scope
     rows: Counter[Split] = Counter()
     left_out: Counter[str] = Counter()
-    with load(files, reading, progress) as loaded, exporting(out) as folder:
+    with load(files, reading, progress) as loaded, _exporting(out) as folder:
         for conversation in loaded.conversations():
             if not _rewarded(conversation, settings.min_reward):
                 left_out["without_min_reward"] += 1
@@ -134,6 +85,52 @@ def export(
         )
         folder.commit(to_json(done, indent=2).decode() + "\n")
     return done
+
+
+def _check_target(files: Sequence[Path], out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. An export is a folder, with a file for each split")
+    existing = [path for split in SPLITS if (path := out / f"{split}.jsonl").exists()]
+    if existing and not (out / SUMMARY).exists():
+        raise InputError(f"{existing[0]} exists, and is no earlier export. Name another folder")
+    if {path.resolve() for path in existing} & {file.resolve() for file in files}:
+        raise InputError(f"{out} is among the logs to read, so the export would replace its own input. Name another")
+
+
+class _Folder:
+    """Get one from `_exporting`. An earlier export stays as it is until `commit`."""
+
+    def __init__(self, out: Path, drafts: ExitStack) -> None:
+        self._out, self._drafts = out, drafts
+        self._files: dict[Split, TextIO] = {}
+
+    def add(self, split: Split, row: dict[str, Any]) -> None:
+        if split not in self._files:
+            self._files[split] = self._drafts.enter_context(writing(self._out / f"{split}.jsonl"))
+        self._files[split].write(orjson.dumps(row).decode() + "\n")
+
+    def commit(self, summary: str) -> None:
+        """Splits of two exports could share conversations, so none is replaced before all are on the disk."""
+        for file in self._files.values():
+            file.flush()
+            os.fsync(file)
+        with FileLock(self._out / _LOCK):
+            write_text(self._out / SUMMARY, summary)
+            self._drafts.close()
+            for split in set(SPLITS) - self._files.keys():
+                (self._out / f"{split}.jsonl").unlink(missing_ok=True)
+
+
+@contextmanager
+def _exporting(out: Path) -> Iterator[_Folder]:
+    try:
+        with ExitStack() as drafts:
+            yield _Folder(out, drafts)
+    except OSError as error:
+        raise EtudeError(
+            f"cannot write the export in {out} ({error.strerror}). "
+            "Check that the disk has room and the folder is writable, or name another with --out"
+        ) from None
 
 
 class _Sizes:

@@ -1,13 +1,7 @@
-"""The one way from paths to clean, distinct conversations, on every core.
+"""The one way from files to clean, distinct conversations, on every core.
 
 Workers read and clean batches of files into scratch files, and hand back only counts and fingerprints. So memory does
 not grow with the text, and nothing reaches the disk before it is redacted.
-
-Cleaned conversations in a scratch file, where they wait until it is known which are duplicates.
-
-Processes that read logs. Ctrl-C is the parent's to report, and a parent that is killed leaves none behind.
-
-From a file's records to conversations, with a count of all that was read and all that was not.
 """
 
 import os
@@ -30,11 +24,9 @@ from etude.clean.redact import Redactor
 from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message, ToolCall, ToolSpec
 from etude.core.progress import Progress
-from etude.logs.content import MALFORMED, RefusedError, check_depth
+from etude.logs.content import RefusedError, check_depth
 from etude.logs.conversation import Conversation, Roles
-from etude.logs.formats import Format, format_of
-from etude.logs.formats.reader import Reader
-from etude.logs.records import Fault, Piece, cut, read_records
+from etude.logs.records import Piece, cut, read_piece
 from etude.logs.settings import ReadSettings
 from etude.logs.summary import Inspection, Tally
 
@@ -42,134 +34,6 @@ T = TypeVar("T")
 
 _interrupted = threading.Event()
 _BATCH_BYTES = 16 * 2**20
-
-
-def to_line(conversation: Conversation, messages: Sequence[Message], tools: str) -> bytes:
-    """With its cleaned messages, and its cleaned tools as the JSON text of `write_tools`."""
-    rows = [(one.role, one.text, one.reasoning, one.tool_calls, one.call_id, one.speaker) for one in messages]
-    rest = conversation.reward, conversation.group, conversation.text_actions, conversation.ready, conversation.source
-    return orjson.dumps((rows, tools, rest), option=orjson.OPT_APPEND_NEWLINE)
-
-
-def from_line(line: bytes) -> Conversation:
-    rows, tools, rest = orjson.loads(line)
-    messages = tuple(
-        Message(role, text, reasoning, tuple(ToolCall(**call) for call in calls), call_id, speaker)
-        for role, text, reasoning, calls, call_id, speaker in rows
-    )
-    return Conversation(messages, tuple(ToolSpec(**tool) for tool in orjson.loads(tools)), *rest)
-
-
-def write_tools(conversation: Conversation) -> str:
-    return orjson.dumps(conversation.tools).decode()
-
-
-@contextmanager
-def mapped(work: Callable[..., T], jobs: int | None, *columns: list[Any]) -> Iterator[Iterator[T]]:
-    """Like `map`, in up to `jobs` processes, by default one for each core."""
-    if (count := min(jobs or _cores(), len(columns[0]))) == 1:
-        yield map(work, *columns)
-        return
-    pool = ProcessPoolExecutor(count, get_context("spawn"), _follow_parent)
-    try:
-        _hold_interrupts(True)  # workers inherit this, so that Ctrl-C prints no traceback while they start
-        try:
-            results = pool.map(work, *columns)
-        finally:
-            _hold_interrupts(False)
-        yield results
-    except BrokenExecutor:
-        raise EtudeError(
-            "a process that read the logs died, perhaps for lack of memory. Try again with fewer --jobs"
-        ) from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def stop_if_interrupted() -> None:
-    """Long work calls it now and then, since the parent waits for its workers."""
-    if _interrupted.is_set():
-        raise KeyboardInterrupt
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _hold_interrupts(hold: bool) -> None:
-    if hasattr(signal, "pthread_sigmask"):
-        signal.pthread_sigmask(signal.SIG_BLOCK if hold else signal.SIG_UNBLOCK, {signal.SIGINT})
-
-
-def _follow_parent() -> None:
-    def wait() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, lambda *_: _interrupted.set())
-    _hold_interrupts(False)
-    threading.Thread(target=wait, daemon=True).start()
-
-
-def read_piece(piece: Piece, name: str, roles: Roles, tally: Tally) -> Iterator[Conversation]:
-    """Each record's format is told from its content, so one file can mix several. `name` stands for the file."""
-    readers: dict[Format, Reader] = {}
-    kind, accounted = None, tally.accounted
-    for line, value in read_records(piece):
-        record = value if isinstance(value, dict) else _as_record(value)
-        if record is None or (kind := format_of(record, kind)) is None:
-            tally.skip(value.reason if isinstance(value, Fault) else "a record of no known format", f"{name}:{line}")
-            continue
-        reader = readers.get(kind) or readers.setdefault(kind, kind.reader(roles))
-        try:
-            conversations = reader.add(record)
-        except (RefusedError, *MALFORMED) as error:
-            tally.skip(_reason(kind, error), f"{name}:{line}")
-        else:
-            if found := conversations and _finished(conversations, kind, name, line, tally):
-                yield from found
-            elif not kind.spans_records:
-                tally.skip(f"{kind.name}: no messages", f"{name}:{line}")
-    yield from _still_open(readers, name, tally)
-    if kind and tally.accounted == accounted:
-        tally.skip(f"{kind.name}: no messages", name)
-
-
-def _still_open(readers: dict[Format, Reader], name: str, tally: Tally) -> Iterator[Conversation]:
-    for kind, reader in readers.items():
-        try:
-            conversations = reader.finish()
-        except (RefusedError, *MALFORMED) as error:
-            tally.skip(_reason(kind, error), name)
-        else:
-            yield from _finished(conversations, kind, name, 0, tally)
-
-
-def _reason(kind: Format, error: Exception) -> str:
-    """Other errors' own words could quote a secret."""
-    return f"{kind.name}: {error if isinstance(error, RefusedError) else 'a field is missing or of the wrong type'}"
-
-
-def _finished(ended: Iterable[Conversation], kind: Format, name: str, line: int, tally: Tally) -> list[Conversation]:
-    source = name if kind.spans_records else f"{name}:{line}"
-    found = [conversation.read_from(source) for conversation in ended if conversation.messages]
-    for conversation in found:
-        tally.count(conversation, kind)
-    return found
-
-
-def stands_alone(piece: Piece) -> bool:
-    """Whether the file's first record is a whole conversation. If so, the file can be read in pieces."""
-    record = _as_record(next(read_records(piece), (0, None))[1])
-    kind = record and format_of(record)
-    return isinstance(kind, Format) and not kind.spans_records
-
-
-def _as_record(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, dict):
-        return value
-    return {"messages": value} if isinstance(value, list) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,7 +47,7 @@ class Loaded:
         duplicates = iter(self._duplicates)
         for path in self._scratch:
             with path.open("rb") as lines:
-                yield from (from_line(line) for line in lines if next(duplicates) is None)
+                yield from (_from_line(line) for line in lines if next(duplicates) is None)
 
 
 def inspect(files: Sequence[Path], settings: ReadSettings, progress: Progress) -> Inspection:
@@ -213,7 +77,7 @@ def _read(
     settled, batches = len(fingerprints), list(_batches(files))
     scratch = [folder and folder / str(number) for number in range(len(batches))]
     with (
-        mapped(partial(_clean, settings), settings.jobs, batches, scratch) as cleaned,
+        _mapped(partial(_clean, settings), settings.jobs, batches, scratch) as cleaned,
         progress.bar("read", len(batches)) as step,
     ):
         for counted, prints in cleaned:
@@ -230,6 +94,19 @@ def _read(
     return Loaded(inspection, duplicates, list(filter(None, scratch)))
 
 
+def _batches(files: Sequence[Path]) -> Iterator[list[Piece]]:
+    batch: list[Piece] = []
+    size = 0
+    for path in files:
+        for piece in cut(Piece(path, path.stat().st_size), _BATCH_BYTES):
+            if size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+            batch.append(piece)
+            size += piece.size
+    yield batch
+
+
 def _clean(settings: ReadSettings, pieces: Sequence[Piece], scratch: Path | None) -> tuple[Tally, Fingerprints]:
     roles, fingerprints = Roles(settings.roles), Fingerprints(settings.near)
     redactor, names = Redactor(ids=bool(settings.collapse_ids)), Redactor().texts([str(one.path) for one in pieces])
@@ -237,13 +114,25 @@ def _clean(settings: ReadSettings, pieces: Sequence[Piece], scratch: Path | None
     with _scratch_file(scratch) if scratch else nullcontext() as file:
         for piece, name in zip(pieces, names, strict=True):
             for conversation in read_piece(piece, name.encode(errors="replace").decode(), roles, tally):
-                stop_if_interrupted()
+                if _interrupted.is_set():  # the parent waits for its workers
+                    raise KeyboardInterrupt
                 messages = redactor.messages(conversation.messages)
                 tools = redactor.text(_tools(conversation, tally)) if conversation.tools else "[]"
                 fingerprints.add(messages, conversation.reward)
                 if file:
-                    file.write(to_line(conversation, messages, tools))
+                    file.write(_to_line(conversation, messages, tools))
     return tally, fingerprints
+
+
+def _tools(conversation: Conversation, tally: Tally) -> str:
+    try:
+        check_depth([tool.parameters for tool in conversation.tools], "a list of tools")
+        return orjson.dumps(conversation.tools).decode()
+    except RefusedError as error:
+        tally.skip(str(error), conversation.source)
+    except TypeError:
+        tally.skip("a list of tools with a huge number", conversation.source)
+    return "[]"
 
 
 @contextmanager
@@ -258,26 +147,61 @@ def _scratch_file(path: Path) -> Iterator[BinaryIO]:
         ) from None
 
 
-def _tools(conversation: Conversation, tally: Tally) -> str:
+def _to_line(conversation: Conversation, messages: Sequence[Message], tools: str) -> bytes:
+    """For the scratch file in which it waits until the duplicates are known. `messages` and `tools` are cleaned."""
+    rows = [(one.role, one.text, one.reasoning, one.tool_calls, one.call_id, one.speaker) for one in messages]
+    rest = conversation.reward, conversation.group, conversation.text_actions, conversation.ready, conversation.source
+    return orjson.dumps((rows, tools, rest), option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _from_line(line: bytes) -> Conversation:
+    rows, tools, rest = orjson.loads(line)
+    messages = tuple(
+        Message(role, text, reasoning, tuple(ToolCall(**call) for call in calls), call_id, speaker)
+        for role, text, reasoning, calls, call_id, speaker in rows
+    )
+    return Conversation(messages, tuple(ToolSpec(**tool) for tool in orjson.loads(tools)), *rest)
+
+
+@contextmanager
+def _mapped(work: Callable[..., T], jobs: int | None, *columns: list[Any]) -> Iterator[Iterator[T]]:
+    """Like `map`, in up to `jobs` processes, by default one for each core."""
+    if (count := min(jobs or _cores(), len(columns[0]))) == 1:
+        yield map(work, *columns)
+        return
+    pool = ProcessPoolExecutor(count, get_context("spawn"), _follow_parent)
     try:
-        check_depth([tool.parameters for tool in conversation.tools], "a list of tools")
-        return write_tools(conversation)
-    except RefusedError as error:
-        tally.skip(str(error), conversation.source)
-    except TypeError:
-        tally.skip("a list of tools with a huge number", conversation.source)
-    return "[]"
+        _hold_interrupts(True)  # workers inherit this, so that Ctrl-C prints no traceback while they start
+        try:
+            results = pool.map(work, *columns)
+        finally:
+            _hold_interrupts(False)
+        yield results
+    except BrokenExecutor:
+        raise EtudeError(
+            "a process that read the logs died, perhaps for lack of memory. Try again with fewer --jobs"
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _batches(files: Sequence[Path]) -> Iterator[list[Piece]]:
-    batch: list[Piece] = []
-    size = 0
-    for path in files:
-        whole = Piece(path, path.stat().st_size)
-        for piece in cut(whole, _BATCH_BYTES) if whole.size > _BATCH_BYTES and stands_alone(whole) else [whole]:
-            if size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-            batch.append(piece)
-            size += piece.size
-    yield batch
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _hold_interrupts(hold: bool) -> None:
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK if hold else signal.SIG_UNBLOCK, {signal.SIGINT})
+
+
+def _follow_parent() -> None:
+    """Ctrl-C is the parent's to report, and a parent that is killed leaves no worker behind."""
+
+    def wait() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, lambda *_: _interrupted.set())
+    _hold_interrupts(False)
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,13 +1,13 @@
-"""The JSON values of a file, streamed: its lines, the items of its array, or its indented documents.
+"""The conversations of one log file, streamed from its lines, the items of its array, or its indented documents.
 
-Unlike a task file, a log is not refused for one bad line: the fault is handed on in the record's place.
+Unlike a task file, a log is not refused for one bad record: that is counted, with its reason, and reading goes on.
 """
 
 import codecs
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
 from etude.files.text import MAX_RATIO, GzipError, InflatesError, inflated, suffix_of
-from etude.logs.content import parse
+from etude.logs.content import MALFORMED, RefusedError, parse
+from etude.logs.conversation import Conversation, Roles
+from etude.logs.formats import Format, format_of
+from etude.logs.formats.reader import Reader
+from etude.logs.summary import Tally
 
 MAX_RECORD = 500_000_000
 """Bytes. A record is parsed whole, in several times its size of memory."""
@@ -26,11 +30,6 @@ _PASSAGE = 4000
 _ARRAY = re.compile(rb"\[\s*[\[{\]]")
 _GAP = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(strict=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Fault:
-    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,33 +43,48 @@ class Piece:
     whole: bool = True
 
 
-Located = tuple[int, Any]
-"""A line's number, and the value or the Fault that starts there."""
+@dataclass(frozen=True, slots=True)
+class _Fault:
+    reason: str
+
+
+_Located = tuple[int, Any]
+"""A line's number, and the value or the fault that starts there."""
 
 _Layout = Literal["lines", "array", "documents", "prose", "binary"]
 
-_TOO_LONG = Fault(f"a record of over {MAX_RECORD // 10**6} MB; the rest of the file is unread")
+_TOO_LONG = _Fault(f"a record of over {MAX_RECORD // 10**6} MB; the rest of the file is unread")
 
 
-def read_records(piece: Piece) -> Iterator[Located]:
-    number = piece.first_line
-    try:
-        with _opened(piece.path) as stream:
-            if not piece.whole:
-                stream.seek(piece.start)
-            located = _READERS[_layout(stream, piece.path)](stream) if piece.whole else _lines(stream, piece)
-            for number, value in located:
-                yield number, value
-    except InflatesError:
-        yield number, Fault(f"a gzip file that inflates over {MAX_RATIO} times; unpack it to have the rest read")
-    except GzipError:
-        yield number, Fault("a broken gzip file; the rest of it is unread")
-    except OSError as error:
-        yield number, Fault(f"cannot be read: {error.strerror}")
+def read_piece(piece: Piece, name: str, roles: Roles, tally: Tally) -> Iterator[Conversation]:
+    """Each record's format is told from its content, so one file can mix several. `name` stands for the file."""
+    readers: dict[Format, Reader] = {}
+    kind, accounted = None, tally.accounted
+    for line, value in read_records(piece):
+        record = value if isinstance(value, dict) else _as_record(value)
+        if record is None or (kind := format_of(record, kind)) is None:
+            tally.skip(value.reason if isinstance(value, _Fault) else "a record of no known format", f"{name}:{line}")
+            continue
+        reader = readers.get(kind) or readers.setdefault(kind, kind.reader(roles))
+        try:
+            conversations = reader.add(record)
+        except (RefusedError, *MALFORMED) as error:
+            tally.skip(_reason(kind, error), f"{name}:{line}")
+        else:
+            if found := conversations and _finished(conversations, kind, name, line, tally):
+                yield from found
+            elif not kind.spans_records:
+                tally.skip(f"{kind.name}: no messages", f"{name}:{line}")
+    yield from _still_open(readers, name, tally)
+    if kind and tally.accounted == accounted:
+        tally.skip(f"{kind.name}: no messages", name)
 
 
 def cut(piece: Piece, size: int) -> Iterator[Piece]:
-    """Pieces of about `size` bytes, if the file is plain JSON Lines."""
+    """Pieces of about `size` bytes, if the file is plain JSON Lines of whole conversations."""
+    if piece.size <= size or not _stands_alone(piece):
+        yield piece
+        return
     with piece.path.open("rb") as stream:
         if _is_gzip(stream) or _layout(stream, piece.path) != "lines":
             yield piece
@@ -80,6 +94,59 @@ def cut(piece: Piece, size: int) -> Iterator[Piece]:
             length = len(block) + len(rest := stream.readline(MAX_RECORD))
             yield Piece(piece.path, length, start, line, whole=False)
             start, line = start + length, line + block.count(b"\n") + rest.count(b"\n")
+
+
+def _still_open(readers: dict[Format, Reader], name: str, tally: Tally) -> Iterator[Conversation]:
+    for kind, reader in readers.items():
+        try:
+            conversations = reader.finish()
+        except (RefusedError, *MALFORMED) as error:
+            tally.skip(_reason(kind, error), name)
+        else:
+            yield from _finished(conversations, kind, name, 0, tally)
+
+
+def _reason(kind: Format, error: Exception) -> str:
+    """Other errors' own words could quote a secret."""
+    return f"{kind.name}: {error if isinstance(error, RefusedError) else 'a field is missing or of the wrong type'}"
+
+
+def _finished(ended: Iterable[Conversation], kind: Format, name: str, line: int, tally: Tally) -> list[Conversation]:
+    source = name if kind.spans_records else f"{name}:{line}"
+    found = [conversation.read_from(source) for conversation in ended if conversation.messages]
+    for conversation in found:
+        tally.count(conversation, kind)
+    return found
+
+
+def _stands_alone(piece: Piece) -> bool:
+    """Whether the file's first record is a whole conversation. If so, the file can be read in pieces."""
+    record = _as_record(next(read_records(piece), (0, None))[1])
+    kind = record and format_of(record)
+    return isinstance(kind, Format) and not kind.spans_records
+
+
+def _as_record(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, dict):
+        return value
+    return {"messages": value} if isinstance(value, list) else None
+
+
+def read_records(piece: Piece) -> Iterator[_Located]:
+    number = piece.first_line
+    try:
+        with _opened(piece.path) as stream:
+            if not piece.whole:
+                stream.seek(piece.start)
+            located = _READERS[_layout(stream, piece.path)](stream) if piece.whole else _lines(stream, piece)
+            for number, value in located:
+                yield number, value
+    except InflatesError:
+        yield number, _Fault(f"a gzip file that inflates over {MAX_RATIO} times; unpack it to have the rest read")
+    except GzipError:
+        yield number, _Fault("a broken gzip file; the rest of it is unread")
+    except OSError as error:
+        yield number, _Fault(f"cannot be read: {error.strerror}")
 
 
 @contextmanager
@@ -107,7 +174,7 @@ def _layout(stream: BinaryIO, path: Path) -> _Layout:
     if b"\0" in head[:16]:
         return "binary"
     if _ARRAY.match(head):
-        return lines if rest and not isinstance(_value(first), Fault) else "array"
+        return lines if rest and not isinstance(_value(first), _Fault) else "array"
     if not head.startswith(b"{"):
         return "prose" if suffix_of(path) in (".txt", ".md") else lines
     continued = first.rstrip().endswith((b"{", b"[", b",")) and not rest.startswith(b"{")
@@ -118,12 +185,12 @@ def _value(text: bytes) -> Any:
     try:
         return parse(text)
     except UnicodeDecodeError:
-        return Fault("not UTF-8")
+        return _Fault("not UTF-8")
     except (ValueError, RecursionError):
-        return Fault("not valid JSON")
+        return _Fault("not valid JSON")
 
 
-def _lines(stream: BinaryIO, piece: Piece | None = None) -> Iterator[Located]:
+def _lines(stream: BinaryIO, piece: Piece | None = None) -> Iterator[_Located]:
     left = piece.size if piece else float("inf")
     for number in count(piece.first_line if piece else 1):
         if left <= 0 or not (line := stream.readline(MAX_RECORD)):
@@ -136,7 +203,7 @@ def _lines(stream: BinaryIO, piece: Piece | None = None) -> Iterator[Located]:
             yield number, _value(line)
 
 
-def _values(stream: BinaryIO, *, in_array: bool) -> Iterator[Located]:
+def _values(stream: BinaryIO, *, in_array: bool) -> Iterator[_Located]:
     """There is no finding the next value after a syntax error, so that ends the file."""
     source = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape")
     text, line = source.read(_HEAD), 1
@@ -155,7 +222,7 @@ def _values(stream: BinaryIO, *, in_array: bool) -> Iterator[Located]:
                 continue
             if text[start:].strip() != ("]" if in_array else ""):
                 fault_line = line + text.count("\n", position, getattr(error, "pos", start))
-                yield fault_line, Fault("not valid JSON; the rest of the file is unread")
+                yield fault_line, _Fault("not valid JSON; the rest of the file is unread")
             return
         yield line + text.count("\n", position, start), _value(text[start:end].encode(errors="surrogateescape"))
         position, line = end, line + text.count("\n", position, end)
@@ -166,7 +233,7 @@ def _may_go_on(error: Exception, text: str) -> bool:
     return isinstance(error, json.JSONDecodeError) and (error.pos > len(text) - 16 or "Unterminated" in error.msg)
 
 
-def _prose(stream: BinaryIO) -> Iterator[Located]:
+def _prose(stream: BinaryIO) -> Iterator[_Located]:
     """Plain text, as ready documents of a page or so. They end at an empty line where there is one."""
     lines: list[bytes] = []
     size, first = 0, 1
@@ -187,13 +254,13 @@ def _passage(lines: list[bytes]) -> Any:
     try:
         return {"doc": b"".join(lines).decode().replace("\r\n", "\n").strip()}
     except UnicodeDecodeError:
-        return Fault("not UTF-8")
+        return _Fault("not UTF-8")
 
 
-_READERS: dict[_Layout, Callable[[BinaryIO], Iterator[Located]]] = {
+_READERS: dict[_Layout, Callable[[BinaryIO], Iterator[_Located]]] = {
     "lines": _lines,
     "array": lambda stream: _values(stream, in_array=True),
     "documents": lambda stream: _values(stream, in_array=False),
     "prose": _prose,
-    "binary": lambda _: iter([(1, Fault("not UTF-8 text; save the file as UTF-8"))]),
+    "binary": lambda _: iter([(1, _Fault("not UTF-8 text; save the file as UTF-8"))]),
 }

@@ -1,9 +1,4 @@
-"""How logs are read and cleaned, and how they are written.
-
-Whose words go into the training data.
-
-From the paths that a user names to files. Nothing else is ever read.
-"""
+"""What a user chooses about logs: which files are read, how they are cleaned, and how they are written."""
 
 import glob
 import os
@@ -24,12 +19,6 @@ SCOPES: tuple[Scope, ...] = ("full", "voice", "assistant")
 SUMMARY = "etude-export.json"
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
-
-
-def in_scope(messages: Sequence[Message], scope: Scope) -> Sequence[Message]:
-    if scope == "voice":
-        return [message for message in messages if message.speaker != "environment"]
-    return [message for message in messages if message.role == "assistant"] if scope == "assistant" else messages
 
 
 class ReadSettings(Settings):
@@ -66,8 +55,15 @@ class WriteSettings(Settings):
         return self.scope or ("voice" if self.format == "text" else "full")
 
 
+def in_scope(messages: Sequence[Message], scope: Scope) -> Sequence[Message]:
+    """Those whose words go into the training data."""
+    if scope == "voice":
+        return [message for message in messages if message.speaker != "environment"]
+    return [message for message in messages if message.role == "assistant"] if scope == "assistant" else messages
+
+
 def find_files(paths: Sequence[str | os.PathLike[str]], base: Path = Path()) -> list[Path]:
-    """Each file once. A named file is taken whatever its suffix; a folder gives the JSON files below it."""
+    """Each once, and no other. A named file is taken whatever its suffix; a folder gives the JSON files below it."""
     found: dict[Path, Path] = {}
     for path in paths:
         files = [file for match in _matches(os.fspath(path), base) for file in _files(match)]

@@ -1,1 +1,1 @@
-"""What clients of servers share: the one retry policy, and an event loop in a thread."""
+"""What clients of servers share: the one retry policy, and event loops for blocking callers."""

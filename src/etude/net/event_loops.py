@@ -1,7 +1,4 @@
-"""An event loop in a thread of its own, on which one asynchronous client serves any thread and any other loop.
-
-Running attempts to their end from code that is not asynchronous. Ctrl-C also ends the grading in progress.
-"""
+"""Event loops for code that is not asynchronous: one that lives in a thread, and one that runs a piece of work."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -16,7 +13,10 @@ T = TypeVar("T")
 
 
 class LoopThread(Thread):
-    """Runs from the start. Once stopped, it cancels the work in progress and then awaits `close`."""
+    """Lets one asynchronous client serve any thread and any other loop.
+
+    It runs from the start. Once stopped, it cancels the work in progress and then awaits `close`.
+    """
 
     def __init__(self, name: str, close: Callable[[], Awaitable[object]]) -> None:
         super().__init__(name=name, daemon=True)
@@ -44,7 +44,7 @@ class LoopThread(Thread):
 
 
 def complete(work: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, which refuses a thread that has a loop already, as a notebook's does."""
+    """Like `asyncio.run`, but also in a notebook, which has a loop already. Ctrl-C ends the grading in progress too."""
     return _in_another_thread(work) if _has_loop() else _in_this_thread(work)
 
 

@@ -1,7 +1,4 @@
-"""The last steps before untrusted code, taken inside the confinement.
-
-What every program may read. `/usr` and a Python's prefix are not given whole: projects are kept there too.
-"""
+"""What a program is given (files to read, limits and variables), and the last steps before its untrusted code."""
 
 import json
 import math
@@ -39,6 +36,7 @@ _SYSTEM = (
     *(f"/etc/{name}" for name in ("ld.so.cache", "localtime", "mime.types", "alternatives")),
     "/nix/store",
 )
+"""What every program may read. `/usr` and a Python's prefix are not given whole: projects are kept there too."""
 
 
 def function_of(program: Program) -> Callable[[], object]:
@@ -76,6 +74,22 @@ def take_over(note: str) -> NoReturn:
     os._exit(0)
 
 
+def python_paths(*prefixes: str) -> tuple[str, ...]:
+    """An interpreter and its installed packages, from its `sys.prefix` and `sys.base_prefix`."""
+    places = (place for prefix in prefixes for place in (Path(prefix), Path(prefix).resolve()))
+    return outermost(str(place / name) for place in places for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
+
+
+def readable_by(program: Program) -> tuple[str, ...]:
+    return _with_system(*program.readable)
+
+
+def outermost(paths: Iterable[str]) -> tuple[str, ...]:
+    """Those that exist and lie in no other."""
+    found = {Path(path) for path in paths if Path(path).exists()}
+    return tuple(sorted(str(path) for path in found if found.isdisjoint(path.parents)))
+
+
 def _execute(command: tuple[str, ...]) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
@@ -104,22 +118,6 @@ def _set_limits(program: Program, limits: Limits) -> None:
             resource.setrlimit(kind, (value, value))
 
 
-def python_paths(*prefixes: str) -> tuple[str, ...]:
-    """An interpreter and its installed packages, from its `sys.prefix` and `sys.base_prefix`."""
-    places = (place for prefix in prefixes for place in (Path(prefix), Path(prefix).resolve()))
-    return outermost(str(place / name) for place in places for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
-
-
-def readable_by(program: Program) -> tuple[str, ...]:
-    return _with_system(*program.readable)
-
-
 @lru_cache(maxsize=16)
 def _with_system(*paths: str) -> tuple[str, ...]:
     return outermost((*_SYSTEM, *python_paths(sys.prefix, sys.base_prefix), *paths))
-
-
-def outermost(paths: Iterable[str]) -> tuple[str, ...]:
-    """Those that exist and lie in no other."""
-    found = {Path(path) for path in paths if Path(path).exists()}
-    return tuple(sorted(str(path) for path in found if found.isdisjoint(path.parents)))

@@ -1,12 +1,6 @@
-"""Runs programs in the best confinement that this machine has.
+"""Runs programs in the best confinement that this machine has: Landlock, or else a wrapper command.
 
-The keys of `[env]` that every environment with a sandbox has.
-
-A trusted function and an untrusted one, confined apart. The standard output of each is the other's input.
-
-Commands that confine a program where Landlock cannot. Each ends with the Python to start inside.
-
-To add a preset, write one function and list it in `PRESETS`.
+To add a wrapper, write one function and list it in `PRESETS`. Its command ends with the Python to start inside.
 """
 
 import json
@@ -29,83 +23,18 @@ from etude.sandbox.scratch import is_unused, require_room, scratch
 from etude.sandbox.servers import Servers
 
 Kind = str | tuple[str, ...]
-"""One of `NAMES`, or the words of a wrapper command."""
-DOCKER_IMAGE = "python:3.12-slim"
+"""One of `_NAMES`, or the words of the user's wrapper, which must show Etude and its Python at their usual paths."""
 
+_DOCKER_IMAGE = "python:3.12-slim"
 _MACOS = ("/System", "/Library/Frameworks", "/opt/homebrew/Cellar", "/usr/local/Cellar", "/private/var/db/dyld")
 _PROBE = Limits(seconds=20)
-
-
-def bubblewrap(program: Program, limits: Limits) -> list[str]:
-    command = [_find("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
-    for path in _readable(program):
-        command += ["--ro-bind", path, path]
-    command += ["--proc", "/proc", "--dev", "/dev"]
-    command += ["--bind", program.folder, program.folder, "--bind", program.folder, "/dev/shm"]
-    for path in ("/proc", "/dev", "/"):  # the last two are memory, which no limit would count
-        command += ["--remount-ro", path]
-    return [*command, sys.executable]
-
-
-def docker(program: Program, limits: Limits) -> list[str]:
-    """A container outlives a killed client, so `timeout` is its first process, which nothing inside can kill."""
-    client = [f"{name}={value}" for name, value in os.environ.items() if name == "HOME" or name.startswith("DOCKER_")]
-    command = [_find("env"), *client, _find("docker"), "run", "--rm", "--interactive", "--pull=never", "--read-only"]
-    command += ["--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
-    command += [f"--user={os.getuid()}:{os.getgid()}"]
-    command += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes + 64}", "--env=PYTHONHASHSEED=0"]
-    own = (path for path in program.readable if not path.startswith(("/usr/", "/bin", "/lib")))  # the image has these
-    command += [f"--volume={path}:{path}:ro" for path in outermost((PACKAGE, *own))]
-    command += [f"--volume={program.folder}:{program.folder}", DOCKER_IMAGE]
-    return [*command, "timeout", "--signal=KILL", str(math.ceil(limits.seconds) + 2), "python3"]
-
-
-def sandbox_exec(program: Program, limits: Limits) -> list[str]:
-    def places(paths: Sequence[str]) -> str:
-        return " ".join(f"(subpath {json.dumps(str(Path(path).resolve()), ensure_ascii=False)})" for path in paths)
-
-    profile = f"""(version 1) (deny default)
-        (allow process-fork process-exec sysctl-read file-read-metadata)
-        (allow signal (target same-sandbox))
-        (allow file-read* (literal "/") (literal "/dev/urandom") (literal "/dev/zero"))
-        (allow file-read* {places([*_readable(program), *_MACOS, sys.base_prefix])})
-        (allow file-read* file-write* (literal "/dev/null") {places([program.folder])})"""
-    return [_find("sandbox-exec"), "-p", profile, sys.executable]
-
-
-def own(words: Sequence[str], program: Program) -> list[str]:
-    """The user's command. It must show Etude and its Python at their usual paths."""
-    name, *arguments = (word.replace("{folder}", program.folder) for word in words)
-    return [_find(name), *arguments, sys.executable]
-
-
-PRESETS: dict[str, Callable[[Program, Limits], list[str]]] = {
-    "bubblewrap": bubblewrap,
-    "sandbox-exec": sandbox_exec,
-    "docker": docker,
-}
-"""In the order of choice."""
-
-
-def _readable(program: Program) -> tuple[str, ...]:
-    return outermost((PACKAGE, *readable_by(program)))
-
-
-def _find(name: str) -> str:
-    if not (path := shutil.which(name)):
-        raise OSError(f"{name} is not installed")
-    return str(Path(path).absolute())
-
-
-KINDS = ("landlock", *PRESETS)
-NAMES = ("auto", *KINDS, "off")
 
 
 class Sandbox:
     """Starts nothing until it is used. Safe to share between threads."""
 
     def __init__(self, kind: Kind = "auto") -> None:
-        self._wanted: Sequence[Kind] = KINDS if kind == "auto" else (kind,)
+        self._wanted: Sequence[Kind] = _KINDS if kind == "auto" else (kind,)
         self._chosen: Kind | None = None
         self._choosing = threading.Lock()
         self.servers = Servers()
@@ -153,61 +82,10 @@ class Sandbox:
         return None if ending.status == 0 else ending.output.strip() or "a program that does nothing failed"
 
 
-def _launch(kind: Kind, program: Program, limits: Limits) -> Launch:
-    if kind == "off":
-        return Launch(program)
-    if kind == "landlock":
-        return Launch(program, syscalls=_syscalls(program, limits))
-    words = PRESETS[kind](program, limits) if isinstance(kind, str) else own(kind, program)
-    return Launch(program, wrapper=tuple(words))
-
-
-def _syscalls(program: Program, limits: Limits) -> bytes:
-    if sys.platform != "linux":
-        raise OSError("it needs Linux")
-    from etude.sandbox.linux import scopes_signals
-    from etude.sandbox.syscalls import compile_filter
-
-    forks = limits.processes > 1
-    return compile_filter(forks=forks, signals=forks and scopes_signals())
-
-
-class SandboxSettings(Settings):
-    sandbox: str | tuple[str, ...] = "auto"
-    readable: tuple[Path, ...] = ()
-    """More for the code to read. Relative to the project's folder."""
-    timeout: float = Field(default=60, gt=0, le=86_400)
-    memory_mb: int = Field(default=2048, ge=128, le=1 << 24)
-    output_mb: int = Field(default=16, ge=1)
-    files_mb: int = Field(default=1024, ge=1, le=1 << 24)
-    processes: int = Field(default=32, ge=1, le=512)
-
-    @field_validator("sandbox", mode="before")
-    @classmethod
-    def _check_kind(cls, kind: object) -> object:
-        if kind not in NAMES and not (isinstance(kind, list | tuple) and kind):
-            raise ValueError(f"one of {', '.join(NAMES)}, or a wrapper command as a list of words")
-        return kind
-
-    def limits(self) -> Limits:
-        return Limits(self.timeout, self.memory_mb, self.output_mb, self.files_mb, self.processes)
-
-    def own_readable(self, project: Path) -> list[Path]:
-        """Those that belong to the project. An absolute path names something that is installed on each machine."""
-        return [(project / path).resolve() for path in self.readable if not path.expanduser().is_absolute()]
-
-    def readable_paths(self, project: Path) -> tuple[str, ...]:
-        paths = [(project / path.expanduser()).resolve() for path in self.readable]
-        for path in paths:
-            if not path.exists():
-                raise ValueError(f"readable: there is no {path}")
-            if project.resolve().is_relative_to(path):
-                raise ValueError(f"readable: {path} holds the project, so code could read its tests and references")
-        return tuple(map(str, paths))
-
-
 @dataclass(frozen=True, slots=True)
 class Pair:
+    """A trusted function and an untrusted one, confined apart. The standard output of each is the other's input."""
+
     sandbox: Sandbox
     trusted: Callable[[], object]
     """Reads the file `REQUEST` and writes the file `ANSWER`, in a folder that the other cannot reach."""
@@ -236,9 +114,123 @@ class Pair:
         return Program((name,), str(folder), readable=self.readable, warm=True)
 
 
+class SandboxSettings(Settings):
+    """The keys of `[env]` that every environment with a sandbox has."""
+
+    sandbox: str | tuple[str, ...] = "auto"
+    readable: tuple[Path, ...] = ()
+    """More for the code to read. Relative to the project's folder."""
+    timeout: float = Field(default=60, gt=0, le=86_400)
+    memory_mb: int = Field(default=2048, ge=128, le=1 << 24)
+    output_mb: int = Field(default=16, ge=1)
+    files_mb: int = Field(default=1024, ge=1, le=1 << 24)
+    processes: int = Field(default=32, ge=1, le=512)
+
+    @field_validator("sandbox", mode="before")
+    @classmethod
+    def _check_kind(cls, kind: object) -> object:
+        if kind not in _NAMES and not (isinstance(kind, list | tuple) and kind):
+            raise ValueError(f"one of {', '.join(_NAMES)}, or a wrapper command as a list of words")
+        return kind
+
+    def limits(self) -> Limits:
+        return Limits(self.timeout, self.memory_mb, self.output_mb, self.files_mb, self.processes)
+
+    def own_readable(self, project: Path) -> list[Path]:
+        """Those that belong to the project. An absolute path names something that is installed on each machine."""
+        return [(project / path).resolve() for path in self.readable if not path.expanduser().is_absolute()]
+
+    def readable_paths(self, project: Path) -> tuple[str, ...]:
+        paths = [(project / path.expanduser()).resolve() for path in self.readable]
+        for path in paths:
+            if not path.exists():
+                raise ValueError(f"readable: there is no {path}")
+            if project.resolve().is_relative_to(path):
+                raise ValueError(f"readable: {path} holds the project, so code could read its tests and references")
+        return tuple(map(str, paths))
+
+
 def _take(path: Path) -> bytes | None:
     if path.is_symlink() or not path.is_file():
         return None
     content = path.read_bytes()
     path.unlink()
     return content
+
+
+def _launch(kind: Kind, program: Program, limits: Limits) -> Launch:
+    if kind == "off":
+        return Launch(program)
+    if kind == "landlock":
+        return Launch(program, syscalls=_syscalls(program, limits))
+    if isinstance(kind, str):
+        return Launch(program, wrapper=tuple(PRESETS[kind](program, limits)))
+    name, *arguments = (word.replace("{folder}", program.folder) for word in kind)
+    return Launch(program, wrapper=(_find(name), *arguments, sys.executable))
+
+
+def _syscalls(program: Program, limits: Limits) -> bytes:
+    if sys.platform != "linux":
+        raise OSError("it needs Linux")
+    from etude.sandbox.linux import scopes_signals
+    from etude.sandbox.syscalls import compile_filter
+
+    forks = limits.processes > 1
+    return compile_filter(forks=forks, signals=forks and scopes_signals())
+
+
+def _bubblewrap(program: Program, limits: Limits) -> list[str]:
+    command = [_find("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    for path in _readable(program):
+        command += ["--ro-bind", path, path]
+    command += ["--proc", "/proc", "--dev", "/dev"]
+    command += ["--bind", program.folder, program.folder, "--bind", program.folder, "/dev/shm"]
+    for path in ("/proc", "/dev", "/"):  # the last two are memory, which no limit would count
+        command += ["--remount-ro", path]
+    return [*command, sys.executable]
+
+
+def _docker(program: Program, limits: Limits) -> list[str]:
+    """A container outlives a killed client, so `timeout` is its first process, which nothing inside can kill."""
+    client = [f"{name}={value}" for name, value in os.environ.items() if name == "HOME" or name.startswith("DOCKER_")]
+    command = [_find("env"), *client, _find("docker"), "run", "--rm", "--interactive", "--pull=never", "--read-only"]
+    command += ["--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    command += [f"--user={os.getuid()}:{os.getgid()}"]
+    command += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes + 64}", "--env=PYTHONHASHSEED=0"]
+    own = (path for path in program.readable if not path.startswith(("/usr/", "/bin", "/lib")))  # the image has these
+    command += [f"--volume={path}:{path}:ro" for path in outermost((PACKAGE, *own))]
+    command += [f"--volume={program.folder}:{program.folder}", _DOCKER_IMAGE]
+    return [*command, "timeout", "--signal=KILL", str(math.ceil(limits.seconds) + 2), "python3"]
+
+
+def _sandbox_exec(program: Program, limits: Limits) -> list[str]:
+    def places(paths: Sequence[str]) -> str:
+        return " ".join(f"(subpath {json.dumps(str(Path(path).resolve()), ensure_ascii=False)})" for path in paths)
+
+    profile = f"""(version 1) (deny default)
+        (allow process-fork process-exec sysctl-read file-read-metadata)
+        (allow signal (target same-sandbox))
+        (allow file-read* (literal "/") (literal "/dev/urandom") (literal "/dev/zero"))
+        (allow file-read* {places([*_readable(program), *_MACOS, sys.base_prefix])})
+        (allow file-read* file-write* (literal "/dev/null") {places([program.folder])})"""
+    return [_find("sandbox-exec"), "-p", profile, sys.executable]
+
+
+def _readable(program: Program) -> tuple[str, ...]:
+    return outermost((PACKAGE, *readable_by(program)))
+
+
+def _find(name: str) -> str:
+    if not (path := shutil.which(name)):
+        raise OSError(f"{name} is not installed")
+    return str(Path(path).absolute())
+
+
+PRESETS: dict[str, Callable[[Program, Limits], list[str]]] = {
+    "bubblewrap": _bubblewrap,
+    "sandbox-exec": _sandbox_exec,
+    "docker": _docker,
+}
+"""In the order of choice."""
+_KINDS = ("landlock", *PRESETS)
+_NAMES = ("auto", *_KINDS, "off")

@@ -1,10 +1,6 @@
 """The fork server: a small warm process that starts each job's programs, watches them and ends them.
 
 It is not confined and runs no untrusted code. It ends its job and itself when its driver closes the pipe or dies.
-
-A job's processes while they run: new ones, or those of a pair that is kept from job to job.
-
-What a job's processes use together. The server runs one job at a time, so they are all its descendants.
 """
 
 import gc
@@ -39,8 +35,24 @@ _FIRST_PAUSE = 0.1
 """For a job that cannot fork. Most end sooner, and are never looked at."""
 
 
-class Fresh:
-    """Of two programs, each reads what the other writes. One alone reads nothing."""
+def serve() -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+    if sys.platform == "linux":
+        linux.adopt_orphans()
+    server = _Server(requests.fileno())
+    gc.freeze()  # or a collection in a fork would copy every page
+    try:
+        with suppress(EOFError, BrokenPipeError), replies:
+            while True:
+                pickle.dump(server.run(pickle.load(requests)), replies)
+                replies.flush()
+    finally:
+        server.close()
+
+
+class _Fresh:
+    """New processes for one job. Of two programs, each reads what the other writes. One alone reads nothing."""
 
     signals: Sequence[socket.socket] = ()
 
@@ -61,7 +73,7 @@ class Fresh:
         return self.children[0].status
 
 
-class Kept:
+class _Kept:
     """A pair under Landlock whose programs cannot fork. Nearly all the cost of a short job is forks, so it has one.
 
     The first program's process is kept, and its function is called for each job. The second is new each time, forked
@@ -104,6 +116,129 @@ class Kept:
         kill_all(self.children)
         for line in (*self.signals, self._forker):
             line.close()
+
+
+class _Usage:
+    """What a job's processes use together. The server runs one job at a time, so they are all its descendants."""
+
+    def __init__(self, job: Job) -> None:
+        self.cpu_of_ended = 0.0
+        self._cpu_before: float | None = None
+        self._limits = job.limits
+        self._folders = [launch.program.folder for launch in job.launches]
+        own = sum(_WRAPPER_PROCESSES for launch in job.launches if launch.wrapper) + job.keep
+        self._processes = job.limits.processes * len(job.launches) + own
+        self._began = self._sampled = time.monotonic()
+        self._asleep = 0.0
+
+    def broken_limit(self) -> Limit | None:
+        sample, now, limits = _sample(), time.monotonic(), self._limits
+        self._asleep += 0 if sample.running else now - self._sampled
+        self._sampled = now
+        if self._cpu_before is None:  # of a kept process's time, at most that since the start is this job's
+            self._cpu_before = max(sample.cpu - (now - self._began), 0)
+        cpu = sample.cpu + self.cpu_of_ended - self._cpu_before
+        broken: dict[Limit, bool] = {
+            "processes": sample.processes > self._processes or sample.threads > _MOST_THREADS,
+            "memory": sample.memory > limits.memory_mb * MB,
+            "time": cpu >= limits.seconds,
+            "waiting": (cpu + self._asleep >= limits.seconds and not sample.running)
+            or now - self._began >= _PATIENCE * limits.seconds,
+        }
+        return next((limit for limit in broken if broken[limit]), "files" if self.too_many_files() else None)
+
+    def too_many_files(self) -> bool:
+        return any(_holds_more(folder, self._limits.files_mb * MB) for folder in self._folders)
+
+
+class _Server:
+    def __init__(self, requests: int) -> None:
+        self._driver = os.getppid()
+        self._requests = requests
+        self._endings = _pipe_of_endings()
+        self._running: _Fresh | _Kept | None = None
+
+    def run(self, job: Job) -> Ending:
+        running, usage, limits = self._processes_for(job), _Usage(job), job.limits
+        running.begin()
+        limit = self._watch(running, usage)
+        status = running.finish()
+        for output in running.outputs:
+            while output.read() and output.printed <= limits.output_mb * MB:
+                pass
+            os.close(output.outside)
+        # A quick job is held to the same totals as one that was looked at.
+        limit = limit or _too_loud(running.outputs, limits) or ("files" if usage.too_many_files() else None)
+        printed = b"".join(output.tail for output in running.outputs).decode(errors="replace")
+        return Ending(None if limit else status, limit, printed, all(output.started for output in running.outputs))
+
+    def close(self) -> None:
+        kill_all(self._running.children if self._running else ())
+
+    def _processes_for(self, job: Job) -> _Fresh | _Kept:
+        if isinstance(kept := self._running, _Kept):
+            _reap(kept.children)
+            if kept.job == job and all(child.status is None for child in kept.children):
+                return kept
+            kept.close()
+        self._running = _Kept(job) if job.keep else _Fresh(job)
+        return self._running
+
+    def _watch(self, running: _Fresh | _Kept, usage: _Usage) -> Limit | None:
+        limits, outputs = running.job.limits, {output.outside: output for output in running.outputs}
+        next_look = time.monotonic() + (_PAUSES[0] if limits.processes > 1 else _FIRST_PAUSE)
+        while running.children[0].status is None:
+            ready = self._wait([*outputs, *(line.fileno() for line in running.signals)], next_look)
+            if ready - {self._endings, *outputs}:
+                return None
+            for pipe in outputs.keys() & ready:
+                if not outputs[pipe].read():
+                    del outputs[pipe]
+            if self._endings in ready:
+                os.read(self._endings, 4096)
+                usage.cpu_of_ended += _reap(running.children)
+            if limit := _too_loud(running.outputs, limits):
+                return limit
+            if time.monotonic() >= next_look:
+                before = time.process_time()
+                if limit := usage.broken_limit():
+                    return limit
+                next_look = time.monotonic() + min(max(10 * (time.process_time() - before), _PAUSES[0]), _PAUSES[1])
+        return None
+
+    def _wait(self, descriptors: Sequence[int], until: float) -> set[int]:
+        """Raises EOFError if the driver has gone. A fork of the driver may still hold its pipe."""
+        watched = [self._requests, self._endings, *descriptors]
+        ready = set(select.select(watched, [], [], max(until - time.monotonic(), 0))[0])
+        if self._requests in ready or os.getppid() != self._driver:
+            raise EOFError
+        return ready
+
+
+def _pipe_of_endings() -> int:
+    """Readable when a child has ended."""
+    endings, wake_up = os.pipe()
+    os.set_blocking(wake_up, False)
+    signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return endings
+
+
+def _reap(children: Sequence[Child]) -> float:
+    """The CPU time of those that have ended."""
+    seconds = 0.0
+    with suppress(ChildProcessError):
+        while (ended := os.wait4(-1, os.WNOHANG))[0]:
+            pid, status, used = ended
+            seconds += used.ru_utime + used.ru_stime
+            for child in children:
+                if child.pid == pid:
+                    child.ended(status)
+    return seconds
+
+
+def _too_loud(outputs: Sequence[Output], limits: Limits) -> Limit | None:
+    return "output" if sum(output.printed for output in outputs) > limits.output_mb * MB else None
 
 
 def _call_for_each_job(function: Callable[[], object]) -> None:
@@ -156,37 +291,6 @@ class _Sample:
     running: bool = False
 
 
-class Usage:
-    def __init__(self, job: Job) -> None:
-        self.cpu_of_ended = 0.0
-        self._cpu_before: float | None = None
-        self._limits = job.limits
-        self._folders = [launch.program.folder for launch in job.launches]
-        own = sum(_WRAPPER_PROCESSES for launch in job.launches if launch.wrapper) + job.keep
-        self._processes = job.limits.processes * len(job.launches) + own
-        self._began = self._sampled = time.monotonic()
-        self._asleep = 0.0
-
-    def broken_limit(self) -> Limit | None:
-        sample, now, limits = _sample(), time.monotonic(), self._limits
-        self._asleep += 0 if sample.running else now - self._sampled
-        self._sampled = now
-        if self._cpu_before is None:  # of a kept process's time, at most that since the start is this job's
-            self._cpu_before = max(sample.cpu - (now - self._began), 0)
-        cpu = sample.cpu + self.cpu_of_ended - self._cpu_before
-        broken: dict[Limit, bool] = {
-            "processes": sample.processes > self._processes or sample.threads > _MOST_THREADS,
-            "memory": sample.memory > limits.memory_mb * MB,
-            "time": cpu >= limits.seconds,
-            "waiting": (cpu + self._asleep >= limits.seconds and not sample.running)
-            or now - self._began >= _PATIENCE * limits.seconds,
-        }
-        return next((limit for limit in broken if broken[limit]), "files" if self.too_many_files() else None)
-
-    def too_many_files(self) -> bool:
-        return any(_holds_more(folder, self._limits.files_mb * MB) for folder in self._folders)
-
-
 def _sample() -> _Sample:
     sample = _Sample()
     for process in psutil.Process().children(recursive=True):
@@ -211,109 +315,3 @@ def _holds_more(folder: str, most: int) -> bool:
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
     return False
-
-
-class _Server:
-    def __init__(self, requests: int) -> None:
-        self._driver = os.getppid()
-        self._requests = requests
-        self._endings = _pipe_of_endings()
-        self._running: Fresh | Kept | None = None
-
-    def run(self, job: Job) -> Ending:
-        running, usage, limits = self._processes_for(job), Usage(job), job.limits
-        running.begin()
-        limit = self._watch(running, usage)
-        status = running.finish()
-        for output in running.outputs:
-            while output.read() and output.printed <= limits.output_mb * MB:
-                pass
-            os.close(output.outside)
-        # A quick job is held to the same totals as one that was looked at.
-        limit = limit or _too_loud(running.outputs, limits) or ("files" if usage.too_many_files() else None)
-        printed = b"".join(output.tail for output in running.outputs).decode(errors="replace")
-        return Ending(None if limit else status, limit, printed, all(output.started for output in running.outputs))
-
-    def close(self) -> None:
-        kill_all(self._running.children if self._running else ())
-
-    def _processes_for(self, job: Job) -> Fresh | Kept:
-        if isinstance(kept := self._running, Kept):
-            _reap(kept.children)
-            if kept.job == job and all(child.status is None for child in kept.children):
-                return kept
-            kept.close()
-        self._running = Kept(job) if job.keep else Fresh(job)
-        return self._running
-
-    def _watch(self, running: Fresh | Kept, usage: Usage) -> Limit | None:
-        limits, outputs = running.job.limits, {output.outside: output for output in running.outputs}
-        next_look = time.monotonic() + (_PAUSES[0] if limits.processes > 1 else _FIRST_PAUSE)
-        while running.children[0].status is None:
-            ready = self._wait([*outputs, *(line.fileno() for line in running.signals)], next_look)
-            if ready - {self._endings, *outputs}:
-                return None
-            for pipe in outputs.keys() & ready:
-                if not outputs[pipe].read():
-                    del outputs[pipe]
-            if self._endings in ready:
-                os.read(self._endings, 4096)
-                usage.cpu_of_ended += _reap(running.children)
-            if limit := _too_loud(running.outputs, limits):
-                return limit
-            if time.monotonic() >= next_look:
-                before = time.process_time()
-                if limit := usage.broken_limit():
-                    return limit
-                next_look = time.monotonic() + min(max(10 * (time.process_time() - before), _PAUSES[0]), _PAUSES[1])
-        return None
-
-    def _wait(self, descriptors: Sequence[int], until: float) -> set[int]:
-        """Raises EOFError if the driver has gone. A fork of the driver may still hold its pipe."""
-        watched = [self._requests, self._endings, *descriptors]
-        ready = set(select.select(watched, [], [], max(until - time.monotonic(), 0))[0])
-        if self._requests in ready or os.getppid() != self._driver:
-            raise EOFError
-        return ready
-
-
-def serve() -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
-    if sys.platform == "linux":
-        linux.adopt_orphans()
-    server = _Server(requests.fileno())
-    gc.freeze()  # or a collection in a fork would copy every page
-    try:
-        with suppress(EOFError, BrokenPipeError), replies:
-            while True:
-                pickle.dump(server.run(pickle.load(requests)), replies)
-                replies.flush()
-    finally:
-        server.close()
-
-
-def _pipe_of_endings() -> int:
-    """Readable when a child has ended."""
-    endings, wake_up = os.pipe()
-    os.set_blocking(wake_up, False)
-    signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    return endings
-
-
-def _reap(children: Sequence[Child]) -> float:
-    """The CPU time of those that have ended."""
-    seconds = 0.0
-    with suppress(ChildProcessError):
-        while (ended := os.wait4(-1, os.WNOHANG))[0]:
-            pid, status, used = ended
-            seconds += used.ru_utime + used.ru_stime
-            for child in children:
-                if child.pid == pid:
-                    child.ended(status)
-    return seconds
-
-
-def _too_loud(outputs: Sequence[Output], limits: Limits) -> Limit | None:
-    return "output" if sum(output.printed for output in outputs) > limits.output_mb * MB else None

@@ -1,7 +1,4 @@
-"""Attempts, with each distinct prompt stored once.
-
-Attempts that a run took over from an earlier one. Each is a row of its own, and names its original.
-"""
+"""Attempts, with each distinct prompt stored once, and their reuse by later runs."""
 
 import hashlib
 import json
@@ -24,6 +21,8 @@ _INSERT = f"INSERT INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_COLU
 _RECENT_PROMPTS = 256
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _SELECT = "SELECT attempts.*, messages, tools FROM attempts JOIN prompts ON prompts.id = prompt"
+
+_WITH_ORIGINAL = "attempts LEFT JOIN reuses ON attempt = id"
 # Each statement below takes a JSON list of [the source's id, the copy's id].
 _IDS = "(SELECT json_extract(value, '$[0]') AS source, json_extract(value, '$[1]') AS copy FROM json_each(?1))"
 _LINK = f"REPLACE INTO reuses SELECT copy, coalesce(original, source) FROM {_IDS} LEFT JOIN reuses ON attempt = source"
@@ -37,7 +36,6 @@ CROSS JOIN attempts AS old ON old.id = source CROSS JOIN attempts AS new ON new.
 WHERE new.outcome != 'error' AND (scorer NOT LIKE 'rule:%' OR (new.outcome, new.cause) IS (old.outcome, old.cause))
 ORDER BY scores.id
 """
-_WITH_ORIGINAL = "attempts LEFT JOIN reuses ON attempt = id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,61 +165,6 @@ class Attempts:
         return prompt_id
 
 
-def _verdict_columns(verdict: Verdict) -> tuple[object, ...]:
-    texts = _storable(verdict.feedback), _write(verdict.rewards), _write(verdict.details)
-    return verdict.outcome, verdict.cause, *texts, verdict.score
-
-
-@reading_records()
-def _attempt(row: sqlite3.Row) -> Attempt:
-    transcript = Transcript(
-        _read_prompt(row["messages"]),
-        _read_messages(row["turns"]),
-        tuple(ToolSpec(**tool) for tool in decode(row["tools"])),
-        row["finish"],
-        row["prompt_tokens"],
-        row["completion_tokens"],
-    )
-    verdict = row["outcome"] and Verdict(
-        row["outcome"], row["cause"], row["feedback"], decode(row["rewards"]), decode(row["details"]), row["score"]
-    )
-    columns = {name: row[name] for name in ("run", "task_id", "task_digest", "policy", "chain", "retry", "origin")}
-    return Attempt(**columns, transcript=transcript, verdict=verdict)
-
-
-def _write_messages(messages: Sequence[Message]) -> str:
-    def fields(message: Message) -> dict[str, Any]:
-        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls]
-        rare = {"reasoning": message.reasoning, "tool_calls": calls, "call_id": message.call_id}
-        usual = {"role": message.role, "speaker": message.speaker, "text": message.text}
-        return usual | {name: value for name, value in rare.items() if value}
-
-    return _write([fields(message) for message in messages])
-
-
-def _read_messages(text: str) -> tuple[Message, ...]:
-    return tuple(
-        Message(**fields | {"tool_calls": tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))})
-        for fields in decode(text)
-    )
-
-
-_read_prompt = lru_cache(maxsize=16)(_read_messages)  # a task's attempts come together, and share one copy
-
-
-def _write_tools(tools: Sequence[ToolSpec]) -> str:
-    return _write([tool.to_chat()["function"] for tool in tools])
-
-
-def _write(value: object) -> str:
-    return _storable(_ENCODER.encode(value))
-
-
-def _storable(text: str) -> str:
-    """A tool or a grader can return lone surrogates, which UTF-8 cannot hold."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 @dataclass(frozen=True, slots=True)
 class Head:
     """A chain, by its first attempt and without its text."""
@@ -239,6 +182,8 @@ class Head:
 
 
 class Reuses:
+    """Attempts that a run took over from an earlier one. Each is a row of its own, and names its original."""
+
     def __init__(self, database: Database, attempts: Attempts) -> None:
         self._database, self._attempts = database, attempts
 
@@ -301,3 +246,58 @@ def related(condition: str) -> str:
         f"WITH firsts (first) AS (SELECT coalesce(original, id) FROM {_WITH_ORIGINAL} WHERE {condition}) "
         "SELECT first FROM firsts UNION SELECT attempt FROM firsts JOIN reuses ON original = first"
     )
+
+
+def _verdict_columns(verdict: Verdict) -> tuple[object, ...]:
+    texts = _storable(verdict.feedback), _write(verdict.rewards), _write(verdict.details)
+    return verdict.outcome, verdict.cause, *texts, verdict.score
+
+
+@reading_records()
+def _attempt(row: sqlite3.Row) -> Attempt:
+    transcript = Transcript(
+        _read_prompt(row["messages"]),
+        _read_messages(row["turns"]),
+        tuple(ToolSpec(**tool) for tool in decode(row["tools"])),
+        row["finish"],
+        row["prompt_tokens"],
+        row["completion_tokens"],
+    )
+    verdict = row["outcome"] and Verdict(
+        row["outcome"], row["cause"], row["feedback"], decode(row["rewards"]), decode(row["details"]), row["score"]
+    )
+    columns = {name: row[name] for name in ("run", "task_id", "task_digest", "policy", "chain", "retry", "origin")}
+    return Attempt(**columns, transcript=transcript, verdict=verdict)
+
+
+def _write_messages(messages: Sequence[Message]) -> str:
+    def fields(message: Message) -> dict[str, Any]:
+        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls]
+        rare = {"reasoning": message.reasoning, "tool_calls": calls, "call_id": message.call_id}
+        usual = {"role": message.role, "speaker": message.speaker, "text": message.text}
+        return usual | {name: value for name, value in rare.items() if value}
+
+    return _write([fields(message) for message in messages])
+
+
+def _read_messages(text: str) -> tuple[Message, ...]:
+    return tuple(
+        Message(**fields | {"tool_calls": tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))})
+        for fields in decode(text)
+    )
+
+
+_read_prompt = lru_cache(maxsize=16)(_read_messages)  # a task's attempts come together, and share one copy
+
+
+def _write_tools(tools: Sequence[ToolSpec]) -> str:
+    return _write([tool.to_chat()["function"] for tool in tools])
+
+
+def _write(value: object) -> str:
+    return _storable(_ENCODER.encode(value))
+
+
+def _storable(text: str) -> str:
+    """A tool or a grader can return lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

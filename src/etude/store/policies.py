@@ -1,7 +1,4 @@
-"""Policies, and the stack of promotions that says which one is current.
-
-Every test that the gate has made, so that none is forgotten or counted twice.
-"""
+"""Policies, the gate's tests of them, and the stack of promotions that says which one is current."""
 
 import sqlite3
 from collections.abc import Collection, Iterator
@@ -76,12 +73,6 @@ class Policies:
         return self._database.execute(sql, model) is not None
 
 
-@reading_records()
-def _stored(row: sqlite3.Row) -> StoredPolicy:
-    training = _TRAINING.validate_json(row["training"]) if row["training"] else None
-    return StoredPolicy(Policy(**decode(row["content"])), training, row["created"])
-
-
 @dataclass(frozen=True, slots=True)
 class Trial:
     """Two policies and their runs on one dev set."""
@@ -94,6 +85,8 @@ class Trial:
 
 
 class Gates:
+    """Every test that the gate has made, so that none is forgotten or counted twice."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -140,3 +133,9 @@ class Gates:
         """Oldest first."""
         rows = self._database.rows("SELECT result FROM gates WHERE candidate = ? ORDER BY id", candidate)
         return [decode(row["result"]) for row in rows]
+
+
+@reading_records()
+def _stored(row: sqlite3.Row) -> StoredPolicy:
+    training = _TRAINING.validate_json(row["training"]) if row["training"] else None
+    return StoredPolicy(Policy(**decode(row["content"])), training, row["created"])

@@ -1,7 +1,4 @@
-"""Served attempts, by the ids that their clients were given.
-
-Replies to unlabelled rows, by what was asked. No learner reads them.
-"""
+"""Replies that were made for use: those that were served, and those that were predicted for a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +9,8 @@ from etude.store.database import Database, decode, encode
 
 
 class Completions:
+    """Served attempts, by the ids that their clients were given."""
+
     def __init__(self, database: Database, attempts: Attempts) -> None:
         self._database, self._attempts = database, attempts
 
@@ -49,6 +48,8 @@ class Prediction:
 
 
 class Predictions:
+    """Replies to unlabelled rows, by what was asked. No learner reads them."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,9 +1,4 @@
-"""Pairs, and what a person decided about each.
-
-The queue of train tasks that a run did not solve. A solution is an attempt, and serves every run's item.
-
-Judges' scores. An attempt keeps one from each scorer and version, and the newest is the one that counts.
-"""
+"""What is made of attempts afterwards: preference pairs, the repair queue, and judges' scores."""
 
 import sqlite3
 from collections import Counter
@@ -23,6 +18,7 @@ RepairStatus = Literal["open", "solved", "unverified"]
 _PLACE = "coalesce((SELECT rowid FROM pairs WHERE id = ?1), 0)"
 _WITH_RUN = "pairs CROSS JOIN attempts ON attempts.id = chosen CROSS JOIN runs ON runs.id = run"
 _OF_GRADER = "coalesce(json_extract(settings, '$.grader'), ?1) IS ?1"
+
 # A solution that only an earlier grader passed solves nothing for a run that came after it.
 _ITEMS = """
 SELECT repairs.*, solution.id AS solution, solution.outcome, json_extract(runs.settings, '$.source') AS source
@@ -46,11 +42,14 @@ WHERE EXISTS (
     WHERE later.rowid > own.rowid AND outcome = 'pass' AND origin = 'collected'
 )
 """
-_NAMES = [field.name for field in fields(Score)]
-_INSERT = f"REPLACE INTO scores ({', '.join(_NAMES)}) VALUES ({', '.join('?' * len(_NAMES))})"
+
+_SCORE_FIELDS = [field.name for field in fields(Score)]
+_ADD_SCORE = f"REPLACE INTO scores ({', '.join(_SCORE_FIELDS)}) VALUES ({', '.join('?' * len(_SCORE_FIELDS))})"
 
 
 class Pairs:
+    """Each with what a person decided about it."""
+
     def __init__(self, database: Database, attempts: Attempts) -> None:
         self._database, self._attempts = database, attempts
 
@@ -150,6 +149,8 @@ class RepairItem:
 
 
 class Repairs:
+    """The queue of train tasks that a run did not solve. A solution is an attempt, and serves every run's item."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -178,6 +179,8 @@ class Repairs:
 
 
 class Scores:
+    """An attempt keeps one from each scorer and version, and the newest is the one that counts."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -185,7 +188,7 @@ class Scores:
         """All or none, so that a ranking is never half there."""
         with self._database.transaction():
             for score in scores:
-                self._database.execute(_INSERT, *astuple(score))
+                self._database.execute(_ADD_SCORE, *astuple(score))
 
     def get(self, attempt: str, scorer: str, version: str) -> Score | None:
         sql = "SELECT * FROM scores WHERE attempt = ? AND scorer = ? AND version = ?"
@@ -204,5 +207,5 @@ class Scores:
 
 
 def _score(row: sqlite3.Row) -> Score:
-    score = Score(*(row[name] for name in _NAMES))
+    score = Score(*(row[name] for name in _SCORE_FIELDS))
     return replace(score, shortened=bool(score.shortened), environment_fault=bool(score.environment_fault))

@@ -1,6 +1,6 @@
-"""Runs. A run's id is a hash of its settings, so the same command resumes it and a changed one starts another.
+"""Runs, and what their training steps measured.
 
-What a run's training steps measured.
+A run's id is a hash of its settings, so the same command resumes it and a changed one starts another.
 """
 
 import math
@@ -176,12 +176,6 @@ class Runs:
             return True
 
 
-def _status_after(error: BaseException) -> Status:
-    if isinstance(error, BudgetSpent):
-        return "stopped"
-    return "failed" if isinstance(error, Exception) else "interrupted"
-
-
 @dataclass(frozen=True, slots=True)
 class Step:
     step: int
@@ -200,3 +194,9 @@ class Metrics:
     def steps(self, run: str) -> list[Step]:
         rows = self._database.rows("SELECT step, measured FROM metrics WHERE run = ? ORDER BY step", run)
         return [Step(step, decode(measured)) for step, measured in rows]
+
+
+def _status_after(error: BaseException) -> Status:
+    if isinstance(error, BudgetSpent):
+        return "stopped"
+    return "failed" if isinstance(error, Exception) else "interrupted"

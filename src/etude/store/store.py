@@ -1,9 +1,4 @@
-"""The tables of one project, over one connection.
-
-Carrying a run's work from a copy of the store, on which it ran, back into the original.
-
-Gates and promotions are not carried: the original may have seen other tests since, so it decides them itself.
-"""
+"""The tables of one project over one connection, and the transfer of a run's work between two copies of them."""
 
 import sqlite3
 from collections.abc import Mapping, Sequence
@@ -49,57 +44,6 @@ _SETTLED = (
 _REUSES = "SELECT attempt, original FROM reuses WHERE attempt IN (SELECT value FROM json_each(?))"
 
 
-@dataclass(frozen=True, slots=True)
-class StoreDelta:
-    rows: Mapping[str, Sequence[Mapping[str, Any]]]
-    attempts: Sequence[Attempt]
-    bookmark: Bookmark
-    reuses: Sequence[tuple[str, str]] = ()
-
-    @property
-    def adapters(self) -> set[str]:
-        return {adapter for row in self.rows["policies"] if (adapter := decode(row["content"]).get("adapter"))}
-
-
-class Transfer:
-    def __init__(self, database: Database, attempts: Attempts) -> None:
-        self._database, self._attempts = database, attempts
-
-    def copy(self, target: Path) -> Bookmark:
-        """Write a copy of the store, and return where news will start in it."""
-        self._database.copy(target)
-        with closing(sqlite3.connect(target)) as copy:
-            return {table: copy.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in _GROWING}
-
-    def delta(self, run: str, since: Bookmark) -> StoreDelta:
-        """A bounded portion. There is no more when its bookmark has not moved."""
-        with self._database.transaction():
-            rows = {table: [dict(row) for row in self._database.rows(sql, run)] for table, sql in _WHOLE.items()}
-            bookmark = {}
-            for table in _GROWING:
-                # The last row is read again, since one that replaces it takes its number.
-                columns = "id" if table == "attempts" else "*"
-                sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT {_PORTION}"
-                rows[table] = [dict(row) for row in self._database.rows(sql, since[table])]
-                bookmark[table] = max((row.pop("rowid") for row in rows[table]), default=since[table])
-            ids = [row["id"] for row in rows.pop("attempts")]
-            reuses = [tuple(row) for row in self._database.rows(_REUSES, encode(ids))]
-            return StoreDelta(rows, list(map(self._attempts.get, ids)), bookmark, reuses)
-
-    def take(self, delta: StoreDelta) -> None:
-        """Taking the same news twice changes nothing."""
-        with self._database.transaction():
-            for table, rows in delta.rows.items():
-                for row in rows:
-                    sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-                    self._database.execute(f"{sql} ON CONFLICT DO {_ON_CONFLICT.get(table, 'NOTHING')}", *row.values())
-            for attempt in delta.attempts:
-                if self._database.value(_SETTLED, attempt.id) is None and self._attempts.find(attempt.id) != attempt:
-                    self._attempts.put([attempt])
-            for reuse in delta.reuses:
-                self._database.execute("INSERT OR IGNORE INTO reuses VALUES (?, ?)", *reuse)
-
-
 class Store:
     def __init__(self, folder: Path) -> None:
         try:
@@ -125,3 +69,59 @@ class Store:
         self.transfer = Transfer(database, self.attempts)
         self.transaction = database.transaction
         self.close = database.close
+
+
+@dataclass(frozen=True, slots=True)
+class StoreDelta:
+    rows: Mapping[str, Sequence[Mapping[str, Any]]]
+    attempts: Sequence[Attempt]
+    bookmark: Bookmark
+    reuses: Sequence[tuple[str, str]] = ()
+
+    @property
+    def adapters(self) -> set[str]:
+        return {adapter for row in self.rows["policies"] if (adapter := decode(row["content"]).get("adapter"))}
+
+
+class Transfer:
+    """Carries a run's work from a copy of the store, on which it ran, back into the original.
+
+    Gates and promotions are not carried: the original may have seen other tests since, so it decides them itself.
+    """
+
+    def __init__(self, database: Database, attempts: Attempts) -> None:
+        self._database, self._attempts = database, attempts
+
+    def copy(self, target: Path) -> Bookmark:
+        """Write a copy of the store, and return where its first delta will start."""
+        self._database.copy(target)
+        with closing(sqlite3.connect(target)) as copy:
+            return {table: copy.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in _GROWING}
+
+    def delta(self, run: str, since: Bookmark) -> StoreDelta:
+        """A bounded portion. There is no more when its bookmark has not moved."""
+        with self._database.transaction():
+            rows = {table: [dict(row) for row in self._database.rows(sql, run)] for table, sql in _WHOLE.items()}
+            bookmark = {}
+            for table in _GROWING:
+                # The last row is read again, since one that replaces it takes its number.
+                columns = "id" if table == "attempts" else "*"
+                sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT {_PORTION}"
+                rows[table] = [dict(row) for row in self._database.rows(sql, since[table])]
+                bookmark[table] = max((row.pop("rowid") for row in rows[table]), default=since[table])
+            ids = [row["id"] for row in rows.pop("attempts")]
+            reuses = [tuple(row) for row in self._database.rows(_REUSES, encode(ids))]
+            return StoreDelta(rows, list(map(self._attempts.get, ids)), bookmark, reuses)
+
+    def take(self, delta: StoreDelta) -> None:
+        """Taking the same delta twice changes nothing."""
+        with self._database.transaction():
+            for table, rows in delta.rows.items():
+                for row in rows:
+                    sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+                    self._database.execute(f"{sql} ON CONFLICT DO {_ON_CONFLICT.get(table, 'NOTHING')}", *row.values())
+            for attempt in delta.attempts:
+                if self._database.value(_SETTLED, attempt.id) is None and self._attempts.find(attempt.id) != attempt:
+                    self._attempts.put([attempt])
+            for reuse in delta.reuses:
+                self._database.execute("INSERT OR IGNORE INTO reuses VALUES (?, ?)", *reuse)

@@ -1,7 +1,4 @@
-"""The tasks that a grader was found sound on, so that `improve` checks each once.
-
-The splits of conversations and documents, and what the store can tell about those of tasks.
-"""
+"""What the store knows about tasks: which were checked, and in which split they are."""
 
 from collections.abc import Container, Mapping
 
@@ -16,6 +13,8 @@ _ATTEMPTED = """
 
 
 class Checks:
+    """The tasks that a grader was found sound on, so that `improve` checks each once."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -31,6 +30,8 @@ class Checks:
 
 
 class Groups:
+    """The splits of conversations and documents, and what attempts tell about those of tasks."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -38,9 +39,9 @@ class Groups:
         return {row["name"]: row["split"] for row in self._database.rows("SELECT * FROM groups")}
 
     def remember(self, splits: Mapping[str, Split]) -> None:
-        if delta := splits and splits.items() - self.known().items():
+        if changed := splits and splits.items() - self.known().items():
             with self._database.transaction():
-                for group, split in delta:
+                for group, split in changed:
                     self._database.execute("REPLACE INTO groups VALUES (?, ?)", group, split)
 
     def assign(self, sizes: Mapping[str, int], shares: Mapping[Split, float]) -> dict[str, Split]:

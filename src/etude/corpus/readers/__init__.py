@@ -15,8 +15,6 @@ from etude.corpus.readers.rows import documents_in
 from etude.files import tables
 from etude.files.text import GzipError, open_plain, suffix_of
 
-__all__ = ["READERS", "TABLES", "Document", "read_documents", "suffix_of"]
-
 READERS = {
     **dict.fromkeys((".md", ".markdown"), "markdown:read_markdown"),
     ".mdx": "markdown:read_mdx",

@@ -9,7 +9,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from etude.core.errors import InputError
 from etude.corpus.readers.outline import Heading, Outline, Passage
 
-MAX_DEPTH = 10_000
+_MAX_DEPTH = 10_000
 """Of blocks within blocks. The parser's time grows with its square."""
 
 _UNSEEN = "script, style, template, noscript, svg, nav, [hidden], [role=navigation], a.headerlink, a.hash-link"
@@ -25,8 +25,8 @@ _BLOCK_TAG = re.compile(rf"<(/?)(?:{_NESTING})[\s>]".encode(), re.IGNORECASE)
 
 def read_html(data: bytes, name: str) -> Outline:
     depths = accumulate((-1 if tag[1] else 1 for tag in _BLOCK_TAG.finditer(data)), lambda at, step: max(at + step, 0))
-    if any(depth > MAX_DEPTH for depth in depths):
-        raise InputError(f"{name} nests blocks more than {MAX_DEPTH:,} deep. Close its tags, or save it as text.")
+    if any(depth > _MAX_DEPTH for depth in depths):
+        raise InputError(f"{name} nests blocks more than {_MAX_DEPTH:,} deep. Close its tags, or save it as text.")
     page = LexborHTMLParser(data, encoding=True)
     title = page.css_first("head > title")
     metadata = {"title": _one_line(title)} if title and _one_line(title) else {}

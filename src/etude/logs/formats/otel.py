@@ -2,8 +2,6 @@
 
 Every call of a model repeats all earlier messages, and wrappers repeat the call. So only the innermost spans count,
 and a call whose input continues an earlier call extends that conversation.
-
-OpenTelemetry spans out of their containers, and the messages in a span's three spellings.
 """
 
 from collections import defaultdict
@@ -18,13 +16,17 @@ from etude.logs.conversation import Conversation, Roles
 from etude.logs.formats.openai import add_message
 from etude.logs.formats.reader import seconds
 
-CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
-
+_CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
 _WRAPPERS = ("invoke_agent", "invoke_workflow", "create_agent")
 
 
+def claims(record: Record) -> bool:
+    ids = record.get("context") or record
+    return any(isinstance(record.get(key), list) for key in _CONTAINERS) or "spanId" in ids or "span_id" in ids
+
+
 @dataclass(frozen=True, slots=True)
-class Span:
+class _Span:
     id: str
     parent: str
     trace: str
@@ -33,14 +35,91 @@ class Span:
     events: list[tuple[str, Record]]
 
 
-def spans_in(record: Record) -> Iterator[Span]:
-    if container := next((key for key in CONTAINERS if key in record), None):
+@dataclass(frozen=True, slots=True)
+class _Inference:
+    span: str
+    trace: str
+    start: float
+    messages: list[Message]
+    tools: tuple[ToolSpec, ...]
+
+
+class Traces:
+    def __init__(self, roles: Roles) -> None:
+        self._roles = roles
+        self._parents: dict[str, str] = {}
+        self._inferences: dict[str, _Inference] = {}
+        self._results: dict[tuple[str, str], Message] = {}
+        self._one_copy: dict[Message, Message] = {}
+
+    def add(self, record: Record) -> list[Conversation]:
+        empty = None
+        for span in _spans_in(record):
+            self._parents[span.id] = span.parent
+            operation = span.attributes.get("gen_ai.operation.name")
+            if operation == "execute_tool":
+                if (result := span.attributes.get("gen_ai.tool.call.result")) is not None:
+                    call_id = str(span.attributes.get("gen_ai.tool.call.id"))
+                    self._results[span.trace, call_id] = Message("tool", text_of(result), call_id=call_id)
+            elif operation not in _WRAPPERS:
+                sent, reply = _exchange(span, self._roles)
+                if reply:
+                    messages = [self._one_copy.setdefault(message, message) for message in sent + reply]
+                    self._inferences[span.id] = _Inference(span.id, span.trace, span.start, messages, _tools_of(span))
+                elif operation == "chat":
+                    empty = operation
+        if empty and not self._inferences:
+            raise UnknownError("content of a span of", empty, " (turn on the capture of messages where it is made)")
+        return []
+
+    def finish(self) -> list[Conversation]:
+        threads: list[_Inference] = []
+        ends: dict[int, int] = {}
+        delegated: set[tuple[str, str]] = set()
+        for inference in self._innermost():
+            spoken = [message for message in inference.messages if message.role != "system"]
+            links = list(accumulate(spoken, _link, initial=0))
+            known = next((length for length in range(len(spoken) - 1, 0, -1) if links[length] in ends), 0)
+            new = [
+                replace(one, speaker="agent")
+                if one.role == "user" and (inference.trace, one.text) in delegated
+                else one
+                for one in (spoken[known:] if known else inference.messages)
+            ]
+            index = ends.pop(links[known]) if known else len(threads)
+            earlier = threads[index].messages if known else []
+            threads[index : index + 1] = [replace(inference, messages=earlier + new)]
+            ends[links[-1]] = index
+            for call in spoken[-1].tool_calls:  # a subagent's prompt looks like a person's, but for this
+                delegated |= {(inference.trace, text_of(value)) for value in (call.parsed_arguments() or {}).values()}
+        return [Conversation((*thread.messages, *self._last_results(thread)), thread.tools) for thread in threads]
+
+    def _innermost(self) -> list[_Inference]:
+        outer: set[str] = set()
+        for span in self._inferences:
+            while (span := self._parents.get(span, "")) and span not in outer:
+                outer.add(span)
+        return sorted((one for one in self._inferences.values() if one.span not in outer), key=lambda one: one.start)
+
+    def _last_results(self, thread: _Inference) -> list[Message]:
+        """No later input holds them, so they come from the tools' own spans."""
+        keys = ((thread.trace, call.id) for call in thread.messages[-1].tool_calls)
+        return [self._results[key] for key in keys if key in self._results]
+
+
+def _link(before: int, message: Message) -> int:
+    """Without call ids, which some libraries change between a reply and the next input."""
+    return hash((before, message.role, message.text, *((call.name, call.arguments) for call in message.tool_calls)))
+
+
+def _spans_in(record: Record) -> Iterator[_Span]:
+    if container := next((key for key in _CONTAINERS if key in record), None):
         for inner in record[container]:
-            yield from spans_in(inner)
+            yield from _spans_in(inner)
     elif "name" in record:
         ids = record.get("context") or record
         events = record.get("events") or record.get("span_events") or ()
-        yield Span(
+        yield _Span(
             id=str(ids.get("spanId") or ids.get("span_id")),
             parent=str(record.get("parentSpanId") or record.get("parent_span_id") or record.get("parent_id")),
             trace=str(ids.get("traceId") or ids.get("trace_id")),
@@ -50,8 +129,8 @@ def spans_in(record: Record) -> Iterator[Span]:
         )
 
 
-def exchange(span: Span, roles: Roles) -> tuple[list[Message], list[Message]]:
-    """What the model was sent, and its first choice of reply. Both are empty if the span has no content."""
+def _exchange(span: _Span, roles: Roles) -> tuple[list[Message], list[Message]]:
+    """What the model was sent, and its first choice of reply, in any of three spellings. Empty without content."""
     found = span.attributes.copy()
     for _, attributes in span.events:
         found |= attributes
@@ -71,7 +150,7 @@ def exchange(span: Span, roles: Roles) -> tuple[list[Message], list[Message]]:
     return _chats(prompt, roles), _chats([chat | {"role": "assistant"} for chat in completion[:1]], roles)
 
 
-def tools_of(span: Span) -> tuple[ToolSpec, ...]:
+def _tools_of(span: _Span) -> tuple[ToolSpec, ...]:
     return tool_specs(
         span.attributes.get("gen_ai.tool.definitions") or _indexed(span.attributes, "llm.request.functions.")
     )
@@ -132,85 +211,3 @@ def _maybe_json(value: Any) -> Any:
         return unpacked(value) if str(value).startswith(("[{", '{"role"', '{"content"')) else value
     except ValueError:
         return value
-
-
-def claims(record: Record) -> bool:
-    ids = record.get("context") or record
-    return any(isinstance(record.get(key), list) for key in CONTAINERS) or "spanId" in ids or "span_id" in ids
-
-
-@dataclass(frozen=True, slots=True)
-class _Inference:
-    span: str
-    trace: str
-    start: float
-    messages: list[Message]
-    tools: tuple[ToolSpec, ...]
-
-
-class Traces:
-    def __init__(self, roles: Roles) -> None:
-        self._roles = roles
-        self._parents: dict[str, str] = {}
-        self._inferences: dict[str, _Inference] = {}
-        self._results: dict[tuple[str, str], Message] = {}
-        self._one_copy: dict[Message, Message] = {}
-
-    def add(self, record: Record) -> list[Conversation]:
-        empty = None
-        for span in spans_in(record):
-            self._parents[span.id] = span.parent
-            operation = span.attributes.get("gen_ai.operation.name")
-            if operation == "execute_tool":
-                if (result := span.attributes.get("gen_ai.tool.call.result")) is not None:
-                    call_id = str(span.attributes.get("gen_ai.tool.call.id"))
-                    self._results[span.trace, call_id] = Message("tool", text_of(result), call_id=call_id)
-            elif operation not in _WRAPPERS:
-                sent, reply = exchange(span, self._roles)
-                if reply:
-                    messages = [self._one_copy.setdefault(message, message) for message in sent + reply]
-                    self._inferences[span.id] = _Inference(span.id, span.trace, span.start, messages, tools_of(span))
-                elif operation == "chat":
-                    empty = operation
-        if empty and not self._inferences:
-            raise UnknownError("content of a span of", empty, " (turn on the capture of messages where it is made)")
-        return []
-
-    def finish(self) -> list[Conversation]:
-        threads: list[_Inference] = []
-        ends: dict[int, int] = {}
-        delegated: set[tuple[str, str]] = set()
-        for inference in self._innermost():
-            spoken = [message for message in inference.messages if message.role != "system"]
-            links = list(accumulate(spoken, _link, initial=0))
-            known = next((length for length in range(len(spoken) - 1, 0, -1) if links[length] in ends), 0)
-            new = [
-                replace(one, speaker="agent")
-                if one.role == "user" and (inference.trace, one.text) in delegated
-                else one
-                for one in (spoken[known:] if known else inference.messages)
-            ]
-            index = ends.pop(links[known]) if known else len(threads)
-            earlier = threads[index].messages if known else []
-            threads[index : index + 1] = [replace(inference, messages=earlier + new)]
-            ends[links[-1]] = index
-            for call in spoken[-1].tool_calls:  # a subagent's prompt looks like a person's, but for this
-                delegated |= {(inference.trace, text_of(value)) for value in (call.parsed_arguments() or {}).values()}
-        return [Conversation((*thread.messages, *self._last_results(thread)), thread.tools) for thread in threads]
-
-    def _innermost(self) -> list[_Inference]:
-        outer: set[str] = set()
-        for span in self._inferences:
-            while (span := self._parents.get(span, "")) and span not in outer:
-                outer.add(span)
-        return sorted((one for one in self._inferences.values() if one.span not in outer), key=lambda one: one.start)
-
-    def _last_results(self, thread: _Inference) -> list[Message]:
-        """No later input holds them, so they come from the tools' own spans."""
-        keys = ((thread.trace, call.id) for call in thread.messages[-1].tool_calls)
-        return [self._results[key] for key in keys if key in self._results]
-
-
-def _link(before: int, message: Message) -> int:
-    """Without call ids, which some libraries change between a reply and the next input."""
-    return hash((before, message.role, message.text, *((call.name, call.arguments) for call in message.tool_calls)))

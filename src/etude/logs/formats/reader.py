@@ -1,7 +1,4 @@
-"""What a format's reader is.
-
-Messengers have no sessions, so a long silence ends a conversation, as does a human's message after very many.
-"""
+"""What a format's reader is, and the parts that several readers share."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,37 +25,14 @@ class Reader(Protocol):
         """Those still open at the end of the file."""
 
 
-@dataclass(frozen=True, slots=True)
-class _EachRecord:
-    read: Callable[[Record, Roles], Sequence[Conversation]]
-    roles: Roles
-
-    def add(self, record: Record) -> Sequence[Conversation]:
-        return self.read(record, self.roles)
-
-    def finish(self) -> Sequence[Conversation]:
-        return ()
-
-
 def each_record(read: Callable[[Record, Roles], Sequence[Conversation]]) -> Callable[[Roles], Reader]:
     """The reader of a format whose every record holds whole conversations."""
     return lambda roles: _EachRecord(read, roles)
 
 
-def seconds(stamp: object) -> float | None:
-    """From a Unix time, in seconds or milliseconds, or from an ISO date."""
-    with suppress(ValueError):
-        number = float(str(stamp))
-        return number / 1000 if number > _MILLISECONDS_FROM else number
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(str(stamp))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return None
-
-
 @dataclass(slots=True)
 class SessionSplitter:
-    """One chat, of which only the conversation that is still open is held."""
+    """Cuts a messenger's chat into conversations: at a long silence, or at a human's message after very many."""
 
     _messages: list[Message] = field(default_factory=list)
     _time: float | None = None
@@ -74,3 +48,26 @@ class SessionSplitter:
     def finish(self) -> list[Conversation]:
         messages, self._messages = self._messages, []
         return [Conversation(tuple(messages))]
+
+
+def seconds(stamp: object) -> float | None:
+    """From a Unix time, in seconds or milliseconds, or from an ISO date."""
+    with suppress(ValueError):
+        number = float(str(stamp))
+        return number / 1000 if number > _MILLISECONDS_FROM else number
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(stamp))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class _EachRecord:
+    read: Callable[[Record, Roles], Sequence[Conversation]]
+    roles: Roles
+
+    def add(self, record: Record) -> Sequence[Conversation]:
+        return self.read(record, self.roles)
+
+    def finish(self) -> Sequence[Conversation]:
+        return ()
