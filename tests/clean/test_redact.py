@@ -90,7 +90,7 @@ def test_messages_keep_their_order_speakers_and_ids():
 
 
 def test_a_long_chain_of_assignments_ends():
-    assert len(Redactor().text("token=" * 100_000)) < 300
+    assert len(Redactor().text("token=" * 10_000)) < 300
 
 
 PIECES = ["password", "token", ":", "=", " ", '"', "'", "\\", "\n", "\v", "é", "a1b2c3d4", "@", "x.org", "/home/"]

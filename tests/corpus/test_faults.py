@@ -1,4 +1,5 @@
 import random
+import signal
 import subprocess
 from types import SimpleNamespace
 
@@ -9,29 +10,15 @@ from etude import EtudeError
 from etude.corpus.chunks import NotFound
 from etude.corpus.corpora import Corpora
 from etude.corpus.ingest import ingest
+from etude.corpus.writer import NewChunk, Writer, upload
 from tests.documents import indexed, sources, write
-from tests.troubled import FULL_DISK, as_a_user, in_a_child
+from tests.full_disk import disk_full_beyond
+from tests.log_files import etude
+from tests.troubled import as_a_user, in_a_child
 
-CTRL_C = """
-import signal
-from etude.corpus import writer
-put = writer.Writer.put
-writer.Writer.put = lambda *given, **named: (put(*given, **named), signal.raise_signal(signal.SIGINT))
-"""
 INGEST = """
 from etude.cli.app import app
-app(["corpus", "ingest", {!r}, "docs"])
-"""
-UPLOAD = """
-from pathlib import Path
-from etude.cli.output import working
-from etude.corpus.corpora import Corpora
-from etude.corpus.upload import NewChunk, upload
-try:
-    with working(False):
-        upload(Corpora(Path()), "docs", [NewChunk(content=Path("docs/large.txt").read_text()[:100_000])])
-except Exception as error:
-    raise SystemExit(error.exit_code)
+app(["corpus", "ingest", "docs", "docs"])
 """
 
 
@@ -43,21 +30,35 @@ def before(tmp_path):
     return info
 
 
-@pytest.mark.parametrize(
-    ("script", "status", "says"),
-    [
-        (FULL_DISK.format(20_000) + INGEST.format("docs"), 1, "the disk has room"),
-        (FULL_DISK.format(0) + INGEST.format("new"), 1, "the disk has room"),
-        (FULL_DISK.format(20_000) + UPLOAD, 1, "the disk has room"),
-        (CTRL_C + INGEST.format("docs"), 130, "interrupted"),
-    ],
-    ids=["full disk", "full disk, new corpus", "full disk, upload", "Ctrl-C"],
-)
-def test_a_write_that_is_stopped_loses_nothing_and_can_be_repeated(tmp_path, before, script, status, says):
-    ended, said = in_a_child(tmp_path, script)
-    assert (ended, says in said, Corpora(tmp_path).all()) == (status, True, [before]), said
-    assert sources(Corpora(tmp_path).open("docs"), "lighthouse") == ["a/index.md"]
-    assert sources(indexed(tmp_path, {}), "rebuilt") == ["a/index.md"]
+def assert_nothing_is_lost(project, before):
+    assert Corpora(project).all() == [before]
+    assert sources(Corpora(project).open("docs"), "lighthouse") == ["a/index.md"]
+    assert sources(indexed(project, {}), "rebuilt") == ["a/index.md"]
+
+
+@pytest.mark.parametrize(("name", "room"), [("docs", 20_000), ("new", 0)])
+def test_an_ingest_on_a_full_disk_loses_nothing(tmp_path, before, name, room):
+    with disk_full_beyond(room):
+        said = etude("-C", tmp_path, "corpus", "ingest", name, tmp_path / "docs", status=1)
+    assert "the disk has room" in said["error"]
+    assert_nothing_is_lost(tmp_path, before)
+
+
+def test_an_upload_on_a_full_disk_loses_nothing(tmp_path, before):
+    large = NewChunk(content=(tmp_path / "docs/large.txt").read_text()[:100_000])
+    with pytest.raises(EtudeError, match="the disk has room") as refusal, disk_full_beyond(20_000):
+        upload(Corpora(tmp_path), "docs", [large])
+    assert refusal.type is EtudeError
+    assert_nothing_is_lost(tmp_path, before)
+
+
+def test_ctrl_c_in_an_ingest_loses_nothing(tmp_path, before, monkeypatch):
+    put = Writer.put
+    with monkeypatch.context() as patch:
+        patch.setattr(Writer, "put", lambda *given, **named: (put(*given, **named), signal.raise_signal(signal.SIGINT)))
+        said = etude("-C", tmp_path, "corpus", "ingest", "docs", tmp_path / "docs", status=130)
+    assert "interrupted" in said["error"]
+    assert_nothing_is_lost(tmp_path, before)
 
 
 @pytest.mark.parametrize("pattern", ["docs/index", "docs/index/*", "**/*"])
@@ -66,7 +67,7 @@ def test_a_read_only_corpus_is_not_called_damaged(tmp_path, before, pattern):
     root = tmp_path / ".etude/corpora"
     for path in root.glob(pattern):
         path.chmod(0o555)
-    status, said = in_a_child(tmp_path, INGEST.format("docs"), user)
+    status, said = in_a_child(tmp_path, INGEST, user)
     subprocess.run(["chmod", "-R", "u+w", root], check=True)
     assert (status, "writable" in said, "delete" in said) == (1, True, False), said
     assert Corpora(tmp_path).all() == [before]

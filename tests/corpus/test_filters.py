@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etude import InputError
-from etude.corpus.filters import MAX_DEPTH, MAX_VALUES
-from etude.corpus.index import tag
+from etude.corpus.filters import MAX_DEPTH, MAX_VALUES, tag
 from tests.documents import indexed, sources
 
 seeded = settings(derandomize=True, database=None, deadline=None)

@@ -9,8 +9,8 @@ from etude.files.cache import folder_digests
 from tests.documents import write
 
 
-def test_a_mirror_has_the_same_files_from_parcels_of_bounded_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(bundle, "PARCEL_BYTES", 4096)
+def test_a_mirror_has_the_same_files_from_batches_of_bounded_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle, "BATCH_BYTES", 4096)
     source = write(tmp_path / "source", {"large": os.urandom(20_000), "empty": "", "a/b/run.sh": "true"})
     (source / "a/b/run.sh").chmod(0o755)
     (source / "link").symlink_to("a/b")

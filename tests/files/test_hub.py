@@ -1,4 +1,4 @@
-"""Data sets from a stand-in for the Hub on loopback, through the libraries that users have."""
+"""Data sets from a mock of the Hub on loopback, through the libraries that users have."""
 
 import hashlib
 import json

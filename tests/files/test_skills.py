@@ -17,10 +17,11 @@ def test_a_skill_past_a_limit_is_refused(tmp_path, files, says):
         read_skill(write_files(tmp_path, {"SKILL.md": FRONT.encode()} | files))
 
 
-def test_links_that_multiply_empty_folders_are_refused(tmp_path):
-    for level in range(12):
+def test_links_that_multiply_empty_folders_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.files.skills.MAX_FILES", 100)
+    for level in range(8):
         (tmp_path / str(level)).mkdir()
         for name in "ab":
             (tmp_path / str(level) / name).symlink_to(f"../{level + 1}")
-    with pytest.raises(InputError, match="over 2,000 folders"):
+    with pytest.raises(InputError, match="over 100 folders"):
         read_skill(write_files(tmp_path / "0", {"SKILL.md": FRONT.encode()}))

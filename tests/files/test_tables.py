@@ -12,9 +12,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from etude.core.errors import InputError
-from etude.files import text as gzipped
-from etude.files.rows import MAX_ROW
-from etude.files.tables import Row, column, notes_on, read_rows
+from etude.files.rows import MAX_ROW, Row, column
+from etude.files.tables import notes_on, read_rows
 from tests.workbooks import workbook
 
 ROWS = [{"prompt": "Where, please?", "reference": "007"}, {"prompt": "Café?", "reference": "b"}]
@@ -222,7 +221,7 @@ def test_a_gzip_file_that_inflates_past_the_limit_is_refused(tmp_path, name):
 
 
 def test_one_row_over_and_over_is_within_that_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(gzipped, "FREE_BYTES", 0)
+    monkeypatch.setattr("etude.files.text.FREE_BYTES", 0)
     assert len(values(tmp_path, "t.jsonl.gz", gzip.compress(JSONL.encode() * 10_000))) == 20_000
 
 

@@ -4,7 +4,6 @@ import zipfile
 import pytest
 
 from etude.core.errors import InputError
-from etude.files import workbook as sheets
 from etude.files.tables import notes_on, read_rows
 from tests.workbooks import Raw, workbook
 
@@ -114,9 +113,9 @@ def test_a_workbook_past_the_limits_is_refused(save, monkeypatch):
     corners = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1048576"><c r="XFD1048576"><v>1</v></c></row>'
     with pytest.raises(InputError, match="limit exceeded"):
         column(save({"Far": corners}), "")
-    monkeypatch.setattr(sheets, "MAX_CELLS", 40)
+    monkeypatch.setattr("etude.files.workbook.MAX_CELLS", 40)
     with pytest.raises(InputError, match="more than 40 cells"):
         column(save({"Sums": [NAMES, *SUMS]}), "")
-    monkeypatch.setattr(sheets, "MAX_WORKBOOK", 1_000_000)
+    monkeypatch.setattr("etude.files.workbook.MAX_WORKBOOK", 1_000_000)
     with pytest.raises(InputError, match="unpacks to more than 1 MB"):
         column(save({"Air": " " * 1_000_000}), "")

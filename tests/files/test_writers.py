@@ -10,7 +10,8 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from etude import InputError
-from etude.files.tables import Row, read_rows
+from etude.files.rows import Row
+from etude.files.tables import read_rows
 from etude.files.workbook import TypedText
 from etude.files.writers import Extended, Shape, write_table, writer_for
 

@@ -1,8 +1,7 @@
 import pytest
 
 from etude.logs.conversation import Roles
-from etude.logs.loader import read_piece
-from etude.logs.records import Piece
+from etude.logs.records import Piece, read_piece
 from etude.logs.summary import Tally
 from tests.log_files import write_lines
 

@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -96,6 +97,7 @@ def place():
         yield Path(folder)
 
 
+@cache
 def python_for(user):
     if user is None:
         return sys.executable
@@ -221,7 +223,7 @@ def test_a_limit_stops_the_job(run, limit, code):
 
 
 def test_time_on_the_cpu_is_told_from_waiting(run):
-    brief = replace(LIMITS, seconds=1)
+    brief = replace(LIMITS, seconds=0.5)
     assert run("import time; time.sleep(60)", limits=brief).limit == "waiting"
     assert run("while True: pass", limits=brief).limit in ("time", "waiting")  # the second on a very busy machine
     assert "MemoryError" in run("bytearray(1 << 30)").output

@@ -1,4 +1,4 @@
-"""Choosing a sandbox. PATH holds only stand-ins here, so no real wrapper is called."""
+"""Choosing a sandbox. PATH holds only mocks here, so no real wrapper is called."""
 
 import shutil
 import sys
@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from etude.core.errors import AttemptError, InputError
-from etude.sandbox import sandbox as module
 from etude.sandbox.jobs import Limits, Program
 from etude.sandbox.sandbox import Sandbox
 
@@ -23,7 +22,7 @@ def install(tmp_path, monkeypatch):
     (programs := tmp_path / "bin").mkdir()
     (programs / "env").symlink_to(shutil.which("env"))
     monkeypatch.setenv("PATH", str(programs))
-    monkeypatch.setattr(module, "_syscalls", no_landlock)
+    monkeypatch.setattr("etude.sandbox.sandbox._syscalls", no_landlock)
     return install
 
 

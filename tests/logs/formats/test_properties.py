@@ -11,8 +11,7 @@ from etude.core.progress import Progress
 from etude.logs.conversation import Roles
 from etude.logs.export import export
 from etude.logs.formats import FORMATS
-from etude.logs.loader import read_piece
-from etude.logs.records import Piece
+from etude.logs.records import Piece, read_piece
 from etude.logs.settings import ReadSettings, WriteSettings
 from etude.logs.summary import Tally
 from tests.log_files import chat, read_lines, write_lines
