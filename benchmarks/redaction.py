@@ -7,8 +7,7 @@ from collections import Counter
 from benchmarks.logs import DATA, abstracts
 from etude.clean.redact import Redactor
 from etude.logs.conversation import Roles
-from etude.logs.loader import read_piece
-from etude.logs.records import Piece
+from etude.logs.records import Piece, read_piece
 from etude.logs.settings import find_files
 from etude.logs.summary import Tally
 from tests.made_up_secrets import made_up_secrets

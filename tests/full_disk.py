@@ -2,6 +2,7 @@
 
 import resource
 from contextlib import contextmanager
+from unittest.mock import patch
 
 
 @contextmanager
@@ -10,6 +11,7 @@ def disk_full_beyond(size):
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
     try:
-        yield
+        with patch("sys.dont_write_bytecode", True):  # or an import would leave half a .pyc behind
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)

@@ -29,6 +29,10 @@ def test_columns_become_fields(load, tmp_path):
     assert (task.root, task.source) == (tmp_path, "t.csv, line 2")
 
 
+def test_a_split_has_the_same_names_in_a_column_as_in_a_files_name(load):
+    assert [task.split for task in load("prompt,split\na,eval\nb,Evaluation\nc,training")] == ["dev", "dev", "train"]
+
+
 def test_only_an_empty_reference_is_none(load):
     rows = [{"prompt": "p", "reference": value} for value in (0, False, [], " ", None)] + [{"prompt": "p"}]
     assert [task.reference for task in load(rows)] == [0, False, [], None, None, None]

@@ -14,7 +14,8 @@ from etude.core.hashing import digest
 from etude.core.progress import Progress
 from etude.decide.plans import first_fitting
 from etude.decide.questions import Question, Request, TooLongError, parse_question, parse_request
-from etude.files.tables import Row, column, read_rows
+from etude.files.rows import Row, column
+from etude.files.tables import read_rows
 
 Q = TypeVar("Q")
 T = TypeVar("T")

@@ -24,7 +24,8 @@ from etude.core.tasks import Task
 from etude.evaluate.breakdown import Breakdown, break_down
 from etude.evaluate.comparison import value
 from etude.evaluate.served import OCCASION, is_served, occasion_for
-from etude.files.tables import column, read_rows
+from etude.files.rows import column
+from etude.files.tables import read_rows
 from etude.project.cluster import on_ray
 from etude.project.context import ProjectContext
 from etude.project.splits import settings_for

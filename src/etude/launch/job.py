@@ -22,7 +22,7 @@ from pydantic import BaseModel
 
 from etude.core.errors import EtudeError
 from etude.evaluate.gate import Gate
-from etude.files.bundle import PARCEL_BYTES, Bundle, files_under, mirrored
+from etude.files.bundle import BATCH_BYTES, Bundle, files_under, mirrored
 from etude.files.writing import STATE, write_text
 from etude.improve.loop import Improvement, stored_improvement
 from etude.launch.control import command
@@ -86,7 +86,7 @@ class JobSync(FileReceiver):
     def read_adapter(self, adapter: str, name: str, offset: int) -> bytes:
         with (self._adapter(adapter) / name).open("rb") as file:
             file.seek(offset)
-            return file.read(PARCEL_BYTES)
+            return file.read(BATCH_BYTES)
 
     def _adapter(self, adapter: str) -> Path:
         return Adapters(self._state / "adapters").folder(adapter)

@@ -7,13 +7,16 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import progress as live
 from rich.console import Console
 
 from etude.core.progress import Progress
 from etude.core.words import duration
-from etude.store.store import Store
+
+if TYPE_CHECKING:  # `etude --help` imports this module
+    from etude.store.store import Store
 
 _LOG_SECONDS = 15
 _TELLING_STEPS = 64  # the first few of a batch say nothing about the rate
@@ -81,7 +84,7 @@ def printable(text: str) -> str:
 
 
 class RecordedProgress(Progress):
-    def __init__(self, shown: Progress, store: Callable[[], Store]) -> None:
+    def __init__(self, shown: Progress, store: Callable[[], "Store"]) -> None:
         self._shown, self._store = shown, store
 
     def note(self, text: str) -> None:

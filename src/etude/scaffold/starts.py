@@ -20,12 +20,13 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.tasks import Task
 from etude.corpus.ingest import beir_corpus, list_files
-from etude.corpus.readers import READERS, suffix_of
+from etude.corpus.readers import READERS
 from etude.envs.loading import EnvironmentSpec, validate_tasks
 from etude.evaluate.check import check_task, lenders, too_faulty
 from etude.files import tables
 from etude.files.conll import is_conll
 from etude.files.tables import is_saved_dataset, notes_on, split_files
+from etude.files.text import suffix_of
 from etude.project.config import FILE
 from etude.scaffold.draft import draft
 from etude.scaffold.templates import template_files

@@ -15,7 +15,7 @@ from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.tasks import Split, Task, wording
 from etude.files.hub import locate
-from etude.files.rows import Row, column_key
+from etude.files.rows import SPLIT_NAMES, Row, column_key
 from etude.tasks.formats import LAYOUTS, read_source
 from etude.tasks.formats.chat import Rated, has_unweighted_ending
 from etude.tasks.formats.layout import Flags, Layout, LeftOutError
@@ -36,16 +36,6 @@ from etude.tasks.table import (
 
 TASK_FIELDS = ("id", "prompt", "reference", "group", "split", "choices")
 MAX_DERIVED_CHOICES = 1000
-SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "dev": "dev",
-    "val": "dev",
-    "valid": "dev",
-    "validation": "dev",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass(frozen=True, slots=True)
