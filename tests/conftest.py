@@ -3,9 +3,11 @@ import os
 import shutil
 import signal
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import pytest
+import typer.testing
 
 from etude.core.progress import Progress
 from etude.store.store import Store
@@ -14,6 +16,8 @@ from etude.store.store import Store
 os.environ["OMP_NUM_THREADS"] = "1"
 # A shell's background job ignores Ctrl-C, and so would every command that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Typer would build all commands anew for each one that a test runs.
+typer.testing._get_command = cache(typer.testing._get_command)
 
 
 def pytest_collection_finish():

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Literal
 
@@ -206,9 +207,15 @@ def detectable_gain(sizes: Sequence[int], alpha: float) -> float | None:
         return None
     sizes = sorted(sizes, reverse=True)
     merged = sizes[:_GROUPS] + [sum(sizes[at::_GROUPS]) for at in range(_GROUPS, min(2 * _GROUPS, len(sizes)))]
+    return _detectable_gain(tuple(merged), alpha)
+
+
+@lru_cache
+def _detectable_gain(sizes: tuple[int, ...], alpha: float) -> float | None:
+    """A command asks before its work, and again for its advice."""
 
     def seen(points: int) -> bool:
-        return promotion_rate(Scenario(0.5 - points / 200, 0.5 + points / 200), merged, alpha, _TRIALS) >= _POWER
+        return promotion_rate(Scenario(0.5 - points / 200, 0.5 + points / 200), sizes, alpha, _TRIALS) >= _POWER
 
     points = bisect_left(range(101), True, lo=1, key=seen)
     return points / 100 if points <= 100 else None
