@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 from etude.collect.forecast import announce, announce_grading
 from etude.collect.reuse import Place, Regrader, Takeover, conditions
@@ -84,12 +85,13 @@ class Collector:
         only: Sequence[Task] | None = None,
         spared: Set[str] = frozenset(),
         tags: Mapping[str, object] | None = None,
+        until_pass: bool = False,
     ) -> Collection:
         """Make the attempts that the run with these settings does not have yet, and those that ended in an error.
 
         First it takes over what it can from runs whose settings differ only in `tasks` and `grader`. `only` limits
         this call to some of the run's tasks, and no model is asked about those whose digest is in `spared`. `tags`
-        join its settings.
+        join its settings. `until_pass` leaves a task's further chains owed once it has a pass.
         """
         wanted = tasks if only is None else only
         settings = {
@@ -107,16 +109,24 @@ class Collector:
             ungraded = self._take_over(request, wanted)
             asked = [task for task in wanted if task.digest not in spared]
             owed = [chain for chain in self._owed(request, asked) if (chain.task.id, chain.number) not in ungraded]
+            waves = self._waves(request) if until_pass else [range(plan.k)]
+            owed = [chain for wave in waves for chain in self._needed(run, owed, wave)]
             announce(self, kind, wanted, {request: len(owed)})
             if owed:
                 chains = len(wanted) * plan.k
                 with self.progress.bar(label, chains, chains - len(owed)) as advance:
-                    complete(self._make(request, tasks, owed, advance, repair=kind == REPAIR))
+                    for wave in waves:
+                        needed = self._needed(run, owed, wave)
+                        for _ in range(sum(chain.number in wave for chain in owed) - len(needed)):
+                            advance()
+                        if needed:
+                            complete(self._make(request, tasks, needed, advance, repair=kind == REPAIR))
             if kind == "collect" and not tags:
                 self._queue_repairs(run, tasks)
             collection = self.summary(run, policy, len(tasks))
             self.store.runs.finish(run, collection, "failed" if collection.broken else "done")
-        reported = kind == "eval" and self.store.runs.innermost  # by the run around it, with all its causes
+        # The run around it gives all causes in its report, which is soon enough where there is something to learn from.
+        reported = self.store.runs.innermost and (kind == "eval" or collection.passed)
         if not reported and 2 * collection.causes.get("cut_off", 0) > collection.passed + collection.failed:
             self.progress.warn(
                 "Most replies were cut off, and so failed. If a right answer needs more room, raise [collect] "
@@ -161,8 +171,8 @@ class Collector:
 
     def first_attempt_rate(self, run: str, tasks: Sequence[Task]) -> Rate | None:
         """The mean of the tasks' rates, without retries and errors."""
-        groups, tallies = {task.id: task.group for task in tasks}, self.store.tallies.tasks(run)
-        scores = [(groups[one.task_id], one.passed / one.samples) for one in tallies if one.samples]
+        groups = {task.id: task.group for task in tasks}
+        scores = [(groups[task_id], rate) for task_id, rate in self.store.tallies.rates(run).items()]
         return grouped_rate(scores, len(tasks) - len(scores)) if scores else None
 
     def summary(self, run: str, policy: Policy, tasks: int) -> Collection:
@@ -197,6 +207,18 @@ class Collector:
                 elif one.outcome == "fail" and one.retry < plan.retries:
                     last = attempts.get(one.id)
                     yield from [Chain(task, number, last)] if last.can_be_retried else []
+
+    def _waves(self, request: RolloutRequest) -> list[range]:
+        """Of chains, by number. In process there are just two, since the samples of a wave share their prompt's cost."""
+        k = request.plan.k
+        ends = [2**power for power in range(k.bit_length())] if self.provider.is_served(request.policy) else [1]
+        return [range(*bounds) for bounds in pairwise(sorted({0, *ends, k}))]
+
+    def _needed(self, run: str, owed: Sequence[Chain], wave: range) -> list[Chain]:
+        """Only a pass in an earlier wave spares a chain, so that what is made never depends on timing."""
+        made = self.store.attempts.summaries(run) if wave.start else ()
+        solved = {one.task_id for one in made if one.outcome == "pass" and one.chain < wave.start}
+        return [chain for chain in owed if chain.number in wave and chain.task.id not in solved]
 
     async def _make(
         self,
@@ -241,7 +263,8 @@ class Collector:
 def collect_band(collector: Collector, policy: Policy, tasks: Sequence[Task], first: Plan, further: Plan) -> Collection:
     """More chains on the tasks that the policy has both passed and failed at the first attempt.
 
-    That is judged by its ordinary collections under today's grader. If they miss a task, one is made to `first`.
+    That is judged by its ordinary collections under today's grader. If they miss a task, or stopped at its first
+    pass, one is made to `first`.
     """
     outcomes = _first_outcomes(collector, policy, tasks)
     if len(outcomes) < len(tasks):
@@ -253,9 +276,11 @@ def collect_band(collector: Collector, policy: Policy, tasks: Sequence[Task], fi
     return collector.collect("collect", policy, mixed, unlike_before, "collect in the band", tags={"band": True})
 
 
-def collect_and_pause(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Collection:
+def collect_and_pause(
+    collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, until_pass: bool
+) -> Collection:
     """`improve` stops after this, so that the server which sampled can give up its GPU."""
-    collection = collector.collect("collect", policy, tasks, plan, "collect")
+    collection = collector.collect("collect", policy, tasks, plan, "collect", until_pass=until_pass)
     collection.require_verdicts()
     runs = collector.store.runs
     with runs.working_on(_PAUSE, _pause_settings(collector, policy, tasks, plan), collector.progress.note) as run:
@@ -264,7 +289,7 @@ def collect_and_pause(collector: Collector, policy: Policy, tasks: Sequence[Task
 
 
 def collect_unless_paused(
-    collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, label: str
+    collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, label: str, until_pass: bool
 ) -> Collection:
     """After a pause the server may be gone, so the tasks that met an error before it are taken as they stand."""
     store, own = collector.store, conditions(_pause_settings(collector, policy, tasks, plan))
@@ -272,7 +297,7 @@ def collect_unless_paused(
     collections = (run.result["collection"] for run in pauses if conditions(run.settings) == own)
     made = (one for run in collections for one in store.attempts.summaries(run))
     erred = {one.task_digest for one in made if one.task_digest and one.outcome == "error"}
-    return collector.collect("collect", policy, tasks, plan, label, spared=erred)
+    return collector.collect("collect", policy, tasks, plan, label, spared=erred, until_pass=until_pass)
 
 
 def _pause_settings(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> dict[str, object]:
@@ -284,7 +309,8 @@ def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task])
     todays = {task.digest for task in tasks}
     outcomes = defaultdict(set)
     for run in collector.runs_of(policy, tasks):
-        for one in () if run.settings.get("band") else collector.store.attempts.summaries(run.id):
+        lopsided = run.settings.get("band") or collector.store.tallies.is_uneven(run.id)
+        for one in () if lopsided else collector.store.attempts.summaries(run.id):
             graded = one.outcome in ("pass", "fail") and one.cause != "crash"
             if graded and one.retry == 0 and one.task_digest in todays:
                 outcomes[one.task_id].add(str(one.outcome))

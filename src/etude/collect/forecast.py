@@ -95,7 +95,7 @@ def chains_made(collector: Collector, kind: str, policy: Policy, tasks: Sequence
     }
     settings, store = to_jsonable_python(wanted).items(), collector.store
     runs = [run.id for run in store.runs.all() if run.kind == kind and settings <= run.settings.items()]
-    return {run: store.tallies.totals(run).samples for run in runs[-1:]}
+    return {run: store.tallies.totals(run).chains for run in runs[-1:]}
 
 
 def _opening(collector: Collector, task: Task) -> Opening:

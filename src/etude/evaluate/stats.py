@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from etude.core.attempts import PAIR_STATUSES, Cause, PairStatus
 from etude.core.statistics import BAND
@@ -34,7 +35,7 @@ class RunStats:
     """Over the attempts whose engine gave a count. None if none did."""
     completion_tokens: int | None
     first_attempt_rate: float | None
-    """The mean of the tasks' rates."""
+    """The mean of the tasks' rates; or of their first chains, where collection stopped at a pass."""
     tasks: list[TaskStats]
     band: list[str]
     """Tasks with a rate from 20 to 80%, which have the most to teach."""
@@ -84,7 +85,7 @@ def _of_run(store: Store, run: Run) -> RunStats:
         *(run.id, run.kind, totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes),
         store.tallies.guards(run.id),
         *(totals.prompt_tokens, totals.completion_tokens),
-        first_attempt_rate=sum(task.rate for task in tasks) / len(tasks) if tasks else None,
+        first_attempt_rate=fmean(rates) if (rates := store.tallies.rates(run.id).values()) else None,
         tasks=tasks,
         band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1]],
         mixed=sum(0 < task.rate < 1 for task in tasks),

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from etude.core.policy import Policy
 from etude.core.statistics import ENOUGH_GROUPS
+from etude.core.words import percent
 from etude.evaluate.breakdown import Breakdown
 from etude.evaluate.comparison import Comparison
 from etude.evaluate.gate import Gate, GateResult
@@ -115,10 +116,10 @@ def _about_attempts(first: Round) -> Iterator[str]:
             "[tasks] system what a reply should look like, or start from a stronger model. With SFT or a skill, "
             "--repair reference or --repair teacher learns from solutions to the tasks that stay unsolved."
         )
-    if collection.passed >= _NEARLY_ALL * graded:
+    if first.sampled and first.sampled.value >= _NEARLY_ALL:
         yield (
-            f"{'All' if not collection.failed else 'Nearly all'} attempts pass already ({collection.passed} of "
-            f"{graded}), so there is little to learn. Add harder tasks, or check that the grader is strict enough."
+            f"{'All' if not collection.failed else 'Nearly all'} attempts pass already "
+            f"({percent(first.sampled.value)}), so there is little to learn. Add harder tasks, or check that the grader is strict enough."
         )
 
 

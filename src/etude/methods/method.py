@@ -84,6 +84,9 @@ class Method(Protocol):
 class CollectThenLearn(ABC):
     """A round samples the policy, has unsolved tasks repaired, and hands all that to a learner."""
 
+    until_pass = False
+    """Whether one pass a task is all that the learner can use."""
+
     def __init__(self, context: ProjectContext, learner: Learner, rounds: int, repair: str, seed: int) -> None:
         self.context, self.learner, self.rounds, self._seed = context, learner, rounds, seed
         self._repair: Source | None = None if repair == "none" else checked_source(repair)
@@ -118,7 +121,8 @@ class CollectThenLearn(ABC):
         self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
     ) -> Round:
         collector, label = self.context.collector, f"round {number}: collect" if self.rounds > 1 else "collect"
-        collection = collect_unless_paused(collector, policy, train, self.context.config.collect.plan(seed), label)
+        plan = self.context.config.collect.plan(seed)
+        collection = collect_unless_paused(collector, policy, train, plan, label, self.until_pass)
         collection.require_verdicts()
         attempts = list(collector.store.attempts.of_run(collection.run))
         solved = len({attempt.task_id for attempt in attempts if attempt.outcome == "pass"})
@@ -134,7 +138,7 @@ class CollectThenLearn(ABC):
     def collect_first(self, policy: Policy, train: Sequence[Task]) -> Collection:
         """All that the first round asks of a model, so that the rest can go on without one that is served."""
         plan = self.context.config.collect.plan(self._seed)
-        collection = collect_and_pause(self.context.collector, policy, train, plan)
+        collection = collect_and_pause(self.context.collector, policy, train, plan, self.until_pass)
         self._repairs(collection, train)
         return collection
 

@@ -37,6 +37,7 @@ class SftOrDpo(CollectThenLearn):
     def __init__(self, context: ProjectContext, options: Options) -> None:
         self.settings = settings = train_settings(context, options)
         self.held_back_share = held_back_share(settings)
+        self.until_pass = settings.method == "sft" and settings.rows_per_task == 1 and not settings.unverified
         repair = settings.repair if settings.takes_repairs else "none"
         super().__init__(context, WeightLearner(settings, context.provider), settings.rounds, repair, options.seed)
 

@@ -153,6 +153,10 @@ class ModelProvider:
         model = self.model
         return model.load_adapters and self._settings(policy) is model and policy.model in (model.name, model.weights)
 
+    def is_served(self, *policies: Policy) -> bool:
+        """Whether any of them can change behind its name: a model on a server, or an agent command."""
+        return any(policy.base_url or policy.command or self.on_vllm(policy) for policy in policies)
+
     def request_options(self, policy: Policy) -> object:
         """Settings outside the policy that change its replies."""
         if policy.command:

@@ -12,8 +12,9 @@ Among = Literal["all", "band", "unsolved", "errors"]
 Change = Literal["broken", "fixed", "error", "still failing", "still passing"]
 CHANGES: tuple[Change, ...] = get_args(Change)
 
-_TASKS = """
-SELECT task_id, count(*) FILTER (WHERE retry = 0 AND outcome IN ('pass', 'fail')) AS samples,
+_GRADED_FIRST = "retry = 0 AND outcome IN ('pass', 'fail')"
+_TASKS = f"""
+SELECT task_id, count(*) FILTER (WHERE {_GRADED_FIRST}) AS samples,
     count(*) FILTER (WHERE retry = 0 AND outcome = 'pass') AS passed, max(chain) + 1 AS chains,
     max(outcome = 'pass') AS solved, max(outcome = 'fail') AS failed, max(outcome = 'error') AS erred
 FROM attempts WHERE run = ? GROUP BY task_id
@@ -46,8 +47,10 @@ class Totals:
     """Over the attempts whose engine gave a count. None if none did."""
     completion_tokens: int | None
     samples: int
-    """First attempts that passed or failed."""
+    """First attempts that passed or failed, and that a rate may rest on."""
     samples_passed: int
+    chains: int
+    """Those whose first attempt passed or failed."""
 
     @property
     def first_attempt_rate(self) -> float | None:
@@ -104,13 +107,29 @@ class Tallies:
         self._database = database
 
     def totals(self, run: str) -> Totals:
-        counted = ["retry = 0 AND outcome IN ('pass', 'fail')", "retry = 0 AND outcome = 'pass'"]
+        sample = self._sample(run)
+        counted = [sample, f"{sample} AND outcome = 'pass'", _GRADED_FIRST]
         counted += [f"outcome = '{one}'" for one in get_args(Outcome)] + [f"cause = '{one}'" for one in CAUSES]
         columns = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in counted)
         sql = f"SELECT count(*), sum(prompt_tokens), sum(completion_tokens), {columns} FROM attempts WHERE run = ?"
-        [(attempts, read, written, samples, first, passed, failed, errors, *causes)] = self._database.rows(sql, run)
+        [(attempts, read, written, samples, first, chains, passed, failed, errors, *causes)] = self._database.rows(
+            sql, run
+        )
         by_cause = {cause: count for cause, count in zip(CAUSES, causes, strict=True) if count}
-        return Totals(attempts, passed, failed, errors, by_cause, read, written, samples, first)
+        return Totals(attempts, passed, failed, errors, by_cause, read, written, samples, first, chains)
+
+    def rates(self, run: str) -> dict[str, float]:
+        """Each task's chance to pass at the first attempt, by its id. Their mean is free of bias."""
+        sql = f"SELECT task_id, avg(outcome = 'pass') FROM attempts WHERE run = ? AND {self._sample(run)} GROUP BY 1"
+        return {task: rate for task, rate in self._database.rows(sql, run)}
+
+    def is_uneven(self, run: str) -> bool:
+        """Whether it is a collection with more chains on some tasks than on others, as when SFT stops at a pass."""
+        sql = (
+            "SELECT count(*) != sum(chain = 0) * (max(chain) + 1) FROM attempts "
+            "WHERE run = (SELECT id FROM runs WHERE id = ? AND kind = 'collect') AND retry = 0"
+        )
+        return bool(self._database.value(sql, run))
 
     def first_error(self, run: str) -> str | None:
         sql = "SELECT feedback FROM attempts WHERE run = ? AND outcome = 'error' LIMIT 1"
@@ -172,3 +191,7 @@ class Tallies:
         sql = f"SELECT change, {ids} FROM ({page} LIMIT ?3 OFFSET ?4)"
         rows = self._database.rows(sql, before, after, limit, offset)
         return [(CHANGES[change], one, two) for change, one, two in rows]
+
+    def _sample(self, run: str) -> str:
+        """Where a task's further chains depend on how its first went, only the first says how often it passes."""
+        return f"{_GRADED_FIRST} AND chain = 0" if self.is_uneven(run) else _GRADED_FIRST

@@ -1,0 +1,65 @@
+"""SFT needs one pass a task, so its collection spends the other samples on the unsolved tasks alone."""
+
+from collections import Counter
+
+import pytest
+
+from etude import Project
+from tests.loopback import ChatServer
+from tests.projects import etude, in_turn, questions, served, write_project
+
+FIRST = ("improve", "--collect-only", "--no-check")
+
+
+@pytest.fixture
+def server():
+    """Task 0 passes at once, task 1 with its third sample, and task 2 never."""
+    with ChatServer(in_turn(train_0=["yes", "no"], train_1=["no", "no", "yes", "no"])) as server:
+        yield server
+
+
+@pytest.fixture
+def folder(tmp_path, server):
+    return write_project(tmp_path, questions(3, dev=1), model=served(server, weights=str(weights(tmp_path))))
+
+
+def weights(folder):
+    (folder / "weights").mkdir()
+    (folder / "weights/config.json").write_text("{}")
+    return folder / "weights"
+
+
+def asked(server):
+    counts = Counter(body["messages"][0]["content"] for body in server.requests)
+    return [counts[f"train {number}?"] for number in range(3)]
+
+
+def test_a_task_gets_no_further_wave_after_a_pass_and_nothing_is_owed_then(folder, server):
+    first, again = etude(folder, *FIRST), etude(folder, *FIRST)
+    assert (asked(server), first["attempts"], again["attempts"]) == ([1, 4, 8], 13, 13)
+
+
+def test_rates_come_from_the_first_samples(folder):
+    run = etude(folder, *FIRST)["run"]
+    [stats] = etude(folder, "stats")["runs"]
+    with Project(folder, quiet=True) as project:
+        context = project._context
+        rates = (context.store.tallies.totals(run).first_attempt_rate, stats["first_attempt_rate"])
+        assert (*rates, context.collector.first_attempt_rate(run, project.tasks("train")).value) == (1 / 3,) * 3
+
+
+def test_collect_makes_the_rest_and_its_rates_use_them_all(folder, server):
+    assert etude(folder, *FIRST)["run"] == etude(folder, "collect")["run"]
+    [stats] = etude(folder, "stats")["runs"]
+    assert (asked(server), stats["first_attempt_rate"]) == ([8, 8, 8], (4 / 8 + 2 / 8) / 3)
+
+
+def test_the_band_is_not_judged_by_a_collection_that_stopped_at_passes(folder):
+    etude(folder, *FIRST)
+    assert etude(folder, "collect", "--band")["tasks"] == 2
+
+
+@pytest.mark.parametrize("options", [("--method", "dpo"), ("--unverified",)])
+def test_what_learns_from_more_than_a_pass_keeps_k(folder, server, options):
+    etude(folder, *FIRST, *options)
+    assert asked(server) == [8, 8, 8]
