@@ -86,9 +86,10 @@ async def until(condition):
 # Requests
 
 
-def test_a_plain_request_holds_only_what_every_server_takes():
-    messages = [{"role": "user", "content": "Two and two?"}]
-    assert sent() == {"model": "tiny", "messages": messages, "temperature": 0.7, "max_tokens": 32, "seed": 1}
+def test_a_plain_request_turns_off_the_servers_own_cuts_unless_it_is_greedy():
+    plain = {"model": "tiny", "messages": [{"role": "user", "content": "Two and two?"}], "max_tokens": 32, "seed": 1}
+    assert sent() == plain | {"temperature": 0.7, "top_p": 1, "top_k": -1}
+    assert sent(decoding=Decoding(0, 32)) == plain | {"temperature": 0}
 
 
 def test_top_k_top_p_and_tools_are_sent_when_set():
@@ -173,7 +174,13 @@ def test_thinking_in_the_text_stays_there(text):
 
 @pytest.mark.parametrize(
     ("finish", "usage", "cut_off"),
-    [("stop", (10, 31), False), ("stop", (10, 32), True), ("length", None, True), (None, None, False)],
+    [
+        ("stop", (10, 31), False),
+        ("stop", (10, 32), True),
+        ("length", None, True),
+        ("model_length", None, True),
+        (None, None, False),
+    ],
 )
 def test_a_reply_at_the_token_limit_is_cut_off(finish, usage, cut_off):
     assert read(completion("4", finish_reason=finish, usage=usage)).cut_off is cut_off
@@ -222,6 +229,7 @@ TRANSIENT = {
     "not JSON": Response(200, "<html>Gateway</html>"),
     "empty": Response(200),
     "aborted": completion("The answer", finish_reason="abort"),
+    "out of resources": completion("The answer", finish_reason="insufficient_system_resource"),
     "bad gzip": Response(200, "4", {"Content-Encoding": "gzip"}),
     "bad HTTP": Response(200, "4", {"Content-Length": "many"}),
     "half a body": Response(200, "{", {"Content-Length": 99, "Connection": "close"}),
@@ -244,16 +252,17 @@ def test_a_retry_repeats_the_request_and_can_succeed():
     assert server.requests == [server.requests[0]] * 3
 
 
-def test_retry_after_reaches_the_backoff():
+@pytest.mark.parametrize(("milliseconds", "seconds"), [(None, "7"), ("250", "0.250"), ("soon", "7"), ("-1", "7")])
+def test_retry_after_reaches_the_backoff(milliseconds, seconds):
     class Recording(Backoff):
         def wait(self, retries_made, retry_after=None):
             asked.append(retry_after)
             return 0
 
-    asked = []
-    with ChatServer(in_turn(Response(429, headers={"Retry-After": 7}), "4")) as server:
+    asked, headers = [], {"Retry-After": 7} | ({"retry-after-ms": milliseconds} if milliseconds else {})
+    with ChatServer(in_turn(Response(429, headers=headers), "4")) as server:
         sample(server.url, backoff=Recording())
-    assert asked == ["7"]
+    assert asked == [seconds]
 
 
 def test_a_dropped_connection_is_retried_and_then_costs_the_attempt():
@@ -263,7 +272,7 @@ def test_a_dropped_connection_is_retried_and_then_costs_the_attempt():
 
 
 def test_a_time_out_is_retried_and_names_its_setting():
-    error, requests = failure(never, max_retries=1, timeout=1)
+    error, requests = failure(never, max_retries=1, timeout=0.5)
     assert (type(error), requests) == (AttemptError, 2)
     assert "raise timeout" in str(error)
 
@@ -288,6 +297,10 @@ def test_a_refusal_of_one_request_costs_the_attempt_without_retries(response, wo
     [
         (refusal(401, "No key"), "api_key_env"),
         (refusal(403, "Forbidden"), "api_key_env"),
+        (
+            Response(400, [{"error": {"message": "API key not valid."}}]),
+            "api_key_env. It answered with status 400: API",
+        ),
         (refusal(429, "You exceeded your quota", code="insufficient_quota"), "out of credit"),
         (refusal(404, "The model `tiny` does not exist."), 'no model "tiny"; set name'),
         (Response(400, {"error": 'model "tiny" not found, try pulling it first'}), "set name"),
@@ -298,7 +311,7 @@ def test_a_refusal_of_one_request_costs_the_attempt_without_retries(response, wo
     ],
 )
 def test_a_lasting_fault_stops_the_run_at_once_and_says_what_to_change(response, advice):
-    error, requests = failure(lambda body: response)
+    error, requests = failure(lambda body: response, decoding=Decoding(0.7, 32, top_k=20))
     assert (type(error), requests) == (EtudeError, 1)
     assert advice in str(error)
 

@@ -14,9 +14,10 @@ from tests.serving import serving
 
 
 class Vllm:
-    """Its base model says `no`, and any adapter `yes`."""
+    """Its base model says `no`, and any adapter `adapted`: a text, and its log-probability."""
 
-    def __init__(self, runtime_loading=True):
+    def __init__(self, runtime_loading=True, adapted=("yes", -0.5)):
+        self.adapted = adapted
         self.adapters, self.loads, self.chats, self.routes = {}, [], [], APIRouter(prefix="/v1")
         self.routes.post("/chat/completions")(self.chat)
         if runtime_loading:
@@ -28,7 +29,11 @@ class Vllm:
         if body["model"] not in ("base", *self.adapters):
             return refusal(404, f"The model `{body['model']}` does not exist.")
         self.chats.append((body["model"], body["messages"][0]["content"].split()[0]))
-        return completion("no" if body["model"] == "base" else "yes", usage=None)
+        text, logprob = ("no", -0.5) if body["model"] == "base" else self.adapted
+        reply = completion(text, usage=None)
+        if body.get("logprobs"):
+            reply["choices"][0]["logprobs"] = {"content": [{"token": text, "logprob": logprob}]}
+        return reply
 
     async def load(self, request: Request):
         body = await request.json()
@@ -73,6 +78,14 @@ def test_a_server_that_loads_no_adapters_is_found_out_before_any_sampling(tmp_pa
     assert vllm.chats == []
 
 
+def test_an_adapter_that_the_server_ignores_stops_the_run_but_one_that_moves_no_word_does_not(promoted, tiny_folder):
+    with on_vllm(promoted, tiny_folder, vllm := Vllm(adapted=("no", -0.5))):
+        assert "answers exactly as base does" in etude(promoted, "eval", status=1)["error"]
+        assert (len(vllm.chats), vllm.adapters) == (2, {})
+        vllm.adapted = ("no", -0.499)
+        assert etude(promoted, "collect", "-k", 1)["attempts"] == 8
+
+
 def test_an_adapter_is_shared_and_is_loaded_again_after_a_restart(promoted, tiny_folder):
     in_process = etude(promoted, "eval")["run"]
     with on_vllm(promoted, tiny_folder, vllm := Vllm()), chatting(promoted) as client:
@@ -91,7 +104,7 @@ def test_the_server_is_given_its_own_path_to_the_adapters(promoted, tiny_folder,
         assert (f"No adapter found for {mount}" in error, "adapters_path" in error) == (True, True)
         mount.symlink_to(promoted / ".etude" / "adapters")
         collection = etude(promoted, "collect", "-k", 1)
-    assert (collection["passed"], collection["model_calls"]) == (8, 1 + 8 + 1)  # to load it, and to unload it
+    assert (collection["passed"], collection["model_calls"]) == (8, 1 + 2 + 8 + 1)  # to load, check and unload it
 
 
 @pytest.mark.parametrize("keys", [{"load_adapters": True}, {"adapters_path": "/adapters"}])

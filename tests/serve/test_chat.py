@@ -1,8 +1,11 @@
 """The chat route with a tiny model in process."""
 
+import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import openai
 import pytest
@@ -114,14 +117,15 @@ def test_text_arrives_while_it_is_drawn_and_requests_that_waited_share_a_batch(c
 
 
 def test_the_work_of_clients_that_leave_is_dropped_and_a_full_queue_refuses(folder, held):
-    with chatting(folder, capacity=2) as client, ThreadPoolExecutor(1) as pool:
+    with chatting(folder, capacity=2) as client:
         with client.ask("hi", stream=True, max_tokens=500) as running:
             next(running)
-            queued = pool.submit(client.ask, "queued", timeout=3)
-            until(lambda: "queued" in held.asked)
-            with pytest.raises(openai.RateLimitError):
-                client.ask("one too many")
-            assert isinstance(queued.exception(), openai.APITimeoutError)
+            with closing(HTTPConnection("127.0.0.1", client.base_url.port)) as queued:
+                queued.request("POST", "/v1/chat/completions", json.dumps({"messages": messages("queued")}))
+                until(lambda: "queued" in held.asked)
+                with pytest.raises(openai.RateLimitError):
+                    client.ask("one too many")
+                assert "queued" not in held.left
         until(lambda: len(held.left) == 2)
         held.go_on.set()
         client.ask("next")
@@ -143,6 +147,9 @@ def test_the_work_of_clients_that_leave_is_dropped_and_a_full_queue_refuses(fold
         ({"model": "etude-agnet"}, 422, "etude-agent"),
         ({"model": "etude-agent", "tools": [{"function": {"name": "mine"}}]}, 422, "environment's tools"),
         ({"response_format": {"type": "json_object"}}, 400, "response_format"),
+        ({"tools": [{"function": {"name": "mine", "strict": True}}]}, 400, "strict"),
+        ({"messages": [{"role": "user", "content": "hi", "name": "ada"}]}, 400, "name"),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, 400, "chat_template_kwargs"),
         ({"messages": messages("long " * 300), "n": 3}, 400, "window holds 1024"),
     ],
 )

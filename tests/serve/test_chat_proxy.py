@@ -109,17 +109,30 @@ def test_the_server_gets_the_request_under_its_own_name_and_key(tmp_path, monkey
             assert texts(client.streamed("hi")) == texts(whole) == ["{}"]  # although this server cannot stream
     assert whole.usage is None
     assert server.requests[0].pop("seed") >= 0
-    assert server.requests[0] == {"model": "scripted", "messages": [{"role": "user", "content": "hi"}]} | options
+    added = {"model": "scripted", "top_p": 1, "top_k": -1}
+    assert server.requests[0] == {"messages": [{"role": "user", "content": "hi"}]} | options | added
     assert server.headers[0]["authorization"] == "Bearer the-upstream-key"
 
 
-@pytest.mark.parametrize(("theirs", "ours"), [(400, 400), (401, 502), (500, 502)])
-def test_only_a_refusal_of_the_request_is_the_clients_fault(tmp_path, theirs, ours):
-    with ChatServer(lambda body: Response(theirs, {"error": "their words"})) as server:
+def test_strict_names_and_template_arguments_reach_the_server(tmp_path):
+    tool = {"type": "function", "function": LOOK["function"] | {"description": "", "strict": True}}
+    named, kwargs = [{"role": "user", "content": "hi", "name": "ada"}], "chat_template_kwargs"
+    with ChatServer(lambda body: "yes") as server:
+        write_project(tmp_path, questions(), model=served(server, extra_body={kwargs: {"think": False, "day": 1}}))
+        with chatting(tmp_path) as client:
+            client.ask(named, tools=[tool], extra_body={kwargs: {"think": True}})
+    [body] = server.requests
+    assert (body["messages"], body["tools"], body[kwargs]) == (named, [tool], {"think": True, "day": 1})
+
+
+def test_only_a_refusal_of_the_request_is_the_clients_fault(tmp_path):
+    with ChatServer(lambda body: Response(int(body["messages"][0]["content"]), {"error": "their words"})) as server:
         write_project(tmp_path, questions(), model=served(server))
-        with chatting(tmp_path) as client, pytest.raises(openai.APIStatusError, match="their words") as raised:
-            client.ask("hi", stream=True)
-    assert raised.value.status_code == ours
+        with chatting(tmp_path) as client:
+            for theirs, ours in [(400, 400), (401, 502), (500, 502)]:
+                with pytest.raises(openai.APIStatusError, match="their words") as raised:
+                    client.ask(str(theirs), stream=True)
+                assert raised.value.status_code == ours
 
 
 def test_a_clients_own_tools_go_round(tmp_path):
@@ -135,6 +148,8 @@ def test_a_clients_own_tools_go_round(tmp_path):
             assert (choice.finish_reason, choice.message.content, call.function.name) == ("tool_calls", None, "look")
             result = {"role": "tool", "tool_call_id": call.id, "content": "FOUND"}
             assert "FOUND" in texts(client.ask([{"role": "user", "content": "hi"}, choice.message, result]))[0]
+            with pytest.raises(openai.BadRequestError, match="strict"):
+                client.ask("hi", tools=[LOOK | {"function": {"name": "look", "strict": True}}])
 
 
 def test_the_agent_searches_the_corpus_under_the_projects_prompt(tmp_path):

@@ -19,24 +19,10 @@ from etude.envs.search.environment import SearchEnvironment
 from etude.net.retry import Backoff
 from etude.rollout.grading import grade_turns
 from etude.serve import corpora
-from etude.web.app import Listener, create_app
-from etude.web.guards import Access
 from tests.documents import indexed
+from tests.serving import serving
 
 QUICK = Backoff(first=0.01, cap=0.05)
-
-
-@contextmanager
-def serving(router, keys=("key",)):
-    listener = Listener("127.0.0.1", 0, Access(keys))
-    thread = threading.Thread(target=listener.serve, args=[create_app([router], Access(keys))])
-    thread.start()
-    try:
-        httpx2.get(listener.url, trust_env=False)
-        yield listener.url
-    finally:
-        listener.stop()
-        thread.join()
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +33,8 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(project):
-    with serving(corpora.router(Corpora(project))) as url:
-        yield url
+    with serving(corpora.router(Corpora(project)), keys=["key"]) as server:
+        yield server.url
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +118,10 @@ def test_a_large_upload_is_sent_in_parts(client, fresh):
 
 def test_ingesting_shows_at_once_and_leaves_uploads_alone(tmp_path):
     indexed(tmp_path)
-    with serving(corpora.router(Corpora(tmp_path))) as url, CorpusClient(f"{url}/v1/", "key") as client:
+    with (
+        serving(corpora.router(Corpora(tmp_path)), keys=["key"]) as server,
+        CorpusClient(f"{server.url}/v1/", "key") as client,
+    ):
         client.upload("docs", [{"content": "Quinces."}])
         indexed(tmp_path, {"new.txt": "More quinces."})
         assert client.search("docs", "quince").total == 2
@@ -177,6 +166,7 @@ def test_the_token_is_asked_for_with_each_request(url):
             client.info("docs")
 
 
+@contextmanager
 def scripted(steps, arrived=None):
     """Answers the list of corpora with each status in turn. None never answers."""
     routes = APIRouter()
@@ -188,12 +178,13 @@ def scripted(steps, arrived=None):
             await asyncio.Event().wait()
         return Response('{"corpora": []}', status, {"Retry-After": "0"})
 
-    return serving(routes, keys=())
+    with serving(routes) as server:
+        yield server.url
 
 
 def test_time_outs_and_429_are_retried():
     steps = [None, 429, 503, 200, 400, 200]
-    with scripted(steps) as url, CorpusClient(url, timeout=3, backoff=QUICK) as client:
+    with scripted(steps) as url, CorpusClient(url, timeout=0.5, backoff=QUICK) as client:
         assert client.corpora() == []
         with pytest.raises(InputError):
             client.corpora()

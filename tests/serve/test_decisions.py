@@ -1,12 +1,10 @@
 import asyncio
 import json
 import socket
-import subprocess
-import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
+import jevcompat.cli
 import openai
 import pytest
 import typesafe_sdk as sdk
@@ -15,6 +13,7 @@ from openai.types import Decision
 from etude.decide.decider import Decider
 from etude.decide.registry import Registry
 from etude.serve import decisions
+from tests.chatting import until
 from tests.deciders import QUESTIONS, STATE, numbers
 from tests.serving import serving
 
@@ -40,12 +39,7 @@ def body(state=STATE, **fields):
 def test_jevcompat_finds_every_must_and_should(decider, keys, tmp_path):
     with serving(decisions.router(decider), keys=keys) as client:
         command = ["test", client.url, "--json", tmp_path / "report.json", *(["--key", *keys] if keys else [])]
-        done = subprocess.run(
-            [sys.executable, "-c", "import sys, jevcompat.cli; sys.exit(jevcompat.cli.main())", *command],
-            capture_output=True,
-            text=True,
-        )
-    assert done.returncode == 0, done.stdout + done.stderr
+        assert jevcompat.cli.main([*map(str, command)]) == 0
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     not_applicable = {"auth.ignored-when-off"} if keys else {"auth.bearer", "auth.missing", "auth.invalid"}
     assert len(results) == 48
@@ -179,12 +173,6 @@ def test_a_full_queue_answers_429_and_a_client_that_leaves_is_dropped_from_it(de
         asked.extend(request.state for request in requests)
         go.wait(20)
         return usual(requests, model)
-
-    def until(condition):
-        deadline = time.monotonic() + 20
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.005)
 
     monkeypatch.setattr(decider, "ask_many", held)
     with serving(decisions.router(decider, max_queue=1)) as client, ThreadPoolExecutor() as threads:

@@ -24,7 +24,9 @@ def test_nothing_is_stored_unless_asked(tmp_path):
 
 def test_the_client_gets_secrets_and_the_store_does_not(tmp_path):
     tool = {"name": "mail", "description": SECRETS, "parameters": {"properties": {"to": {"default": SECRETS}}}}
-    with ChatServer(lambda body: completion(SECRETS, tool_calls=[("mail", {"to": SECRETS})])) as server:
+    with ChatServer(
+        lambda body: completion(SECRETS, tool_calls=[("mail", {"to": SECRETS})], reasoning_details=[{"text": SECRETS}])
+    ) as server:
         write_project(tmp_path, questions(), model=served(server))
         with chatting(tmp_path, record=True) as client:
             reply = client.streamed(SECRETS, tools=[{"type": "function", "function": tool}])

@@ -3,7 +3,7 @@
 import copy
 import re
 
-import pytest
+import requests
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from pydantic.json_schema import models_json_schema
@@ -81,14 +81,15 @@ def fuzz(app, known, check):
     trials += [(one, GenerationMode.NEGATIVE) for one in named if one.body or list(one.query)]
     trials += [(one, GenerationMode.POSITIVE) for one in named]
     succeeded = set()
-    with listening(app) as client:
+    with listening(app) as client, requests.Session() as session:
+        session.trust_env = False
         token = {name: value for name, value in client.headers.items() if name == "authorization"}
         for operation, mode in trials:
 
             @SEEDED
             @given(operation.as_strategy(mode))
             def ask(case):
-                response = case.call(client.url, headers=token, allow_redirects=False)
+                response = case.call(client.url, session, headers=token, allow_redirects=False)
                 case.validate_response(response, checks=[schemathesis.checks.not_a_server_error])
                 if response.status_code < 400:
                     succeeded.add(case.operation.label)
@@ -97,11 +98,6 @@ def fuzz(app, known, check):
 
             ask()
     return {operation.label for operation in named} - succeeded
-
-
-@pytest.fixture(autouse=True)
-def direct(monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
 
 def test_the_routes_of_serve(tmp_path, tiny):

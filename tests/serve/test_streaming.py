@@ -40,7 +40,7 @@ class Writer:
 def test_however_a_reply_is_cut_into_pieces_they_add_up_to_its_text(text, stop, tools, expected):
     for seed in range(20):
         told, writer = [], Writer(text, seed)
-        relay = StreamingModel(writer, {"stop": stop}, lambda piece, _, told=told: told.append(piece))
-        [completion] = asyncio.run(relay.sample([], [ToolSpec("look", "", {})] * tools, Decoding(0, 99), [0]))
+        streaming = StreamingModel(writer, {"stop": stop}, lambda piece, _, told=told: told.append(piece))
+        [completion] = asyncio.run(streaming.sample([], [ToolSpec("look", "", {})] * tools, Decoding(0, 99), [0]))
         assert "".join(told) == completion.message.text == expected
         assert (writer.written == text) != text.endswith("so on")

@@ -1,12 +1,9 @@
-"""The one message record, and its form in OpenAI's chat format.
-
-Tools: what a model is told about one, and the function behind it.
-"""
+"""Messages and tools, and their form in OpenAI's chat format."""
 
 import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -45,6 +42,8 @@ class Message:
     call_id: str | None = None
     speaker: Speaker | None = None
     """Defaults to the role's usual speaker. A grader's feedback has the role `user` and the speaker `environment`."""
+    extra: str = field(default="", compare=False, repr=False)
+    """What a chat server wants back with it, such as thought signatures. It is stored, but never compared or hashed."""
 
     def __init__(
         self,
@@ -54,6 +53,7 @@ class Message:
         tool_calls: tuple[ToolCall, ...] = (),
         call_id: str | None = None,
         speaker: Speaker | None = None,
+        extra: str = "",
     ) -> None:
         if role not in _USUAL_SPEAKER:
             raise ValueError(f"a message's role is one of {', '.join(_USUAL_SPEAKER)}, not {role!r}")
@@ -64,6 +64,7 @@ class Message:
         _set_calls(self, tool_calls)
         _set_call_id(self, call_id)
         _set_speaker(self, speaker or _USUAL_SPEAKER[role])
+        _set_extra(self, extra)
 
     @property
     def answer(self) -> str:
@@ -72,8 +73,8 @@ class Message:
         return "" if answer.startswith("<think>") else answer
 
 
-_set_role, _set_text, _set_reasoning, _set_calls, _set_call_id, _set_speaker = (
-    vars(Message)[field.name].__set__ for field in fields(Message)
+_set_role, _set_text, _set_reasoning, _set_calls, _set_call_id, _set_speaker, _set_extra = (
+    vars(Message)[slot.name].__set__ for slot in fields(Message)
 )
 
 
@@ -114,36 +115,13 @@ def from_chat(chat: object) -> Message:
     if not isinstance(chat.get("tool_calls") or [], list):
         raise ValueError("a message's tool_calls is a list")
     role: Any = str(chat["role"]).strip().lower()
+    text, thinking = _text_and_thinking(chat.get("content"))
     return Message(
         role="system" if role == "developer" else role,
-        text=_text(chat.get("content")),
-        reasoning=_text(chat.get("reasoning_content") or chat.get("reasoning")),
+        text=text or _text(chat.get("refusal")),
+        reasoning=_text(chat.get("reasoning_content") or chat.get("reasoning")) or thinking,
         tool_calls=tuple(_tool_call(call, index) for index, call in enumerate(chat.get("tool_calls") or ())),
         call_id=chat.get("tool_call_id"),
-    )
-
-
-def _text(content: object) -> str:
-    match content:
-        case None:
-            return ""
-        case str():
-            return content.encode(errors="replace").decode()  # JSON can hold lone surrogates; UTF-8 cannot
-        case list():
-            return "".join(_text(part) for part in content)
-        case {"text": str(text)}:
-            return _text(text)
-    raise ValueError("a message's content is text, or a list of text parts")
-
-
-def _tool_call(call: object, index: int) -> ToolCall:
-    if not isinstance(call, Mapping) or not isinstance(function := call.get("function"), Mapping):
-        raise ValueError('a tool call is an object with a "function"')
-    arguments = function.get("arguments") or ""
-    return ToolCall(
-        id=str(call.get("id") or f"call_{index}"),
-        name=_text(function.get("name")),
-        arguments=_text(arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)),
     )
 
 
@@ -153,10 +131,12 @@ class ToolSpec:
     description: str
     parameters: Mapping[str, Any]
     """A JSON schema."""
+    strict: bool = False
+    """Whether a server is asked to keep a call's arguments to the schema."""
 
     def to_chat(self) -> dict[str, Any]:
         function = {"name": self.name, "description": self.description, "parameters": dict(self.parameters)}
-        return {"type": "function", "function": function}
+        return {"type": "function", "function": function | {"strict": True} if self.strict else function}
 
 
 class Tool:
@@ -198,3 +178,40 @@ class Toolbox:
             return Message("tool", self.runnable[call.name].run(call), call_id=call.id)
         names = ", ".join(spec.name for spec in self.specs) or "none"
         return Message("tool", f"Error: there is no tool named {call.name!r}. The tools are: {names}.", call_id=call.id)
+
+
+def _text_and_thinking(content: object) -> tuple[str, str]:
+    """Mistral sends reasoning as parts of the content."""
+    if not isinstance(content, list):
+        return _text(content), ""
+    text, thinking = [], []
+    for part in content:
+        if isinstance(part, Mapping) and part.get("type") == "thinking":
+            thinking.append(part.get("thinking"))
+        else:
+            text.append(part)
+    return _text(text), _text(thinking)
+
+
+def _text(content: object) -> str:
+    match content:
+        case None:
+            return ""
+        case str():
+            return content.encode(errors="replace").decode()  # JSON can hold lone surrogates; UTF-8 cannot
+        case list():
+            return "".join(_text(part) for part in content)
+        case {"text": str(text)} | {"refusal": str(text)}:
+            return _text(text)
+    raise ValueError("a message's content is text, or a list of text parts")
+
+
+def _tool_call(call: object, index: int) -> ToolCall:
+    if not isinstance(call, Mapping) or not isinstance(function := call.get("function"), Mapping):
+        raise ValueError('a tool call is an object with a "function"')
+    arguments = function.get("arguments") or ""
+    return ToolCall(
+        id=str(call.get("id") or f"call_{index}"),
+        name=_text(function.get("name")),
+        arguments=_text(arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)),
+    )

@@ -1,19 +1,10 @@
-"""A URL that takes JSON and answers with JSON, for callers that block.
+"""Calling a model's server over HTTP: the limits on any response, and a JSON client for callers that block."""
 
-Requests run on an event loop in a thread of its own, since one that blocks a thread cannot be ended by Ctrl-C.
-
-What the two clients of model servers share.
-
-Concurrent callers served in batches, from a bounded queue.
-"""
-
-import asyncio
 import json
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import httpx2
 
@@ -24,89 +15,17 @@ from etude.models.faults import complaint, hide_key, read_key
 from etude.net.event_loops import LoopThread
 from etude.net.retry import Backoff, TransientError, is_transient, with_retries
 
-Q = TypeVar("Q")
-A = TypeVar("A")
 MAX_RESPONSE = 32_000_000
 """Bytes once inflated, or characters of a streamed reply: many times the longest that a model writes."""
 LONGEST_ERROR = 700
 DIRECT: dict[str, None] = {f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")}
 """A client's `mounts`, by which this machine is never called through a proxy."""
 
-
-def check_size(size: int) -> None:
-    if size > MAX_RESPONSE:
-        raise AttemptError(f"the answer is larger than {MAX_RESPONSE // 10**6} MB. Check the server and its address")
-
-
-class Body:
-    """Gathers a response as it arrives, and raises as soon as it is over the limit."""
-
-    def __init__(self, response: httpx2.Response) -> None:
-        self._response, self._content = response, bytearray()
-
-    def add(self, piece: bytes) -> None:
-        self._content += piece
-        check_size(len(self._content))
-
-    def response(self) -> httpx2.Response:
-        headers = [pair for pair in self._response.headers.raw if pair[0].lower() in (b"content-type", b"retry-after")]
-        return httpx2.Response(self._response.status_code, headers=headers, content=bytes(self._content))
+_READ_HEADERS = (b"content-type", b"retry-after", b"retry-after-ms")
 
 
 class BusyError(EtudeError):
     """The queue is full. The same request may succeed later."""
-
-
-class Batcher(Generic[Q, A]):
-    """Each model takes its requests in the order of arrival, a batch at a time, in a thread.
-
-    A batch is whatever came while the last one ran, so a lone request waits for nothing. `run` takes the requests and
-    the model's name, and returns an answer or an error for each.
-    """
-
-    def __init__(
-        self, run: Callable[[Sequence[Q], str], Sequence[A | EtudeError]], *, batch_size: int, capacity: int
-    ) -> None:
-        self._run, self._batch_size, self._capacity = run, batch_size, capacity
-        self._queues: defaultdict[str, deque[tuple[Q, asyncio.Future[A]]]] = defaultdict(deque)
-        self._workers: dict[str, asyncio.Task[None]] = {}
-
-    @property
-    def waiting(self) -> int:
-        return sum(map(len, self._queues.values()))
-
-    async def submit(self, request: Q, model: str) -> A:
-        """Cancelling this drops the request, unless its batch has begun."""
-        if self.waiting >= self._capacity:
-            raise BusyError(f"{self._capacity} requests are waiting already. Try again shortly")
-        queue, item = self._queues[model], (request, asyncio.get_running_loop().create_future())
-        queue.append(item)
-        if model not in self._workers:
-            self._workers[model] = asyncio.create_task(self._work(model))
-        try:
-            answer: A = await item[1]
-        except asyncio.CancelledError:
-            self._queues[model] = deque(other for other in self._queues[model] if other is not item)
-            raise
-        return answer
-
-    async def _work(self, model: str) -> None:
-        try:
-            while queue := self._queues[model]:
-                requests, futures = zip(
-                    *(queue.popleft() for _ in range(min(len(queue), self._batch_size))), strict=True
-                )
-                for future, outcome in zip(futures, await self._outcomes(requests, model), strict=True):
-                    if not future.done():
-                        future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
-        finally:
-            del self._workers[model]
-
-    async def _outcomes(self, requests: Sequence[Q], model: str) -> Sequence[A | Exception]:
-        try:
-            return await asyncio.to_thread(self._run, requests, model)
-        except Exception as error:
-            return [error] * len(requests)
 
 
 class UpstreamError(EtudeError):
@@ -118,6 +37,8 @@ class _OverloadedError(TransientError):
 
 
 class Endpoint:
+    """A URL that takes and answers JSON. Requests run on a loop thread, as Ctrl-C cannot end one that blocks."""
+
     def __init__(self, url: str, key_variable: str | None, timeout: float, retries: int) -> None:
         self._url, self._retries, self._key = url, retries, read_key(key_variable)
         self.meter = Meter()
@@ -158,7 +79,7 @@ class Endpoint:
             said = f"status {status}: {complaint(response.text)}"
             if is_transient(status):
                 kind = _OverloadedError if status in (429, 529) else TransientError
-                raise kind(said, response.headers.get("retry-after"))
+                raise kind(said, retry_after(response))
             raise (InputError if status in (400, 413, 422) else UpstreamError)(self._said(said))
         try:
             return json.loads(response.content)
@@ -174,3 +95,32 @@ class Endpoint:
 
     def _said(self, what: object) -> str:
         return hide_key(f"the server at {self._url}: {what}", self._key)[:LONGEST_ERROR]
+
+
+def check_size(size: int) -> None:
+    if size > MAX_RESPONSE:
+        raise AttemptError(f"the answer is larger than {MAX_RESPONSE // 10**6} MB. Check the server and its address")
+
+
+class Body:
+    """Gathers a response as it arrives, and raises as soon as it is over the limit."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response, self._content = response, bytearray()
+
+    def add(self, piece: bytes) -> None:
+        self._content += piece
+        check_size(len(self._content))
+
+    def response(self) -> httpx2.Response:
+        headers = [pair for pair in self._response.headers.raw if pair[0].lower() in _READ_HEADERS]
+        return httpx2.Response(self._response.status_code, headers=headers, content=bytes(self._content))
+
+
+def retry_after(response: httpx2.Response) -> str | None:
+    """The wait that the server asks for, in the form of `Retry-After`. The finer `retry-after-ms` comes first."""
+    milliseconds = response.headers.get("retry-after-ms", "")
+    if milliseconds.replace(".", "", 1).isdecimal():
+        return f"{float(milliseconds) / 1000:.3f}"
+    asked: str | None = response.headers.get("retry-after")
+    return asked

@@ -1,9 +1,7 @@
-"""What a server's error means: try again, lose this attempt, or stop the run.
+"""What a server's error means: try again, lose this attempt, or stop the run. No error holds the server's key.
 
 Servers agree on no error codes, so a 400 is told apart by its wording. One that is not recognised costs one attempt.
 Each message ends with the server's own words, so that it can be shortened without losing the advice.
-
-A server's API key: read from the one variable that the settings name, and kept out of stored text.
 """
 
 import json
@@ -27,6 +25,8 @@ _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|input token count", re.I
 )
 _NO_TOOLS = re.compile(r"not support (tools|tool use|function)|enable-auto-tool-choice|tools param requires", re.I)
+_FLAGGED = re.compile(r"flagged_input|(input|prompt|output) was flagged|moderation|content_policy_violation", re.I)
+_WRONG_KEY = re.compile(r"API key not valid|valid API key|API_KEY_INVALID")
 
 
 class RefusedError(AttemptError):
@@ -40,12 +40,21 @@ class WindowError(RefusedError):
 def status_error(status: int, text: str, retry_after: str | None, settings: ModelSettings) -> Exception:
     """The error to raise for a response that is not a success."""
     said = f"status {status}: {complaint(text)}"
-    if advice := _lasting_fault(status, text, settings):
+    if status == 403 and _FLAGGED.search(text):
+        return RefusedError(f"the server refused the request with {said}")
+    if advice := _lasting_fault(401 if status == 400 and _WRONG_KEY.search(text) else status, text, settings):
         return EtudeError(f"the server at {settings.base_url} {advice}. It answered with {said}")
     if is_transient(status):
         return TransientError(said, retry_after)
     kind = WindowError if status == 413 or _TOO_LONG.search(text) else RefusedError
     return kind(f"the server refused the request with {said}")
+
+
+def no_reply_error(text: str) -> Exception:
+    """The error to raise for a success, or an event of its stream, that holds no reply."""
+    if _FLAGGED.search(text):
+        return RefusedError(f"the server refused the request: {complaint(text)}")
+    return TransientError(f"the response holds no reply: {complaint(text)}")
 
 
 def complaint(text: str) -> str:
@@ -54,10 +63,32 @@ def complaint(text: str) -> str:
         body = json.loads(text)
     except (ValueError, RecursionError):
         return text.strip() or "an empty body"
-    match body:
+    match body[0] if isinstance(body, list) and body else body:  # Gemini sends a list of one
         case {"error": {"message": str(said)} | str(said)} | {"message": str(said)} | {"detail": str(said)}:
             return said
     return json.dumps(body)
+
+
+def read_key(variable: str | None) -> str | None:
+    if variable is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+        # Not quoted, since this is probably the key itself.
+        raise InputError("api_key_env names no variable that is set; it takes a name like OPENAI_API_KEY, not a key")
+    if not key:
+        raise InputError(f"api_key_env names {variable}, which is not set; export it, or remove api_key_env")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds characters that no API key has; set it again")
+    return key
+
+
+def hide_key(text: str, key: str | None) -> str:
+    if key is None:
+        return text
+    # Local servers take keys such as "x", which must not be cut out of ordinary words.
+    pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
+    return re.sub(pattern, "[key]", text)
 
 
 def _lasting_fault(status: int, text: str, settings: ModelSettings) -> str | None:
@@ -80,25 +111,3 @@ def _lasting_fault(status: int, text: str, settings: ModelSettings) -> str | Non
         case _ if 300 <= status < 400:
             return "redirects elsewhere; set base_url to the final address"
     return None
-
-
-def read_key(variable: str | None) -> str | None:
-    if variable is None:
-        return None
-    key = os.environ.get(variable, "").strip()
-    if not key and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
-        # Not quoted, since this is probably the key itself.
-        raise InputError("api_key_env names no variable that is set; it takes a name like OPENAI_API_KEY, not a key")
-    if not key:
-        raise InputError(f"api_key_env names {variable}, which is not set; export it, or remove api_key_env")
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{variable} holds characters that no API key has; set it again")
-    return key
-
-
-def hide_key(text: str, key: str | None) -> str:
-    if key is None:
-        return text
-    # Local servers take stand-ins such as "x", which must not be cut out of ordinary words.
-    pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
-    return re.sub(pattern, "[key]", text)

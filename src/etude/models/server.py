@@ -1,10 +1,8 @@
-"""A model behind an OpenAI-compatible chat server. No token ids or log-probabilities.
-
-The project's adapters on a vLLM server, through its routes for loading LoRA adapters at run time.
-"""
+"""A model behind an OpenAI-compatible chat server, and the project's adapters on vLLM. No token ids or logprobs."""
 
 import asyncio
 import json
+import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import cache, partial
@@ -19,17 +17,23 @@ from etude.core.errors import AttemptError, EtudeError, InputError
 from etude.core.messages import Message, ToolSpec
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Decoding, Meter
-from etude.models.endpoint import DIRECT, LONGEST_ERROR, Body
-from etude.models.faults import complaint, hide_key, read_key, status_error
-from etude.models.sampler.batch import Listen, Live
+from etude.models.endpoint import DIRECT, LONGEST_ERROR, Body, retry_after
+from etude.models.faults import RefusedError, WindowError, complaint, hide_key, read_key, status_error
+from etude.models.sampler.batch import Live
 from etude.models.settings import ModelSettings
-from etude.models.wire import Chunks, check_extra_body, read_completion, request_bodies
+from etude.models.wire import ChatRequest, Chunks, Dialect, check_extra_body, read_choice
 from etude.net.retry import Backoff, TransientError, is_transient, with_retries
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 15
 _UNLOAD_SECONDS = 10
+_PROBE = {
+    "messages": [{"role": "user", "content": "Tell me something surprising."}],
+    "temperature": 0,
+    "max_tokens": 16,
+    "logprobs": True,
+}
 
 
 class ServerModel:
@@ -51,6 +55,7 @@ class ServerModel:
         self._key = read_key(settings.api_key_env)
         self._routes = _Routes(settings.base_url, self._key)
         self._slots = asyncio.Semaphore(settings.concurrency)
+        self._dialect = Dialect()
         self._has_answered = False
         self._has_warned = False
 
@@ -69,9 +74,8 @@ class ServerModel:
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
         """As `Model.sample`. The first failure cancels the requests for the other seeds."""
-        bodies = request_bodies(self._settings.name, messages, tools, decoding, seeds, self._settings.extra_body)
-        listen = decoding.listen if isinstance(decoding, Live) and decoding.stream else None
-        requests = [asyncio.create_task(self._persist(partial(self._try, body, listen))) for body in bodies]
+        asked = (ChatRequest(self._settings, messages, tools, decoding, seed) for seed in seeds)
+        requests = [asyncio.create_task(self._persist(partial(self._try, one))) for one in asked]
         try:
             completions = await asyncio.gather(*requests)
         finally:
@@ -96,19 +100,31 @@ class ServerModel:
             failure = error
         raise type(failure)(_shorten(hide_key(str(failure), self._key)))
 
-    async def _try(self, body: Mapping[str, Any], listen: Listen | None) -> Completion:
-        chunks = Chunks(listen) if listen else None
+    async def _try(self, request: ChatRequest) -> Completion:
+        live = request.decoding
+        chunks = Chunks(live.listen) if isinstance(live, Live) and live.stream else None
         try:
-            response = await self._chat(body, chunks)
-            if not response.is_success:
-                retry_after = response.headers.get("retry-after")
-                raise status_error(response.status_code, response.text, retry_after, self._settings)
-            completion = read_completion(chunks.whole() if chunks and _streams(response) else response.text, body)
+            completion = await self._negotiate(request, chunks)
         except TransientError as error:
             if chunks and chunks.passed_on:
                 raise AttemptError(f"the server failed in the middle of its reply; {error}") from None
             raise
         self._meter.replied(completion.prompt_tokens, completion.completion_tokens)
+        return completion
+
+    async def _negotiate(self, request: ChatRequest, chunks: Chunks | None) -> Completion:
+        """Rewords a request that is refused for its form. Only a dialect that got a reply is kept for later ones."""
+        dialect = self._dialect
+        while not (response := await self._chat(body := request.body(dialect), chunks)).is_success:
+            error = status_error(response.status_code, response.text, retry_after(response), self._settings)
+            if response.status_code not in (400, 422, 500) or isinstance(error, WindowError):
+                raise error
+            others = dialect.alternatives(response.text, unexplained=isinstance(error, RefusedError))
+            if not (other := next((one for one in others if request.body(one) != body), None)):
+                raise error
+            dialect = other
+        completion = request.completion(chunks.whole() if chunks and _streams(response) else response.text, body)
+        self._dialect |= dialect.confirmed(body, completion)
         return completion
 
     async def _chat(self, body: Mapping[str, Any], chunks: Chunks | None) -> httpx2.Response:
@@ -139,6 +155,92 @@ class ServerModel:
                 f"The server at {self._settings.base_url} seems to cut prompts: it counted {prompt_tokens} tokens in "
                 f"one of at least {fewest}. Raise its context length, or shorten the prompts."
             )
+
+
+class VllmModel(ServerModel):
+    """The server's model with `adapter`, which is loaded for the block. Without one, it checks that loading is on.
+
+    An adapter's name on the server is its digest, so processes share one copy. One that is gone, since the server
+    restarted or another process unloaded it, is loaded again. vLLM accepts an adapter whose weights match none of its
+    layers, and then runs the base model, so the block begins by checking that the two differ.
+    """
+
+    def __init__(self, settings: ModelSettings, progress: Progress, adapter: Path | None, meter: Meter) -> None:
+        named = settings.model_copy(update={"name": f"etude-{adapter.name}"} if adapter else {})
+        super().__init__(named, progress, meter=meter)
+        self._base = settings
+        seen_as = adapter and settings.adapters_path and PurePosixPath(settings.adapters_path, adapter.name)
+        self._path = str(seen_as or adapter or "")
+        self._loaded_here = self._unload_paid = False
+
+    async def __aenter__(self) -> Self:
+        try:
+            if self._path:
+                self._meter.spend()  # for the request that unloads it, which a spent budget must not hold back
+                self._unload_paid = True
+            await self._persist(self._load)
+            if self._path:
+                await self._require_effect()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            with suppress(TransientError):
+                if self._loaded_here:
+                    await self._routes.post("unload_lora_adapter", {"lora_name": self._settings.name}, _UNLOAD_SECONDS)
+                elif self._unload_paid:
+                    self._meter.refund()
+        finally:
+            await super().__aexit__()
+
+    async def _chat(self, body: Mapping[str, Any], chunks: Chunks | None) -> httpx2.Response:
+        response = await super()._chat(body, chunks)
+        if response.status_code != 404 or not self._path:
+            return response
+        await self._load()
+        return await super()._chat(body, chunks)
+
+    async def _load(self) -> None:
+        """Without a path this loads nothing: a server that has the route refuses the request as invalid."""
+        settings = self._settings
+        response = await self._post("load_lora_adapter", {"lora_name": settings.name, "lora_path": self._path})
+        status, said = response.status_code, complaint(response.text)
+        self._loaded_here |= response.is_success and bool(self._path)
+        if response.is_success or "already been loaded" in said or (status in (400, 422) and not self._path):
+            return
+        if status in (401, 403) or (is_transient(status) and status != 500):
+            raise status_error(status, response.text, retry_after(response), settings)
+        if self._path and said != "Not Found":
+            raise EtudeError(
+                f"the server at {settings.base_url} cannot load the adapter in {self._path}. It must be able to read "
+                "that folder (see adapters_path), and needs --enable-lora and a --max-lora-rank of at least [train] "
+                f"lora_rank. It answered with status {status}: {said}"
+            )
+        raise EtudeError(
+            f"the server at {settings.base_url} loads no adapters. Start vLLM with --enable-lora and "
+            "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, or remove load_adapters from etude.toml"
+        )
+
+    async def _require_effect(self) -> None:
+        base, adapted = [await self._persist(partial(self._probe, one)) for one in (self._base, self._settings)]
+        if base == adapted:
+            raise EtudeError(
+                f"the server at {self._base.base_url} took the adapter in {self._path}, but answers exactly as "
+                f"{self._base.name} does, so it does not apply it. Check that the server runs [model] weights, or "
+                "remove load_adapters from etude.toml to run the adapter in process"
+            )
+
+    async def _probe(self, settings: ModelSettings) -> tuple[object, object]:
+        """A greedy reply and its log-probabilities, which any adapter moves even where the words stay."""
+        # The salt keeps both sides out of the prefix cache, which changes the last digits.
+        response = await self._chat(_PROBE | {"model": settings.name, "cache_salt": secrets.token_hex()}, None)
+        if not response.is_success:
+            raise status_error(response.status_code, response.text, retry_after(response), settings)
+        choice, message = read_choice(response.text)
+        return message, choice.get("logprobs")
 
 
 class _UnreachableError(TransientError):
@@ -217,67 +319,3 @@ def _connection_error(error: Exception) -> TransientError:
 def _shorten(text: str) -> str:
     line = " ".join(text.encode(errors="replace").decode().split())
     return line if len(line) <= LONGEST_ERROR else f"{line[:LONGEST_ERROR]}..."
-
-
-class VllmModel(ServerModel):
-    """The server's model with `adapter`, which is loaded for the block. Without one, it checks that loading is on.
-
-    An adapter's name on the server is its digest, so processes share one copy. One that is gone, since the server
-    restarted or another process unloaded it, is loaded again.
-    """
-
-    def __init__(self, settings: ModelSettings, progress: Progress, adapter: Path | None, meter: Meter) -> None:
-        named = settings.model_copy(update={"name": f"etude-{adapter.name}"} if adapter else {})
-        super().__init__(named, progress, meter=meter)
-        seen_as = adapter and settings.adapters_path and PurePosixPath(settings.adapters_path, adapter.name)
-        self._path = str(seen_as or adapter or "")
-        self._loaded_here = self._unload_paid = False
-
-    async def __aenter__(self) -> Self:
-        try:
-            if self._path:
-                self._meter.spend()  # for the request that unloads it, which a spent budget must not hold back
-                self._unload_paid = True
-            await self._persist(self._load)
-        except BaseException:
-            await self.__aexit__()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        try:
-            with suppress(TransientError):
-                if self._loaded_here:
-                    await self._routes.post("unload_lora_adapter", {"lora_name": self._settings.name}, _UNLOAD_SECONDS)
-                elif self._unload_paid:
-                    self._meter.refund()
-        finally:
-            await super().__aexit__()
-
-    async def _chat(self, body: Mapping[str, Any], chunks: Chunks | None) -> httpx2.Response:
-        response = await super()._chat(body, chunks)
-        if response.status_code != 404 or not self._path:
-            return response
-        await self._load()
-        return await super()._chat(body, chunks)
-
-    async def _load(self) -> None:
-        """Without a path this loads nothing: a server that has the route refuses the request as invalid."""
-        settings = self._settings
-        response = await self._post("load_lora_adapter", {"lora_name": settings.name, "lora_path": self._path})
-        status, said = response.status_code, complaint(response.text)
-        self._loaded_here |= response.is_success and bool(self._path)
-        if response.is_success or "already been loaded" in said or (status in (400, 422) and not self._path):
-            return
-        if status in (401, 403) or (is_transient(status) and status != 500):
-            raise status_error(status, response.text, response.headers.get("retry-after"), settings)
-        if self._path and said != "Not Found":
-            raise EtudeError(
-                f"the server at {settings.base_url} cannot load the adapter in {self._path}. It must be able to read "
-                "that folder (see adapters_path), and needs --enable-lora and a --max-lora-rank of at least [train] "
-                f"lora_rank. It answered with status {status}: {said}"
-            )
-        raise EtudeError(
-            f"the server at {settings.base_url} loads no adapters. Start vLLM with --enable-lora and "
-            "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, or remove load_adapters from etude.toml"
-        )

@@ -1,10 +1,9 @@
-"""The routes that answer typed questions: TypeSafe's System One, and OpenAI's Decisions.
+"""The routes that answer typed questions: TypeSafe's System One, and OpenAI's Decisions, which is translated to it."""
 
-OpenAI's Decisions format, to and from System One's.
-"""
-
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from fastapi import APIRouter
 from fastapi import Request as HttpRequest
@@ -12,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictBool, field_valida
 from pydantic_core import to_json
 from starlette.responses import Response
 
+from etude.core.errors import EtudeError
 from etude.decide.decider import Decider
 from etude.decide.questions import (
     MAX_OPTIONS,
@@ -24,13 +24,103 @@ from etude.decide.questions import (
     as_text,
     parse_request,
 )
-from etude.models.endpoint import Batcher
+from etude.models.endpoint import BusyError
 from etude.web.guards import parsed
 
-MAX_QUEUE = 256
+Q = TypeVar("Q")
+A = TypeVar("A")
 
 _MAX_QUESTIONS = 400
 _BATCH = 16
+
+
+def router(decider: Decider, max_queue: int = 256, chat_models: Sequence[str] = ()) -> APIRouter:
+    routes, registry = APIRouter(), decider.registry
+    batcher = Batcher[Request, Decision](decider.ask_many, batch_size=_BATCH, capacity=max_queue)
+
+    @routes.post("/v1/systemone")
+    async def system_one(request: HttpRequest) -> Response:
+        body = await parsed(request, SystemOneBody)
+        decision = await batcher.submit(body, registry.entry(body.model).name)
+        usage = {"input_tokens": decision.input_tokens or 0, "output_tokens": decision.output_tokens}
+        return _json({"model": decision.model, "answers": decision.answers, "usage": usage}, decision)
+
+    @routes.post("/v1/decisions")
+    async def decisions(request: HttpRequest) -> Response:
+        body = await parsed(request, DecisionsBody)
+        decision = await batcher.submit(body.request(), registry.entry(body.model).name)
+        return _json(body.response(decision), decision)
+
+    @routes.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        """`models` is TypeSafe's list, and `data` OpenAI's, which alone can chat."""
+        entries = registry.usable()
+        names = [*chat_models, *(one.name for one in entries)]
+        return {
+            "models": [
+                {"name": one.name, "description": one.description, "release_date": one.release_date} for one in entries
+            ],
+            "object": "list",
+            "data": [{"id": name, "object": "model", "created": 0, "owned_by": "etude"} for name in names],
+        }
+
+    @routes.get("/health")
+    async def health() -> dict[str, Any]:
+        return {"status": "ok", "loaded": len(decider.loaded()), "waiting": batcher.waiting}
+
+    return routes
+
+
+class Batcher(Generic[Q, A]):
+    """Each model takes its requests in the order of arrival, a batch at a time, in a thread.
+
+    A batch is whatever came while the last one ran, so a lone request waits for nothing. `run` takes the requests and
+    the model's name, and returns an answer or an error for each.
+    """
+
+    def __init__(
+        self, run: Callable[[Sequence[Q], str], Sequence[A | EtudeError]], *, batch_size: int, capacity: int
+    ) -> None:
+        self._run, self._batch_size, self._capacity = run, batch_size, capacity
+        self._queues: defaultdict[str, deque[tuple[Q, asyncio.Future[A]]]] = defaultdict(deque)
+        self._workers: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._queues.values()))
+
+    async def submit(self, request: Q, model: str) -> A:
+        """Cancelling this drops the request, unless its batch has begun."""
+        if self.waiting >= self._capacity:
+            raise BusyError(f"{self._capacity} requests are waiting already. Try again shortly")
+        queue, item = self._queues[model], (request, asyncio.get_running_loop().create_future())
+        queue.append(item)
+        if model not in self._workers:
+            self._workers[model] = asyncio.create_task(self._work(model))
+        try:
+            answer: A = await item[1]
+        except asyncio.CancelledError:
+            self._queues[model] = deque(other for other in self._queues[model] if other is not item)
+            raise
+        return answer
+
+    async def _work(self, model: str) -> None:
+        try:
+            while queue := self._queues[model]:
+                requests, futures = zip(
+                    *(queue.popleft() for _ in range(min(len(queue), self._batch_size))), strict=True
+                )
+                for future, outcome in zip(futures, await self._outcomes(requests, model), strict=True):
+                    if not future.done():
+                        future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+        finally:
+            del self._workers[model]
+
+    async def _outcomes(self, requests: Sequence[Q], model: str) -> Sequence[A | Exception]:
+        try:
+            return await asyncio.to_thread(self._run, requests, model)
+        except Exception as error:
+            return [error] * len(requests)
 
 
 def _text(content: object) -> str:
@@ -61,11 +151,11 @@ def _item(item: object) -> str:
     raise ValueError("holds something that is not a message, a tool call, its output, or a text or JSON part")
 
 
-Text = Annotated[str, BeforeValidator(_text)]
+_Text = Annotated[str, BeforeValidator(_text)]
 
 
 class _Question(BaseModel):
-    instructions: Text
+    instructions: _Text
     name: str | None = None
 
 
@@ -121,7 +211,7 @@ _AnyQuestion = Annotated[_Predicate | _Choice | _Score, Field(discriminator="typ
 
 class DecisionsBody(BaseModel):
     model: str | None = None
-    input: Text
+    input: _Text
     questions: list[_AnyQuestion] = Field(min_length=1, max_length=_MAX_QUESTIONS)
 
     def request(self) -> Request:
@@ -169,43 +259,6 @@ class SystemOneBody(Request):
     def _text_only(cls, assets: Any) -> None:
         if assets:
             raise ValueError("this server reads text only, so it takes no images")
-
-
-def router(decider: Decider, max_queue: int = MAX_QUEUE, chat_models: Sequence[str] = ()) -> APIRouter:
-    routes, registry = APIRouter(), decider.registry
-    batcher = Batcher[Request, Decision](decider.ask_many, batch_size=_BATCH, capacity=max_queue)
-
-    @routes.post("/v1/systemone")
-    async def system_one(request: HttpRequest) -> Response:
-        body = await parsed(request, SystemOneBody)
-        decision = await batcher.submit(body, registry.entry(body.model).name)
-        usage = {"input_tokens": decision.input_tokens or 0, "output_tokens": decision.output_tokens}
-        return _json({"model": decision.model, "answers": decision.answers, "usage": usage}, decision)
-
-    @routes.post("/v1/decisions")
-    async def decisions(request: HttpRequest) -> Response:
-        body = await parsed(request, DecisionsBody)
-        decision = await batcher.submit(body.request(), registry.entry(body.model).name)
-        return _json(body.response(decision), decision)
-
-    @routes.get("/v1/models")
-    async def models() -> dict[str, Any]:
-        """`models` is TypeSafe's list, and `data` OpenAI's, which alone can chat."""
-        entries = registry.usable()
-        names = [*chat_models, *(one.name for one in entries)]
-        return {
-            "models": [
-                {"name": one.name, "description": one.description, "release_date": one.release_date} for one in entries
-            ],
-            "object": "list",
-            "data": [{"id": name, "object": "model", "created": 0, "owned_by": "etude"} for name in names],
-        }
-
-    @routes.get("/health")
-    async def health() -> dict[str, Any]:
-        return {"status": "ok", "loaded": len(decider.loaded()), "waiting": batcher.waiting}
-
-    return routes
 
 
 def _json(body: dict[str, Any], decision: Decision) -> Response:

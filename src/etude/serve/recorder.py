@@ -78,7 +78,10 @@ class Recorder:
         return self._runs[policy]
 
     def _redacted(self, transcript: Transcript) -> Transcript:
-        messages = self._redactor.messages
+        def messages(said: Sequence[Message]) -> tuple[Message, ...]:
+            # `extra` can hold names and reasoning, in forms that cannot be redacted.
+            return self._redactor.messages([replace(one, extra="") for one in said])
+
         tools = tuple(
             ToolSpec(tool.name, *self._json([tool.description, tool.parameters])) for tool in transcript.tools
         )

@@ -1,14 +1,10 @@
-"""The current policy, answering clients. It has a thread of its own, so that loading a model holds up nothing else.
-
-The current policy's model, kept open across promotions and rollbacks that other processes make.
-"""
+"""The current policy, answering clients from a thread of its own, so that loading a model holds up no other route."""
 
 import asyncio
 import secrets
 import tempfile
-import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -22,6 +18,7 @@ from etude.core.sampling import Decoding, Model
 from etude.core.tasks import Task
 from etude.models.endpoint import BusyError, UpstreamError
 from etude.models.faults import RefusedError
+from etude.net.event_loops import LoopThread
 from etude.policies.lineage import Lineage
 from etude.predict.ask import as_task, opening_of
 from etude.project.context import ProjectContext
@@ -35,91 +32,41 @@ T = TypeVar("T")
 _CLOSING_SECONDS = 15
 
 
-class ModelReloader:
-    """Only one model is in memory: after a change, new users wait until the old one's are done and the new is open."""
-
-    def __init__(self, lineage: Lineage) -> None:
-        self._lineage = lineage
-        self._door, self._unused = asyncio.Lock(), asyncio.Event()
-        self._exits = AsyncExitStack()
-        self._open: tuple[Policy, Model] | None = None
-        self._users = 0
-
-    @asynccontextmanager
-    async def current(self) -> AsyncIterator[tuple[Policy, Model]]:
-        async with self._door:
-            opened = self._open if self._open and self._open[0] == self._lineage.current() else await self._switch()
-            self._users += 1
-            self._unused.clear()
-        try:
-            yield opened
-        finally:
-            self._users -= 1
-            if not self._users:
-                self._unused.set()
-
-    async def aclose(self) -> None:
-        self._open = None
-        await self._exits.aclose()
-
-    async def _switch(self) -> tuple[Policy, Model]:
-        if self._users:
-            await self._unused.wait()
-        await self.aclose()
-        policy, provider = self._lineage.current(), self._lineage.provider
-        self._open = policy, await self._exits.enter_async_context(provider.open(policy))
-        provider.progress.note(f"Policy {policy.id} answers from now on.")
-        return self._open
-
-
 class Service:
-    """Use it in a `with` block, which takes `parts` over. Await its methods from one event loop."""
+    """Use it in a `with` block, which closes `context` at its end. Await its methods from one event loop."""
 
     def __init__(self, context: ProjectContext, *, record: bool, capacity: int) -> None:
-        self._context, self._capacity, self._reloader = context, capacity, ModelReloader(context.lineage)
+        self._context, self._capacity, self._reloader = context, capacity, _ModelReloader(context.lineage)
         self._recorder = Recorder(context.store, context.progress) if record else None
-        self._loop, self._closed = asyncio.new_event_loop(), asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="etude-policy", daemon=True)
         self._in_progress = 0
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        self._thread = LoopThread("etude-policy", self._reloader.aclose)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loop.call_soon_threadsafe(self._closed.set)
+        self._thread.stop()
         self._thread.join(_CLOSING_SECONDS)  # a download cannot be interrupted
+        self._context.close()
 
     def preload(self) -> None:
         """Returns at once."""
-        asyncio.run_coroutine_threadsafe(self._preload(), self._loop)
+        self._thread.submit(self._preload())
 
     async def answer(self, chat: Chat, tell: Callable[[Piece], None] | None = None) -> Answer:
         """`tell` is called on the caller's loop, with all the text before this returns. Cancelling drops the work."""
         if self._in_progress >= self._capacity:
             raise BusyError(f"{self._capacity} chats are in progress already. Try again shortly")
         here = asyncio.get_running_loop()
+        work = self._answer(chat, tell and (lambda piece: here.call_soon_threadsafe(tell, piece)))
         self._in_progress += 1
         try:
-            return await self._over_there(
-                self._answer(chat, tell and (lambda piece: here.call_soon_threadsafe(tell, piece)))
-            )
+            return await asyncio.wrap_future(self._thread.submit(work))
         finally:
             self._in_progress -= 1
 
     async def rate(self, feedback: Feedback) -> Rated:
-        return await self._over_there(self._rate(feedback))
-
-    async def _over_there(self, work: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
-
-    def _run(self) -> None:
-        async def wait() -> None:
-            async with aclosing(self._reloader):
-                await self._closed.wait()
-
-        with closing(self._context), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(wait())
+        return await asyncio.wrap_future(self._thread.submit(self._rate(feedback)))
 
     async def _preload(self) -> None:
         try:
@@ -137,8 +84,7 @@ class Service:
         task = await asyncio.to_thread(self._task, chat.messages) if chat.agent else None
         seed = secrets.randbits(64) if chat.seed is None else chat.seed
         async with self._reloader.current() as (policy, model):
-            if policy.command:
-                raise InputError("the policy is an agent command, which is never run for a client. Serve a model")
+            self._check(policy, chat)
 
             def choice(number: int) -> Coroutine[Any, Any, Transcript]:
                 def pass_on(text: str, reasoning: str) -> None:
@@ -158,6 +104,14 @@ class Service:
         except (EtudeError, OSError) as error:
             self._context.progress.warn(f"A conversation was answered but not recorded: {error}.")
         return Answer(policy.id, choices)
+
+    def _check(self, policy: Policy, chat: Chat) -> None:
+        if policy.command:
+            raise InputError("the policy is an agent command, which is never run for a client. Serve a model")
+        if keys := " and ".join(chat.native_keys):
+            table = self._context.provider.table(policy)
+            if not table.base_url or table.tool_calls != "native":
+                raise RefusedError(f"only a server with native tool calls supports {keys}. Leave that out")
 
     async def _choice(self, chat: Chat, task: Task | None, model: Model, seed: int) -> Transcript:
         if task is None:
@@ -186,6 +140,46 @@ class Service:
     def _blamed(self, policy: Policy, error: EtudeError) -> EtudeError:
         remote = policy.base_url or self._context.provider.on_vllm(policy)
         return UpstreamError(error) if remote and not isinstance(error, InputError | RefusedError) else error
+
+
+class _ModelReloader:
+    """Keeps the current policy's model open, across the promotions and rollbacks that other processes make.
+
+    Only one model is in memory: after a change, new users wait until the old one's are done and the new is open.
+    """
+
+    def __init__(self, lineage: Lineage) -> None:
+        self._lineage = lineage
+        self._switching, self._unused = asyncio.Lock(), asyncio.Event()
+        self._exits = AsyncExitStack()
+        self._open: tuple[Policy, Model] | None = None
+        self._users = 0
+
+    @asynccontextmanager
+    async def current(self) -> AsyncIterator[tuple[Policy, Model]]:
+        async with self._switching:
+            opened = self._open if self._open and self._open[0] == self._lineage.current() else await self._switch()
+            self._users += 1
+            self._unused.clear()
+        try:
+            yield opened
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._unused.set()
+
+    async def aclose(self) -> None:
+        self._open = None
+        await self._exits.aclose()
+
+    async def _switch(self) -> tuple[Policy, Model]:
+        if self._users:
+            await self._unused.wait()
+        await self.aclose()
+        policy, provider = self._lineage.current(), self._lineage.provider
+        self._open = policy, await self._exits.enter_async_context(provider.open(policy))
+        provider.progress.note(f"Policy {policy.id} answers from now on.")
+        return self._open
 
 
 async def _together(make: Callable[[int], Coroutine[Any, Any, T]], count: int) -> list[T]:

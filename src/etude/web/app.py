@@ -1,7 +1,4 @@
-"""Routers behind the shared guards.
-
-An app on a port.
-"""
+"""Routers behind the shared guards, and the port that serves them."""
 
 import socket
 from collections.abc import Callable, Iterable

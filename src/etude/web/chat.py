@@ -1,7 +1,4 @@
-"""The body of OpenAI's chat request.
-
-An answer in OpenAI's chat format, whole or in chunks.
-"""
+"""OpenAI's chat format as a server speaks it: a client's request, and the answer, whole or in chunks."""
 
 import time
 import uuid
@@ -12,7 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from etude.core.attempts import Transcript
-from etude.core.messages import Message, ToolSpec, from_chat, to_chat
+from etude.core.messages import Message, ToolSpec, to_chat
+from etude.models.wire import Extra, read_message
 
 Json = dict[str, Any]
 POLICY = "etude"
@@ -28,6 +26,7 @@ _FOR_SERVERS: dict[str, object] = {
     "min_p": 0,
     "logit_bias": {},
     "reasoning_effort": None,
+    "chat_template_kwargs": {},
 }
 """Keys that only a server can honour, each with the value at which it asks for nothing."""
 _UNSUPPORTED = ("logprobs", "top_logprobs", "functions", "audio", "web_search_options")
@@ -51,6 +50,12 @@ class Chat:
     options: Mapping[str, Any]
     """As in `Live`."""
 
+    @property
+    def native_keys(self) -> list[str]:
+        """The keys of its tools and messages that only a server with native tool calls can honour."""
+        named = (one.role != "tool" and "name" in Extra.of(one).message for one in self.messages)
+        return ["a tool's strict"] * any(tool.strict for tool in self.tools) + ["a message's name"] * any(named)
+
 
 @dataclass(frozen=True, slots=True)
 class Piece:
@@ -67,7 +72,7 @@ class Answer:
 
 
 def _message(chat: object) -> Message:
-    message = from_chat(chat)
+    message = read_message(chat)
     if not isinstance(message.call_id, str if message.role == "tool" else str | None):
         raise ValueError("a tool's result needs a tool_call_id, as text")
     return message
@@ -84,9 +89,11 @@ class _Function(BaseModel):
     name: str = Field(min_length=1)
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    strict: bool | None = None
 
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description or "", self.parameters or {"type": "object", "properties": {}})
+        parameters = self.parameters or {"type": "object", "properties": {}}
+        return ToolSpec(self.name, self.description or "", parameters, bool(self.strict))
 
 
 class _Tool(BaseModel):
@@ -175,7 +182,8 @@ class ChatResponse:
         yield from self._openings(answer.policy)
         for number, choice in enumerate(answer.choices):
             calls = [{"index": index} | call for index, call in enumerate(self._calls(choice))]
-            yield self._chunk(answer.policy, number, {"tool_calls": calls} if calls else {}, **self._ending(choice))
+            delta = _extra_keys(_last_reply(choice)) | ({"tool_calls": calls} if calls else {})
+            yield self._chunk(answer.policy, number, delta, **self._ending(choice))
         if usage:
             yield self._body(_CHUNK, answer.policy, []) | {"usage": self._usage(answer)}
 
@@ -194,15 +202,16 @@ class ChatResponse:
         last, calls = _last_reply(choice), self._calls(choice)
         rare = {"reasoning_content": last.reasoning, "tool_calls": calls}
         message = {"role": "assistant", "content": last.text or (None if calls else "")}
-        return message | {key: value for key, value in rare.items() if value}
+        return message | _extra_keys(last) | {key: value for key, value in rare.items() if value}
 
     def _calls(self, choice: Transcript) -> list[Json]:
         """Those that are the client's to run, with their arguments as the model wrote them."""
-        calls = () if self._chat.agent and choice.cut_off else choice.turns[-1].tool_calls
-        return [
+        last = choice.turns[-1]
+        calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in calls
+            for call in last.tool_calls
         ]
+        return [] if self._chat.agent and choice.cut_off else Extra.of(last).on_calls(calls)
 
     def _ending(self, choice: Transcript) -> Json:
         reason = "length" if choice.cut_off else "tool_calls" if self._calls(choice) else "stop"
@@ -221,6 +230,12 @@ class ChatResponse:
 
 def _last_reply(choice: Transcript) -> Message:
     return next(turn for turn in reversed(choice.turns) if turn.role == "assistant")
+
+
+def _extra_keys(reply: Message) -> Json:
+    """What the client must send back with the reply. That includes a `reasoning_content` that is empty."""
+    extra = Extra.of(reply)
+    return extra.message | ({"reasoning_content": ""} if extra.reasoning_key and not reply.reasoning else {})
 
 
 def _encodable(turn: Message) -> Json:

@@ -1,9 +1,4 @@
-"""What happens to every request, whichever router answers it.
-
-Who may call the server.
-
-Request bodies: read whole, under a limit, inflated, and parsed.
-"""
+"""What every request passes, whichever router answers it: the check of its caller, and the limits on its body."""
 
 import asyncio
 import hmac
@@ -93,83 +88,6 @@ class BrowserAccess(Access):
         return _is_among(sent, self.keys)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def _bearer(headers: Headers) -> str:
-    scheme, _, key = headers.get("authorization", "").partition(" ")
-    return key.strip().encode("latin-1").decode(errors="replace") if scheme.lower() == "bearer" else ""
-
-
-def _is_among(sent: str, keys: Iterable[str]) -> bool:
-    """In a time that does not tell how much of a key was right."""
-    return any(hmac.compare_digest(sent.encode(errors="replace"), key.encode()) for key in keys)
-
-
-def _check_local(headers: Headers, who: str) -> None:
-    """A page can post to loopback, which its Origin shows, or point its own name there, which the Host shows."""
-    host, origin = headers.get("host", ""), headers.get("origin")
-    try:
-        address = urlsplit(f"//{host}")
-        local = is_loopback(address.hostname or "") and address.port != 0  # raises where the port is no number
-    except ValueError:
-        local = False
-    if not local:
-        raise HTTPException(403, f"{who} answers only requests to localhost")
-    if origin not in (None, f"http://{host}"):
-        raise HTTPException(403, f"{who} answers no page of another site")
-
-
-async def read_body(request: Request, limit: int) -> bytes:
-    encoding = request.headers.get("content-encoding", "identity").strip().lower()
-    if encoding not in ("identity", "zstd"):
-        raise HTTPException(415, "send the body as it is, or compressed with zstd", {"Accept-Encoding": "zstd"})
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise _too_large(limit)
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise _too_large(limit)
-    return _inflated(bytes(body), limit) if encoding == "zstd" else bytes(body)
-
-
-async def parsed(request: Request, kind: type[M]) -> M:
-    """The body as JSON, whatever type it declares. Lone surrogates and deep nesting are refused with the rest."""
-    if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        raise HTTPException(415, "this server reads text only, so it takes no images or other parts. Send JSON")
-    try:
-        return kind.model_validate_json(await request.body())
-    except ValidationError as error:
-        faults = error.errors(include_url=False, include_input=False)
-        raise RequestValidationError([{**fault, "loc": ("body", *fault["loc"])} for fault in faults]) from None
-
-
-def _inflated(data: bytes, limit: int) -> bytes:
-    body = b""
-    for _ in range(_MAX_FRAMES):
-        frame = zstd.ZstdDecompressor()
-        try:
-            body += frame.decompress(data, limit + 1 - len(body))
-        except zstd.ZstdError as error:
-            raise HTTPException(400, f"the body is not valid zstd: {error}") from None
-        if len(body) > limit:
-            raise _too_large(limit)
-        if not frame.eof:
-            raise HTTPException(400, "the zstd body is cut off")
-        if not (data := frame.unused_data):
-            return body
-    raise HTTPException(400, f"the zstd body has more than {_MAX_FRAMES} frames")
-
-
-def _too_large(limit: int) -> HTTPException:
-    return HTTPException(413, f"the body is larger than {limit:,} bytes. Send less in each request")
-
-
 @dataclass(frozen=True, slots=True)
 class Guards:
     """Gives a request its id, checks access, reads the body, and turns whatever is raised into an error response.
@@ -189,7 +107,7 @@ class Guards:
         try:
             if response := self.access.check(request):
                 return await response(scope, receive, reply)
-            body = await read_body(request, self.max_body)
+            body = await _read_body(request, self.max_body)
             await self._route(_with_plain_body(scope, body), body, receive, reply)
         except ClientDisconnect:
             pass
@@ -216,6 +134,24 @@ class Guards:
             gone.cancel()
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+async def parsed(request: Request, kind: type[M]) -> M:
+    """The body as JSON, whatever type it declares. Lone surrogates and deep nesting are refused with the rest."""
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise HTTPException(415, "this server reads text only, so it takes no images or other parts. Send JSON")
+    try:
+        return kind.model_validate_json(await request.body())
+    except ValidationError as error:
+        faults = error.errors(include_url=False, include_input=False)
+        raise RequestValidationError([{**fault, "loc": ("body", *fault["loc"])} for fault in faults]) from None
+
+
 class _Reply:
     def __init__(self, send: Send) -> None:
         self._send = send
@@ -229,6 +165,65 @@ class _Reply:
         else:
             self.finished = not message.get("more_body")
         await self._send(message)
+
+
+def _bearer(headers: Headers) -> str:
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    return key.strip().encode("latin-1").decode(errors="replace") if scheme.lower() == "bearer" else ""
+
+
+def _is_among(sent: str, keys: Iterable[str]) -> bool:
+    """In a time that does not tell how much of a key was right."""
+    return any(hmac.compare_digest(sent.encode(errors="replace"), key.encode()) for key in keys)
+
+
+def _check_local(headers: Headers, who: str) -> None:
+    """A page can post to loopback, which its Origin shows, or point its own name there, which the Host shows."""
+    host, origin = headers.get("host", ""), headers.get("origin")
+    try:
+        address = urlsplit(f"//{host}")
+        local = is_loopback(address.hostname or "") and address.port != 0  # raises where the port is no number
+    except ValueError:
+        local = False
+    if not local:
+        raise HTTPException(403, f"{who} answers only requests to localhost")
+    if origin not in (None, f"http://{host}"):
+        raise HTTPException(403, f"{who} answers no page of another site")
+
+
+async def _read_body(request: Request, limit: int) -> bytes:
+    encoding = request.headers.get("content-encoding", "identity").strip().lower()
+    if encoding not in ("identity", "zstd"):
+        raise HTTPException(415, "send the body as it is, or compressed with zstd", {"Accept-Encoding": "zstd"})
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise _too_large(limit)
+    return _inflated(bytes(body), limit) if encoding == "zstd" else bytes(body)
+
+
+def _inflated(data: bytes, limit: int) -> bytes:
+    body = b""
+    for _ in range(_MAX_FRAMES):
+        frame = zstd.ZstdDecompressor()
+        try:
+            body += frame.decompress(data, limit + 1 - len(body))
+        except zstd.ZstdError as error:
+            raise HTTPException(400, f"the body is not valid zstd: {error}") from None
+        if len(body) > limit:
+            raise _too_large(limit)
+        if not frame.eof:
+            raise HTTPException(400, "the zstd body is cut off")
+        if not (data := frame.unused_data):
+            return body
+    raise HTTPException(400, f"the zstd body has more than {_MAX_FRAMES} frames")
+
+
+def _too_large(limit: int) -> HTTPException:
+    return HTTPException(413, f"the body is larger than {limit:,} bytes. Send less in each request")
 
 
 def _with_plain_body(scope: Scope, body: bytes) -> Scope:

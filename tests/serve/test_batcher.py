@@ -4,7 +4,8 @@ import threading
 import pytest
 
 from etude.core.errors import InputError
-from etude.models.endpoint import Batcher, BusyError
+from etude.models.endpoint import BusyError
+from etude.serve.decisions import Batcher
 
 
 class Doubler:
