@@ -28,8 +28,7 @@ def listening(app):
         try:
             yield client
         finally:
-            listener.stop()
-    thread.join()
+            listener.stop()  # uvicorn takes a fifth of a second to end, which no test waits for
 
 
 def read(client, path, **query):

@@ -192,7 +192,7 @@ def _attempt(row: sqlite3.Row) -> Attempt:
 def _write_messages(messages: Sequence[Message]) -> str:
     def fields(message: Message) -> dict[str, Any]:
         calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls]
-        rare = {"reasoning": message.reasoning, "tool_calls": calls, "call_id": message.call_id}
+        rare = {"reasoning": message.reasoning, "tool_calls": calls, "call_id": message.call_id, "extra": message.extra}
         usual = {"role": message.role, "speaker": message.speaker, "text": message.text}
         return usual | {name: value for name, value in rare.items() if value}
 
