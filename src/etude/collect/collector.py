@@ -209,7 +209,7 @@ class Collector:
                     yield from [Chain(task, number, last)] if last.can_be_retried else []
 
     def _waves(self, request: RolloutRequest) -> list[range]:
-        """Of chains, by number. In process there are just two, since the samples of a wave share their prompt's cost."""
+        """Of chains, by number. In process there are two, since a wave's samples share their prompt's cost."""
         k = request.plan.k
         ends = [2**power for power in range(k.bit_length())] if self.provider.is_served(request.policy) else [1]
         return [range(*bounds) for bounds in pairwise(sorted({0, *ends, k}))]

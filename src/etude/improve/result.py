@@ -119,7 +119,8 @@ def _about_attempts(first: Round) -> Iterator[str]:
     if first.sampled and first.sampled.value >= _NEARLY_ALL:
         yield (
             f"{'All' if not collection.failed else 'Nearly all'} attempts pass already "
-            f"({percent(first.sampled.value)}), so there is little to learn. Add harder tasks, or check that the grader is strict enough."
+            f"({percent(first.sampled.value)}), so there is little to learn. "
+            "Add harder tasks, or check that the grader is strict enough."
         )
 
 

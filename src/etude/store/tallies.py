@@ -121,7 +121,7 @@ class Tallies:
     def rates(self, run: str) -> dict[str, float]:
         """Each task's chance to pass at the first attempt, by its id. Their mean is free of bias."""
         sql = f"SELECT task_id, avg(outcome = 'pass') FROM attempts WHERE run = ? AND {self._sample(run)} GROUP BY 1"
-        return {task: rate for task, rate in self._database.rows(sql, run)}
+        return {row[0]: row[1] for row in self._database.rows(sql, run)}
 
     def is_uneven(self, run: str) -> bool:
         """Whether it is a collection with more chains on some tasks than on others, as when SFT stops at a pass."""
