@@ -41,7 +41,7 @@ def test_a_task_gets_no_further_wave_after_a_pass_and_nothing_is_owed_then(folde
 
 def test_rates_come_from_the_first_samples(folder):
     run = etude(folder, *FIRST)["run"]
-    [stats] = etude(folder, "stats")["runs"]
+    stats = etude(folder, "stats")["runs"][0]
     with Project(folder, quiet=True) as project:
         context = project._context
         rates = (context.store.tallies.totals(run).first_attempt_rate, stats["first_attempt_rate"])
@@ -50,7 +50,7 @@ def test_rates_come_from_the_first_samples(folder):
 
 def test_collect_makes_the_rest_and_its_rates_use_them_all(folder, server):
     assert etude(folder, *FIRST)["run"] == etude(folder, "collect")["run"]
-    [stats] = etude(folder, "stats")["runs"]
+    stats = etude(folder, "stats")["runs"][0]
     assert (asked(server), stats["first_attempt_rate"]) == ([8, 8, 8], (4 / 8 + 2 / 8) / 3)
 
 
