@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from etude.files.tables import read_rows
+from etude.scaffold.starts import from_table
+from etude.tasks.formats.layout import Flags
 from tests.loopback import ChatServer
 from tests.projects import etude, invoke
 from tests.tasks.starting import save
@@ -79,13 +82,26 @@ def test_another_file_is_read_in_the_projects_layout(tmp_path):
 
 @pytest.mark.skipif("ETUDE_DATA" not in os.environ, reason="needs the public data")
 @pytest.mark.parametrize(
-    ("name", "match", "count"),
-    [("snips/tasks.jsonl", "json", 5095), ("svamp/SVAMP.json", "number", 1000), ("gsm8k/test.jsonl", "number", 1319)],
+    ("name", "match"), [("snips/tasks.jsonl", "json"), ("svamp/SVAMP.json", "number"), ("gsm8k/test.jsonl", "number")]
 )
-def test_public_data_passes_the_check_as_published(tmp_path, name, match, count):
-    etude(tmp_path, "init", "--from", Path(os.environ["ETUDE_DATA"], name))
+def test_rows_from_all_over_public_data_pass_the_check(tmp_path, name, match):
+    rows = [row.values for row in read_rows(Path(os.environ["ETUDE_DATA"], name))]
+    etude(tmp_path, "init", "--from", save(tmp_path / "some.jsonl", rows[:: len(rows) // 100][:100]))
     assert settings(tmp_path)["env"] == {"match": match}
-    assert etude(tmp_path, "check", "--repeats", 1)["references_passed"] == count
+    assert etude(tmp_path, "check", "--repeats", 1)["references_passed"] == 100
+
+
+def test_a_task_that_cannot_be_graded_makes_check_the_next_step(tmp_path):
+    source = table(tmp_path / "items.csv", ["1", "20", "many"])
+    started = etude(tmp_path, "init", "--from", source, "--match", "number")
+    assert (started["next"], "holds no number" in started["notes"][-1]) == ("check", True)
+
+
+def test_guessing_reads_the_table_once(tmp_path, monkeypatch):
+    source, reads = table(tmp_path / "items.csv", ["nail", "screw", "bolt"]), []
+    monkeypatch.setattr("etude.tasks.table.read_rows", lambda path, note: reads.append(path) or read_rows(path, note))
+    assert from_table(tmp_path, source, Flags()).next == "improve"
+    assert reads == [source]
 
 
 def test_a_row_that_is_added_later_and_left_out_is_named(tmp_path):

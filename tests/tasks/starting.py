@@ -13,6 +13,7 @@ from etude.core.messages import Message
 from etude.envs.loading import EnvironmentSpec
 from etude.files.rows import Row
 from etude.scaffold.draft import Draft, draft
+from etude.tasks.formats.layout import Flags
 from etude.tasks.loading import load_tasks, unanswered_tasks
 from etude.tasks.settings import TaskSettings
 from etude.tasks.table import Table
@@ -71,5 +72,9 @@ class Reading:
         return task.messages
 
 
+def draft_for(path, **flags):
+    return draft(Table.read(path), Flags(**flags))
+
+
 def read(path, rows=None, **flags):
-    return Reading(path, draft(path if rows is None else save(path, rows), **flags))
+    return Reading(path, draft_for(path if rows is None else save(path, rows), **flags))

@@ -9,19 +9,19 @@ import pytest
 from etude import InputError, Message
 from etude.envs.call.environment import CallEnvironment
 from etude.rollout.grading import grade_turns
-from etude.scaffold.draft import draft
 from etude.tasks.loading import load_tasks
 from etude.tasks.settings import TaskSettings
 from tests.calling import DIM, LOCK, call, tags
 from tests.gating import write_rows
 from tests.projects import etude
+from tests.tasks.starting import draft_for
 
 ENVIRONMENT = CallEnvironment()
 OFFERED = [{"type": "function", "function": LOCK}]
 
 
 def read(path, **flags):
-    drafted = draft(path, **flags)
+    drafted = draft_for(path, **flags)
     assert drafted.tasks["env"] == "call"
     return load_tasks(TaskSettings(path=path.name, **drafted.tasks), path.parent), " ".join(drafted.notes)
 
@@ -122,7 +122,7 @@ def test_a_column_that_may_hold_the_answer_is_not_guessed_to_be_the_prompt(tmp_p
 
 def test_files_for_other_environments_are_read_as_before(tmp_path):
     row = {"messages": [says("user", "Open?"), says("assistant", "yes")], "tools": OFFERED}
-    assert "env" not in draft(write_rows(tmp_path / "plain.jsonl", [row])).tasks
+    assert "env" not in draft_for(write_rows(tmp_path / "plain.jsonl", [row])).tasks
     write_rows(tmp_path / "t.jsonl", [row | {"messages": [says("user", "?"), locks("back"), *row["messages"]]}])
     [task] = load_tasks(TaskSettings(path="t.jsonl", env="own.py:Own"), tmp_path)
     assert task.reference == "yes"

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from etude.core.errors import InputError
-from etude.scaffold.draft import draft
 from etude.tasks.loading import load_tasks
 from etude.tasks.settings import TaskSettings
+from tests.tasks.starting import draft_for
 
 QUESTIONS = [f"What do you make of case {number}?" for number in range(6)]
 LABELS = ["refund", "card"] * 3
@@ -22,7 +22,7 @@ def drafted(tmp_path):
         path = tmp_path / "t.json"
         rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
         path.write_text(json.dumps(rows))
-        result = draft(path, **flags)
+        result = draft_for(path, **flags)
         return result, load_tasks(TaskSettings(path=path.name, **result.tasks), tmp_path)[0]
 
     return drafted
@@ -118,7 +118,7 @@ def test_faults_are_named(drafted, flags, message):
 )
 def test_public_data(name, match, count):
     folder = Path(os.environ["ETUDE_DATA"])
-    result = draft(folder / name)
+    result = draft_for(folder / name)
     assert result.env == {"match": match}
     assert len(load_tasks(TaskSettings(path=name, **result.tasks), folder)) == count
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from etude.core.errors import InputError
-from etude.scaffold.draft import draft
 from etude.tasks.loading import load_tasks
 from etude.tasks.settings import TaskSettings
+from tests.tasks.starting import draft_for
 
 WHO = {"id": "q1", "question": "Who rows?", "answers": [{"text": "Ada"}, {"text": "Ada Byrne"}, {"text": "Ada"}]}
 WHY = {"id": "q2", "question": "Why?", "answers": [], "is_impossible": True, "plausible_answers": [{"text": "Ada"}]}
@@ -56,7 +56,7 @@ def test_every_prompt_offers_unanswerable_if_one_question_is(load, tmp_path):
     assert who.prompt.replace("Who rows?", "Why?") == why.prompt
     assert "unanswerable" in who.prompt
     assert who.group == why.group
-    guessed = draft(tmp_path / "t.json")
+    guessed = draft_for(tmp_path / "t.json")
     assert guessed.env == {"match": "text"}
     assert "1 have no answer" in guessed.notes[1]
     assert load(squad(WHO, WHY, title=None), **guessed.tasks) == [who, why]
@@ -77,7 +77,7 @@ def test_humaneval(load, tmp_path):
     assert HUMANEVAL["prompt"] in task.prompt
     assert "42" not in task.prompt
     assert task.fields["tests"].endswith("\ncheck(twice)\n")
-    assert draft(tmp_path / "t.json").tasks["env"] == "code"
+    assert draft_for(tmp_path / "t.json").tasks["env"] == "code"
 
 
 @pytest.mark.parametrize(

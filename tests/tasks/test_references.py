@@ -76,6 +76,17 @@ def test_of_spellings_any_passes(tmp_path, name):
     assert (reading.match, reading.passes("pottery", "silk")) == ("text", [True, False])
 
 
+@pytest.mark.parametrize(("column", "between"), [("Stoffe", "\u3001"), ("tags", "\n")])
+def test_the_choices_are_parted_as_the_grader_parts_a_reference(tmp_path, column, between):
+    reading = read(tmp_path / "t.csv", table(**{column: [between.join(items) or "none" for items in SETS]}))
+    assert (reading.match, reading.draft.tasks["choices"]) == ("set", ["oak", "tin", "wax"])
+    assert reading.passes("oak and tin", "tin", number=1) == [True, False]
+
+
+def test_lines_that_repeat_are_no_labels_unless_the_columns_name_says_so(tmp_path):
+    assert read(tmp_path / "t.csv", table(output=["\n".join(items) or "none" for items in SETS])).match != "set"
+
+
 def test_a_comma_within_one_answer_parts_no_labels(tmp_path):
     reading = read(
         tmp_path / "t.csv", table(answer=["Lyon, France", "Nice, France", "Bonn, Germany", "Ulm, Germany"] * 2)

@@ -1,9 +1,4 @@
-"""What the environments that ship with Etude add to the interface.
-
-A reply as it was written, and the limit on its length.
-
-Verdicts for a reply that breaks a guard or a limit.
-"""
+"""What the environments that ship with Etude share: their additions to the interface, and their limits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress

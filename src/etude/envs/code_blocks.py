@@ -1,8 +1,6 @@
-"""Markdown code blocks in a reply.
+"""The pieces of code in a reply, and which of them its author stands by.
 
-Which of the pieces of code in a reply its author stands by. Only English prose is understood.
-
-The Python in a reply, by its look. Nothing is parsed, so a mistake in the code is for the tests to find.
+Only English prose is understood. Python is known by its look and never parsed, so its mistakes are for tests to find.
 """
 
 import re
@@ -16,6 +14,7 @@ _BLOCK = re.compile(
     r"```++(?:[ \t]*+(?!select\b)[\w+-]++[ \t]*+\r?\n|(?:sqlite|sql|json)\s)?(.*?)(?:```+|\Z)", re.I | re.S
 )
 _OPENING = re.compile(r"(?P<indent>[ \t]*+)[^`]*+(?P<fence>`{3,}+)[ \t]*+(?P<language>[\w+-]*+)[^`]*+")
+
 _NEAR = 300
 """Characters of prose, on either side of a piece, that can speak of it."""
 _BAD = "(?:wrong|incorrect|bad|buggy|broken|faulty|flawed|naive|tempting)"
@@ -46,6 +45,7 @@ _TAKEN_BACK = re.compile(
     rf"|(?:use|keep|stick with|go with) the first {_KIND})"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+
 _LANGUAGES = ("", "python", "python3", "py")
 _CODE_LINE = re.compile(
     r"""[ \t]++(?![-*][ ])\S
@@ -70,6 +70,33 @@ class Block:
     """The number of its opening line."""
     end: int
     """The number of the first line after it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    text: str
+    before: str = ""
+    """The prose since the piece before it."""
+    after: str = ""
+    """The prose up to the next piece."""
+
+    @property
+    def replaces(self) -> bool:
+        """It is brought in as a correction, or as the one to use."""
+        return self._cue == "replaces"
+
+    @property
+    def disowned(self) -> bool:
+        """It is shown as what not to do, or taken back at once."""
+        sentence = _SENTENCE_END.split(_plain(self.after.lstrip()[:_NEAR]))[0]
+        taken_back = _TAKEN_BACK.match(sentence) and not sentence.rstrip().endswith(":")  # that speaks of the next
+        return bool(self._cue == "disowns" or taken_back or _LABEL.match(_plain(self.text[:_NEAR])))
+
+    @property
+    def _cue(self) -> str | None:
+        """The last one, in the sentence that leads up to it."""
+        sentence = _SENTENCE_END.split(_plain(self.before.rstrip()[-_NEAR:]))[-1]
+        return next((cue.lastgroup for cue in reversed([*_CUE.finditer(sentence)])), None)
 
 
 def split_at_fences(text: str) -> list[str]:
@@ -102,33 +129,6 @@ def block_at(lines: list[str], start: int) -> Block | None:
     return Block(opening["language"].lower(), body, start, end + 1)
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
-    text: str
-    before: str = ""
-    """The prose since the piece before it."""
-    after: str = ""
-    """The prose up to the next piece."""
-
-    @property
-    def replaces(self) -> bool:
-        """It is brought in as a correction, or as the one to use."""
-        return self._cue == "replaces"
-
-    @property
-    def disowned(self) -> bool:
-        """It is shown as what not to do, or taken back at once."""
-        sentence = _SENTENCE_END.split(_plain(self.after.lstrip()[:_NEAR]))[0]
-        taken_back = _TAKEN_BACK.match(sentence) and not sentence.rstrip().endswith(":")  # that speaks of the next
-        return bool(self._cue == "disowns" or taken_back or _LABEL.match(_plain(self.text[:_NEAR])))
-
-    @property
-    def _cue(self) -> str | None:
-        """The last one, in the sentence that leads up to it."""
-        sentence = _SENTENCE_END.split(_plain(self.before.rstrip()[-_NEAR:]))[-1]
-        return next((cue.lastgroup for cue in reversed([*_CUE.finditer(sentence)])), None)
-
-
 def among_prose(parts: Sequence[str]) -> list[Offer]:
     """`parts` are prose and code in turn, with prose first and last."""
     return [Offer(parts[at], parts[at - 1], parts[at + 1]) for at in range(1, len(parts) - 1, 2)]
@@ -137,10 +137,6 @@ def among_prose(parts: Sequence[str]) -> list[Offer]:
 def standing(offers: Sequence[Offer]) -> list[Offer]:
     """Those that are not disowned. Where that leaves none, the prose was likelier about something else."""
     return [offer for offer in offers if not offer.disowned] or [*offers]
-
-
-def _plain(prose: str) -> str:
-    return prose.lower().replace("\u2019", "'").replace("*", "")
 
 
 def python_offers(reply: str) -> list[Offer]:
@@ -182,6 +178,10 @@ def statements(code: str) -> list[str]:
             found.append([])
         found[-1].append(line)
     return ["\n".join(lines) for lines in found]
+
+
+def _plain(prose: str) -> str:
+    return prose.lower().replace("\u2019", "'").replace("*", "")
 
 
 def _bare(reply: str) -> list[Offer]:

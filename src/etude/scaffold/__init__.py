@@ -1,1 +1,1 @@
-"""Starting a project."""
+"""Starting a project: `init`, and `Project.create`."""

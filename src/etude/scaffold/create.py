@@ -28,8 +28,7 @@ from etude.scaffold.starts import path_from
 from etude.tasks.guess_columns import REFERENCE_NAMES
 from etude.tasks.loading import TASK_FIELDS
 
-TASKS = "tasks.jsonl"
-
+_TASKS = "tasks.jsonl"
 _OF_COLUMNS = ("path", "layout", "fields", "template", "choices", "decimal", "lists")
 _MARK = "# Written by Project.create, which overwrites nothing that you edit: {} {}\n"
 """With the digests of the rest of `etude.toml`, and of the tasks."""
@@ -57,7 +56,7 @@ def create(folder: Path, wanted: Creation, progress: Progress) -> None:
         tables, notes = _guessed(Path(scratch, "guess"), rows, wanted)
         if (model := wanted.options.model) and not wanted.options.base_url and Path(model).is_dir():
             tables["model"]["name"] = path_from(folder, Path(model).resolve())
-        files = {FILE: _toml(tables, wanted.settings), TASKS: _lines(rows)}
+        files = {FILE: _toml(tables, wanted.settings), _TASKS: _lines(rows)}
         _try_out(folder, Path(scratch), files, wanted.reward)
     if _write(folder, files, progress):
         for note in notes:
@@ -79,9 +78,9 @@ def _guessed(scratch: Path, rows: Sequence[Row], wanted: Creation) -> tuple[dict
     answered = wanted.options.reference or any(column_key(name) in known for row in rows for name in row.values)
     if wanted.reward and not answered:  # `init` takes no table without answers
         rows = [replace(row, values={**row.values, "reference": f"-{at}-"}) for at, row in enumerate(rows)]
-    write_text(scratch / TASKS, _lines(rows))
+    write_text(scratch / _TASKS, _lines(rows))
     try:
-        notes = init(scratch, replace(wanted.options, source=scratch / TASKS), Progress()).notes
+        notes = init(scratch, replace(wanted.options, source=scratch / _TASKS), Progress()).notes
     except InputError as error:
         raise InputError(_for_python(str(error))) from None
     tables = tomlkit.parse((scratch / FILE).read_text(encoding="utf-8")).unwrap()
@@ -130,11 +129,11 @@ def _try_out(folder: Path, scratch: Path, files: Mapping[str, str], reward: Rewa
         write_text(scratch / name, text)
     try:
         config = read_config(scratch)
-        if config.tasks.path != TASKS or (reward and config.tasks.env != FUNCTION):
+        if config.tasks.path != _TASKS or (reward and config.tasks.env != FUNCTION):
             raise InputError("settings cannot name [tasks] path, nor env where there is a reward. Remove it")
         if reward and config.train.processes > 1:
             raise InputError("a Python function cannot be sent to other processes. Leave [train] processes at 1")
-        tasks = config.tasks.model_copy(update={"path": str(scratch / TASKS)})
+        tasks = config.tasks.model_copy(update={"path": str(scratch / _TASKS)})
         with closing(ProjectContext(folder, Progress(), config.model_copy(update={"tasks": tasks}))) as context:
             _ = context.read_tasks
     except InputError as error:
@@ -143,7 +142,7 @@ def _try_out(folder: Path, scratch: Path, files: Mapping[str, str], reward: Rewa
 
 def _for_python(text: str) -> str:
     """The caller has rows and arguments, not a file and flags."""
-    text = text.replace(f"{TASKS}, line", "row").replace(TASKS, "the table")
+    text = text.replace(f"{_TASKS}, line", "row").replace(_TASKS, "the table")
     text = re.sub(r"--(prompt|reference) COLUMN( \(once for each\))?", r'\1="COLUMN"', text)
     text = re.sub(r"--(match|layout|decimal) (\w+|[.,])", r'\1="\2"', text)
     return re.sub(
@@ -155,7 +154,7 @@ def _write(folder: Path, files: Mapping[str, str], progress: Progress) -> bool:
     """Whether anything changed. A file that the user has edited stays, as long as the call does not change it too."""
     found = {name: (folder / name).read_text("utf-8", "replace") for name in files if (folder / name).exists()}
     mark = _MARKED.match(found.get(FILE, ""))
-    written = dict(zip((FILE, TASKS), mark.groups(), strict=True)) if mark else {}
+    written = dict(zip((FILE, _TASKS), mark.groups(), strict=True)) if mark else {}
     held = found | ({FILE: found[FILE][mark.end() :]} if mark else {})
     texts = dict(files)
     for name, text in held.items():
@@ -169,8 +168,8 @@ def _write(folder: Path, files: Mapping[str, str], progress: Progress) -> bool:
             )
         progress.warn(f"{folder / name} was edited by hand, and the project goes by it as it is now.")
         texts[name] = text
-    texts[FILE] = _MARK.format(short_id(files[FILE]), short_id(files[TASKS])) + texts[FILE]
-    changed = [name for name in (TASKS, FILE) if texts[name] != found.get(name)]  # the mark last
+    texts[FILE] = _MARK.format(short_id(files[FILE]), short_id(files[_TASKS])) + texts[FILE]
+    changed = [name for name in (_TASKS, FILE) if texts[name] != found.get(name)]  # the mark last
     for name in changed:
         write_text(folder / name, texts[name])
     return bool(changed)

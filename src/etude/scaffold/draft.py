@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
@@ -37,14 +36,13 @@ from etude.tasks.guess_grading import (
     needs_all,
     spells_lists,
 )
-from etude.tasks.loading import TASK_FIELDS, lay_out, layout_named, make_tasks
+from etude.tasks.loading import TASK_FIELDS, lay_out, layout_named, make_tasks, tasks_of
 from etude.tasks.prompts import Template
 from etude.tasks.settings import TaskSettings
 from etude.tasks.table import Table, as_json, as_label, distinct_labels, guess_mark, is_empty
 
-SQL_INSTRUCTION = "Write one SQLite query that answers the question. Reply with only the SQL, starting with SELECT."
-MAX_JSON_KEYS = 30
-
+_SQL_INSTRUCTION = "Write one SQLite query that answers the question. Reply with only the SQL, starting with SELECT."
+_MAX_JSON_KEYS = 30
 _SOME_OF = "Reply with all of these that apply, separated by commas{}, and nothing else: {{choices}}"
 
 
@@ -59,27 +57,18 @@ class Draft:
     """What was guessed, in sentences for the user."""
 
 
-def draft(
-    path: Path,
-    *,
-    prompt: Sequence[str] = (),
-    reference: str | None = None,
-    match: str | None = None,
-    layout: str | None = None,
-    decimal: str | None = None,
-) -> Draft:
-    """Guess the settings, but for what the arguments say outright. Raises InputError when in real doubt."""
-    if match and match not in MATCHES:
-        raise InputError(f"--match is one of {', '.join(MATCHES)}, not {match!r}.")
-    source = Table.read(path) if layout else read_source(path)
+def draft(read: Table, flags: Flags) -> Draft:
+    """Guess the settings, but for what the flags say outright. Raises InputError when in real doubt."""
+    if flags.match and flags.match not in MATCHES:
+        raise InputError(f"--match is one of {', '.join(MATCHES)}, not {flags.match!r}.")
+    source = read if flags.layout else read_source(read.path, table=read)
     table = source if isinstance(source, Table) else source.table
-    inputs = list(dict.fromkeys(table.key(name, "--prompt") for name in prompt))
-    flags = Flags(inputs, table.key(reference, "--reference") if reference else None, layout, match, decimal)
-    if flags.reference in inputs:
-        raise InputError(f'--prompt and --reference both name "{reference}": the model would see the answer.')
-    if isinstance(source, Table):
-        return _table_draft(table, flags)
-    return _published_draft(source, flags)
+    inputs = list(dict.fromkeys(table.key(name, "--prompt") for name in flags.prompt))
+    reference = table.key(flags.reference, "--reference") if flags.reference else None
+    if reference in inputs:
+        raise InputError(f'--prompt and --reference both name "{flags.reference}": the model would see the answer.')
+    by_key = replace(flags, prompt=inputs, reference=reference)
+    return _table_draft(table, by_key) if isinstance(source, Table) else _published_draft(source, by_key)
 
 
 def _published_draft(source: Published, flags: Flags) -> Draft:
@@ -106,7 +95,7 @@ def _table_draft(table: Table, flags: Flags) -> Draft:
     if not found.grading:
         columns |= _cell_settings(laid, answer, inputs, flags)
     final = lay_out(_settings(table, **columns), table)
-    tasks = make_tasks(_settings(table, **columns), table)
+    tasks = tasks_of(final)
     graded = (None if match else _sql_draft(laid, tasks, inputs)) or _answer_draft(tasks, laid, answer, found, match)
 
     settings = _merge(graded.tasks, columns, laid, tasks)
@@ -181,7 +170,7 @@ def _sql_draft(table: Table, tasks: Sequence[Task], inputs: Sequence[str]) -> Dr
     references = [task.reference for task in tasks]
     if not is_sql(references) or not (databases := guess_databases(table)):
         return None
-    settings: dict[str, Any] = {"env": "sql", "system": SQL_INSTRUCTION}
+    settings: dict[str, Any] = {"env": "sql", "system": _SQL_INSTRUCTION}
     settings["fields"] = {field: table.columns[key] for field, key in databases.items() if field != key}
     env = {} if databases.get("schema") in inputs else {"show_schema": True}
     note = (
@@ -202,7 +191,7 @@ def _answer_draft(tasks: Sequence[Task], table: Table, answer: str, found: Found
     if grading.match == "set" and is_vocabulary(references):
         settings["choices"] = [label for label in distinct_labels(map(items_of, references)) if label.lower() != NONE]
         settings["system"] = _SOME_OF.format(f', or "{NONE}"' * any(one in ([], NONE) for one in references))
-    if grading.instruction == JSON.instruction and 0 < len(keys := _json_keys(references)) <= MAX_JSON_KEYS:
+    if grading.instruction == JSON.instruction and 0 < len(keys := _json_keys(references)) <= _MAX_JSON_KEYS:
         settings["system"] += f" Its keys: {', '.join(keys)}"
     notes = [f'The references are {grading.reason}, so replies are graded with match = "{grading.match}".']
     if grading.match != "set" and any(isinstance(one, list) and len(one) > 1 for one in references):

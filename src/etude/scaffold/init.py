@@ -80,15 +80,6 @@ def init(folder: Path, options: InitOptions, progress: Progress) -> Started:
     return Started(str(folder), sorted(files), len(tasks), notes, preview, _next(start, config.model, tasks))
 
 
-def _next(start: Start, model: ModelSettings, tasks: Sequence[Task]) -> str:
-    """`improve` trains weights, which a server alone does not give."""
-    if start.next != "improve" or not model.base_url or model.weights:
-        return start.next
-    splits, groups = {task.split for task in tasks}, {task.group for task in tasks if task.split != "test"}
-    has_dev = "dev" in splits or (splits != {"train"} and len(groups) >= _GROUPS_FOR_DEV)
-    return "eval" if has_dev else "eval --split all"
-
-
 def write_agent_skill(folder: Path) -> list[str]:
     _write(folder.expanduser(), files := _agent_skill_files())
     return sorted(files)
@@ -118,6 +109,15 @@ def _start(folder: Path, options: InitOptions, progress: Progress) -> Start:
     if source:
         raise InputError("give --template or --from, not both")
     return Start(template_files(template or "answer"))
+
+
+def _next(start: Start, model: ModelSettings, tasks: Sequence[Task]) -> str:
+    """`improve` trains weights, which a server alone does not give."""
+    if start.next != "improve" or not model.base_url or model.weights:
+        return start.next
+    splits, groups = {task.split for task in tasks}, {task.group for task in tasks if task.split != "test"}
+    has_dev = "dev" in splits or (splits != {"train"} and len(groups) >= _GROUPS_FOR_DEV)
+    return "eval" if has_dev else "eval --split all"
 
 
 def _model_table(folder: Path, name: str | None, base_url: str | None) -> dict[str, str]:

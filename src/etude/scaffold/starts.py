@@ -1,15 +1,10 @@
-"""A project that is yet to be written.
-
-A project from the user's table of tasks, with its columns and its grading guessed.
-
-A `search` project from the user's documents. A BEIR folder or a SQuAD file brings its questions with it.
-"""
+"""A project that is yet to be written, from the user's table of tasks or from their documents."""
 
 import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +20,7 @@ from etude.envs.loading import EnvironmentSpec, validate_tasks
 from etude.evaluate.check import check_task, lenders, too_faulty
 from etude.files import tables
 from etude.files.conll import is_conll
-from etude.files.tables import is_saved_dataset, notes_on, split_files
+from etude.files.tables import is_saved_dataset, split_files
 from etude.project.config import FILE
 from etude.scaffold.draft import draft
 from etude.scaffold.templates import template_files
@@ -33,12 +28,13 @@ from etude.tasks.formats import read_source
 from etude.tasks.formats.layout import Flags, Published
 from etude.tasks.loading import load_tasks
 from etude.tasks.settings import TaskSettings
+from etude.tasks.table import Table
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CORPUS = "docs"
+
+_CORPUS = "docs"
 
 _SAMPLE = 500
-_MEND = "Mend"
 _ABOUT_DATA = re.compile(r"readme|licen[cs]e|citation|changelog|dataset_infos?\.json", re.IGNORECASE)
 
 
@@ -55,40 +51,62 @@ class Start:
     """The command to go on with."""
 
 
-def path_from(folder: Path, source: Path) -> str:
-    """As `etude.toml` names the source: relative, so that the two can move together, and no home folder is shown."""
-    return Path(os.path.relpath(source, folder) if source.anchor == folder.anchor else source).as_posix()
-
-
 def from_table(folder: Path, source: Path, flags: Flags, path: str = "") -> Start:
-    """`path` is how the settings name the source, if not by its place."""
-    guessed = draft(source, **asdict(flags))
+    """With its columns and its grading guessed. `path` is how the settings name the source, if not by its place."""
+    noted: list[str] = []
+    guessed = draft(table := Table.read(source, noted.append), flags)
     settings = TaskSettings(path=source.name, **guessed.tasks)
-    notes, options = [*notes_on(source), *guessed.notes], guessed.env
+    notes, options, sound = [*dict.fromkeys(noted), *guessed.notes], guessed.env, True
     try:
-        tasks = load_tasks(settings, source.parent)
+        tasks = load_tasks(settings, source.parent, table=table)
         validate_tasks(EnvironmentSpec(settings.env, options, folder).build(), tasks)
         if settings.env == "answer":
-            options, found = _checked(folder, options, tasks, settled=bool(flags.match))
-            notes += found
+            passing, found = _checked(folder, options, tasks, settled=bool(flags.match))
+            notes, options, sound = notes + found, passing or options, passing is not None
     except InputError as error:
-        notes.append(f"{_MEND} this before you go on: {error}")
+        notes.append(f"Mend this before you go on: {error}")
+        sound = False
 
-    tables = {
+    written = {
         "model": {"name": DEFAULT_MODEL},
         "tasks": {"path": path or path_from(folder, source)}
         | {key: _laid_out(value) for key, value in guessed.tasks.items()},
         "env": options,
         "collect": {"k": 8, "max_tokens": guessed.max_tokens},
     }
-    files = {FILE: tomlkit.dumps({name: table for name, table in tables.items() if table})}
-    return Start(files, notes, next="check" if notes[-1].startswith(_MEND) else "improve")
+    files = {FILE: tomlkit.dumps({name: keys for name, keys in written.items() if keys})}
+    return Start(files, notes, next="improve" if sound else "check")
+
+
+def from_documents(folder: Path, source: Path | None, progress: Progress) -> Start:
+    """A `search` project. A BEIR folder or a SQuAD file brings its questions with it."""
+    if source is None:
+        raise InputError("the search template starts from your documents. Name their folder with --from")
+    if not list_files([source]).files:
+        raise InputError(f"{source} holds no document that Etude reads. docs/reference/search.md lists the formats")
+    files, index = template_files("search"), partial(_index, folder, source, progress)
+    if not (published := _published(source)):
+        return Start(files, prepare=index, has_tasks=False, next=f"corpus questions {_CORPUS}")
+    settings = tomlkit.parse(files[FILE])
+    settings["tasks"]["path"] = path_from(folder, source)
+    settings["env"].update(published.options)
+    return Start({FILE: tomlkit.dumps(settings)}, published.notes, index)
+
+
+def holds_documents(source: Path) -> bool:
+    """Else it is taken for a table of tasks."""
+    return not _is_data_set(source) if source.is_dir() else suffix_of(source) in READERS and not is_conll(source)
+
+
+def path_from(folder: Path, source: Path) -> str:
+    """As `etude.toml` names the source: relative, so that the two can move together, and no home folder is shown."""
+    return Path(os.path.relpath(source, folder) if source.anchor == folder.anchor else source).as_posix()
 
 
 def _checked(
     folder: Path, guess: dict[str, Any], tasks: Sequence[Task], *, settled: bool
-) -> tuple[dict[str, Any], list[str]]:
-    """The guess or, if it fails the check on a sample, the first plainer match that passes. No model is loaded."""
+) -> tuple[dict[str, Any] | None, list[str]]:
+    """The first of the guess and the plainer matches to pass the check on a sample, or None. No model is loaded."""
     sample, notes = tasks[:: math.ceil(len(tasks) / _SAMPLE)], []
     others = lenders(sample)
     # Under another match, a set or a pattern would mean something else.
@@ -107,7 +125,7 @@ def _checked(
             )
             return guess | {"match": match}, notes
         notes.append(f'match = "{match}" will not do: on task {faults[0].task_id}, {faults[0].reason}.')
-    return guess, [*notes, f"{_MEND} the references before you go on: `etude check` lists the faults."]
+    return None, [*notes, "Mend the references before you go on: `etude check` lists the faults."]
 
 
 def _laid_out(value: object) -> object:
@@ -123,11 +141,6 @@ def _laid_out(value: object) -> object:
     return value
 
 
-def holds_documents(source: Path) -> bool:
-    """Else it is taken for a table of tasks."""
-    return not _is_data_set(source) if source.is_dir() else suffix_of(source) in READERS and not is_conll(source)
-
-
 def _is_data_set(folder: Path) -> bool:
     """Its files of train and test rows are at least as many as its documents, or it has tables and no documents."""
     if is_saved_dataset(folder) or beir_corpus(folder):
@@ -139,26 +152,12 @@ def _is_data_set(folder: Path) -> bool:
     return not documents and any(suffix_of(Path(name)) in tables.READERS for name in listing.skipped)
 
 
-def from_documents(folder: Path, source: Path | None, progress: Progress) -> Start:
-    if source is None:
-        raise InputError("the search template starts from your documents. Name their folder with --from")
-    if not list_files([source]).files:
-        raise InputError(f"{source} holds no document that Etude reads. docs/reference/search.md lists the formats")
-    files, index = template_files("search"), partial(_index, folder, source, progress)
-    if not (published := _published(source)):
-        return Start(files, prepare=index, has_tasks=False, next=f"corpus questions {CORPUS}")
-    settings = tomlkit.parse(files[FILE])
-    settings["tasks"]["path"] = path_from(folder, source)
-    settings["env"].update(published.options)
-    return Start({FILE: tomlkit.dumps(settings)}, published.notes, index)
-
-
 def _index(folder: Path, source: Path, progress: Progress) -> list[str]:
     from etude.corpus.corpora import Corpora
     from etude.corpus.ingest import ingest
 
-    done = ingest(Corpora(folder), CORPUS, [source], progress)
-    notes = [f"The corpus {CORPUS!r} has {done.corpus.chunks:,} chunks of {source}."]
+    done = ingest(Corpora(folder), _CORPUS, [source], progress)
+    notes = [f"The corpus {_CORPUS!r} has {done.corpus.chunks:,} chunks of {source}."]
     if done.skipped:
         notes.append(f"Skipped {len(done.skipped):,} file(s) of other kinds, such as {done.skipped[0]}.")
     return notes + [f"Unreadable: {one.reason}" for one in done.unreadable]

@@ -22,16 +22,16 @@ REFERENCE_NAMES = (
     | {"category", "class", "intent", "sentiment"},
 )
 """Surest first."""
-QUESTION_NAMES = {"prompt", "question", "instruction", "input", "inputs", "query", "problem", "request"}
-PASSAGE_NAMES = {"context", "passage", "document", "article", "premise", "paragraph", "story", "scenario", "ctx"}
-INPUT_NAMES = (
-    QUESTION_NAMES
-    | PASSAGE_NAMES
+_QUESTION_NAMES = {"prompt", "question", "instruction", "input", "inputs", "query", "problem", "request"}
+_PASSAGE_NAMES = {"context", "passage", "document", "article", "premise", "paragraph", "story", "scenario", "ctx"}
+_INPUT_NAMES = (
+    _QUESTION_NAMES
+    | _PASSAGE_NAMES
     | {"text", "sentence", "utterance", "hypothesis", "sentence1", "sentence2", "question1", "question2", "text_a"}
     | {"text_b", "title", "subject", "body", "message", "content", "description", "review", "comment", "ticket"}
 )
-DATABASE_NAMES = {"database", "database_path", "db", "db_path", "db_file"}
-SYSTEM_NAMES = ("system", "system_prompt", "system_message")
+_DATABASE_NAMES = {"database", "database_path", "db", "db_path", "db_file"}
+_SYSTEM_NAMES = ("system", "system_prompt", "system_message")
 
 _QUESTIONS = {"prompt", "messages", "question", "instruction", "text"}
 _CREATE_TABLE = re.compile(r"\bcreate\s+table\s+[^(]{1,100}\(", re.IGNORECASE)
@@ -52,7 +52,7 @@ def guess_reference(table: Table, inputs: Collection[str]) -> str | None:
         return queries[0]
     if not (key := named_reference(others)):
         taken = {*guess_databases(table).values(), guess_history(table)}
-        unnamed = [key for key in keys if _name(key) not in INPUT_NAMES and key not in taken]
+        unnamed = [key for key in keys if _name(key) not in _INPUT_NAMES and key not in taken]
         if not unnamed or (len(keys) == 1 and not inputs):
             return None
         key = _one_reference(table, _like_answers(table, unnamed) or unnamed)
@@ -76,16 +76,16 @@ def named_references(table: Table) -> list[str]:
 
 
 def named_inputs(table: Table) -> list[str]:
-    return [key for key in content_columns(table) if _name(key) in INPUT_NAMES]
+    return [key for key in content_columns(table) if _name(key) in _INPUT_NAMES]
 
 
 def guess_inputs(table: Table, reference: str) -> list[str]:
     """The keys of the columns that the model should see, in the file's order."""
     keys = [key for key in content_columns(table) if key != reference]
     free = [key for key in keys if key not in guess_databases(table).values()]
-    if named := [key for key in keys if _name(key) in INPUT_NAMES and not why_hidden(table, key, keys, reference)]:
+    if named := [key for key in keys if _name(key) in _INPUT_NAMES and not why_hidden(table, key, keys, reference)]:
         _check_passages(table, named, reference)
-        named += _missing_part(table, named, [key for key in free if _name(key) not in INPUT_NAMES], reference)
+        named += _missing_part(table, named, [key for key in free if _name(key) not in _INPUT_NAMES], reference)
     else:
         # An unknown column may explain the answer, so several are never put together unasked.
         reasons = {key: why_hidden(table, key, keys, reference) for key in free}
@@ -105,13 +105,13 @@ def why_hidden(table: Table, key: str, keys: Sequence[str], reference: str) -> s
     others = [other for other in keys if other != key]
     if reason := giveaway(table, key, others, reference):
         return reason
-    asks = _name(key) in QUESTION_NAMES | PASSAGE_NAMES
+    asks = _name(key) in _QUESTION_NAMES | _PASSAGE_NAMES
     if asks or not is_label_set(table.values(reference)):
         return None
     if any(_words(table, other) >= 3 and not renames(table, other, reference) for other in others):
         if renames(table, key, reference):
             return "it has one value for each label"
-        if names_label(table, key, reference) and any(_name(other) in INPUT_NAMES for other in others):
+        if names_label(table, key, reference) and any(_name(other) in _INPUT_NAMES for other in others):
             return "it names each row's label"
     return None
 
@@ -134,17 +134,17 @@ def guess_databases(table: Table) -> dict[str, str]:
     scripts = [key for key in first if _name(key) not in _QUESTIONS and _CREATE_TABLE.search(as_label(first[key]))]
     found = {
         "schema": ["schema"] if "schema" in table.columns else scripts,
-        "database": [key for key in table.columns if _name(key) in DATABASE_NAMES],
+        "database": [key for key in table.columns if _name(key) in _DATABASE_NAMES],
     }
     return {field: keys[0] for field, keys in found.items() if keys}
 
 
 def guess_system(table: Table) -> str | None:
-    return next((key for key in table.columns if _name(key) in SYSTEM_NAMES and _is_filled(table, key)), None)
+    return next((key for key in table.columns if _name(key) in _SYSTEM_NAMES and _is_filled(table, key)), None)
 
 
 def content_columns(table: Table) -> list[str]:
-    keys = [key for key in table.columns if not _BOOKKEEPING.fullmatch(_name(key)) and _name(key) not in SYSTEM_NAMES]
+    keys = [key for key in table.columns if not _BOOKKEEPING.fullmatch(_name(key)) and _name(key) not in _SYSTEM_NAMES]
     if not all(map(is_unnamed, keys)):
         keys = [key for key in keys if not is_unnamed(key)]  # such as pandas' index
     elif len(keys) > 2 and _is_numbering(table, keys[0]):
@@ -175,7 +175,7 @@ def _precedes(table: Table, key: str, asking: Sequence[str]) -> bool:
         said = [as_label(turn.get("content")) for turn in turns]
         return turns[-1]["role"] == "assistant" and not any(as_label(row_values.get(one)) in said for one in questions)
 
-    questions = [other for other in asking if _name(other) in QUESTION_NAMES]
+    questions = [other for other in asking if _name(other) in _QUESTION_NAMES]
     answers = [other for other in named_references(table) if other != key]
     return bool(questions and answers) and most((dict(row.values) for row in table.rows), is_before)
 
@@ -183,7 +183,7 @@ def _precedes(table: Table, key: str, asking: Sequence[str]) -> bool:
 def _check_passages(table: Table, named: Sequence[str], reference: str) -> None:
     """A short text with the answer in it may be what the question is about, or its explanation."""
     for key in named if len(named) > 1 else ():
-        unsure = _name(key) not in QUESTION_NAMES | PASSAGE_NAMES | {"text", "body", "content", "sentence"}
+        unsure = _name(key) not in _QUESTION_NAMES | _PASSAGE_NAMES | {"text", "body", "content", "sentence"}
         if unsure and _words(table, key) < _PASSAGE_WORDS and holds_answer(table, key, reference):
             raise InputError(
                 f"{table.quoted([key])} of {table.path.name} nearly always contains the answer, and Etude cannot tell "
@@ -196,9 +196,8 @@ def _missing_part(table: Table, named: Sequence[str], unknown: Sequence[str], re
     """An unknown column, where the known ones cannot be answered alone: they hardly vary, or lack a sum's numbers."""
     asked = [" ".join(as_label(row.values.get(key)) for key in named) for row in table.rows]
     answers = table.values(reference)
-    if len(set(asked)) <= len(asked) / 5 and len(set(zip(asked, map(as_label, answers), strict=True))) > len(
-        set(asked)
-    ):
+    distinct = len(set(asked))
+    if distinct <= len(asked) / 5 and len(set(zip(asked, map(as_label, answers), strict=True))) > distinct:
         likely = list(unknown)
     elif most(answers, is_number) and not is_label_set(answers) and not most(asked, _has_digits, 0.5):
         likely = [key for key in unknown if most(table.values(key), _has_digits)]
@@ -238,7 +237,7 @@ def _second_opinions(table: Table, key: str) -> list[str]:
     return [
         other
         for other in content_columns(table)
-        if other != key and _name(other) not in INPUT_NAMES and not _GUESSED.search(other)
+        if other != key and _name(other) not in _INPUT_NAMES and not _GUESSED.search(other)
         if (not common or _RATER.search(other)) and 2 * len(labels & (own := _labels(table, other))) > len(labels | own)
     ]
 

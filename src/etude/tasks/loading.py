@@ -1,7 +1,4 @@
-"""Tasks from the rows of a file.
-
-A table's rows, rewritten by its layout into plain prompts and references.
-"""
+"""Tasks from the rows of a file, which its layout first rewrites into plain prompts and references."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -35,8 +32,9 @@ from etude.tasks.table import (
 )
 
 TASK_FIELDS = ("id", "prompt", "reference", "group", "split", "choices")
-MAX_DERIVED_CHOICES = 1000
-SPLIT_NAMES: dict[str, Split] = {
+
+_MAX_DERIVED_CHOICES = 1000
+_SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
     "training": "train",
     "dev": "dev",
@@ -62,6 +60,37 @@ class Laid:
         total = len(self.originals) + sum(map(len, self.left_out.values()))
         for reason, places in self.left_out.items():
             yield f"Left out {len(places):,} of {total:,} rows, in which {reason}. The first: {places[0]}."
+
+
+def load_tasks(
+    settings: TaskSettings, project_folder: Path, tell: Callable[[str], object] = str, table: Table | None = None
+) -> list[Task]:
+    """The file's tasks, in its order. Only a row's own split is set, and near copies are not grouped yet.
+
+    `tell` hears of the rows that are left out. `table` is the file, if it has been read already.
+    """
+    path = locate(settings.path, project_folder)
+    source = (table or Table.read(path)) if settings.layout else read_source(path, settings.env, table)
+    if isinstance(source, Table):
+        laid = lay_out(_with_needed_layout(settings, source), source, project_folder)
+        for note in laid.notes():
+            tell(note)
+        return _without_blind_test(tasks_of(laid), settings)
+    return make_tasks(source.complete(settings), source.table)
+
+
+def make_tasks(settings: TaskSettings, table: Table) -> list[Task]:
+    return tasks_of(lay_out(settings, table))
+
+
+def unanswered_tasks(settings: TaskSettings, table: Table, folder: Path) -> list[Task]:
+    """One task for each row, with the prompt that `load_tasks` would give it, and no reference.
+
+    No row bears on another, so `table` may be any part of a file. Shared choices must be in the settings.
+    What a row names, such as a database, may lie in `folder`.
+    """
+    laid = lay_out(settings, table, folder, answered=False)
+    return [task if task.reference is None else replace(task, reference=None) for task in tasks_of(laid)]
 
 
 def layout_named(name: str, named_by: str) -> type[Layout]:
@@ -100,63 +129,12 @@ def lay_out(settings: TaskSettings, table: Table, project_folder: Path | None = 
     return Laid(settings.model_copy(update={"fields": fields}), laid, originals, left_out)
 
 
-def with_needed_layout(settings: TaskSettings, table: Table) -> TaskSettings:
-    """Settings that name no layout get one only where a reply that the file marks as bad would be a reference."""
-    if settings.layout or settings.env != "answer" or "history" in settings.fields:
-        return settings
-    reference = column_key(settings.fields.get("reference", "reference"))
-    if reference in table.columns:
-        with suppress(InputError):
-            if found := Rated.find(table, Flags(reference=reference)):
-                fields = settings.fields | {"mark": found.fields["mark"]}
-                return settings.model_copy(update={"layout": found.layout, "fields": fields})
-    elif any(map(has_unweighted_ending, table.values(column_key(settings.fields.get("prompt", "messages"))))):
-        return settings.model_copy(update={"layout": "chat"})
-    return settings
-
-
-def load_tasks(settings: TaskSettings, project_folder: Path, tell: Callable[[str], object] = str) -> list[Task]:
-    """The file's tasks, in its order. Only a row's own split is set, and near copies are not grouped yet.
-
-    `tell` hears of the rows that are left out.
-    """
-    path = locate(settings.path, project_folder)
-    source = Table.read(path) if settings.layout else read_source(path, settings.env)
-    if isinstance(source, Table):
-        laid = lay_out(with_needed_layout(settings, source), source, project_folder)
-        for note in laid.notes():
-            tell(note)
-        return _without_blind_test(_tasks(laid), settings)
-    return make_tasks(source.complete(settings), source.table)
-
-
-def _without_blind_test(tasks: list[Task], settings: TaskSettings) -> list[Task]:
-    """A benchmark often keeps the answers of its test split to itself."""
-    if settings.env != "answer" or any(task.reference is not None for task in tasks if task.split == "test"):
-        return tasks
-    return [task for task in tasks if task.split != "test"] or tasks
-
-
-def make_tasks(settings: TaskSettings, table: Table, project_folder: Path | None = None) -> list[Task]:
-    return _tasks(lay_out(settings, table, project_folder))
-
-
-def unanswered_tasks(settings: TaskSettings, table: Table, folder: Path) -> list[Task]:
-    """One task for each row, with the prompt that `load_tasks` would give it, and no reference.
-
-    No row bears on another, so `table` may be any part of a file. Shared choices must be in the settings.
-    What a row names, such as a database, may lie in `folder`.
-    """
-    laid = lay_out(settings, table, folder, answered=False)
-    return [task if task.reference is None else replace(task, reference=None) for task in _tasks(laid)]
-
-
-def _tasks(laid: Laid) -> list[Task]:
+def tasks_of(laid: Laid) -> list[Task]:
     settings, table = laid.settings, laid.table
     fields = _find_fields(settings, table)
     extras = _extra_fields(fields, table)
     prompter = Prompter(settings, table, fields)
-    if "reference" in fields:
+    if "reference" in fields and len(prompter.shown) > 1:
         refuse_transcripts(table, prompter.shown, prompter.shown, fields["reference"], "[tasks] template")
     own_choices = [_own_choices(row, fields) for row in table.rows]
     shared_choices = settings.choices or []
@@ -183,6 +161,29 @@ def _tasks(laid: Laid) -> list[Task]:
             )
         )
     return tasks
+
+
+def _with_needed_layout(settings: TaskSettings, table: Table) -> TaskSettings:
+    """Settings that name no layout get one only where a reply that the file marks as bad would be a reference."""
+    if settings.layout or settings.env != "answer" or "history" in settings.fields:
+        return settings
+    reference = column_key(settings.fields.get("reference", "reference"))
+    if reference in table.columns:
+        could_mark = table.columns.keys() - {"id", "prompt", "split", reference}
+        with suppress(InputError):
+            if could_mark and (found := Rated.find(table, Flags(reference=reference))):
+                fields = settings.fields | {"mark": found.fields["mark"]}
+                return settings.model_copy(update={"layout": found.layout, "fields": fields})
+    elif any(map(has_unweighted_ending, table.values(column_key(settings.fields.get("prompt", "messages"))))):
+        return settings.model_copy(update={"layout": "chat"})
+    return settings
+
+
+def _without_blind_test(tasks: list[Task], settings: TaskSettings) -> list[Task]:
+    """A benchmark often keeps the answers of its test split to itself."""
+    if settings.env != "answer" or any(task.reference is not None for task in tasks if task.split == "test"):
+        return tasks
+    return [task for task in tasks if task.split != "test"] or tasks
 
 
 def _find_fields(settings: TaskSettings, table: Table) -> dict[str, str]:
@@ -248,9 +249,9 @@ def _meant(reference: Any, settings: TaskSettings, choices: Sequence[str]) -> An
 
 def _split(row: Row, fields: Mapping[str, str]) -> Split | None:
     name = _label(row, fields, "split")
-    if name and name.lower() not in SPLIT_NAMES:
+    if name and name.lower() not in _SPLIT_NAMES:
         raise InputError(f'{row.where}: "{name}" is not a split. Write train, dev or test, or leave it empty.')
-    return SPLIT_NAMES.get(name.lower())
+    return _SPLIT_NAMES.get(name.lower())
 
 
 def _own_choices(row: Row, fields: Mapping[str, str]) -> list[str]:
@@ -264,9 +265,9 @@ def _own_choices(row: Row, fields: Mapping[str, str]) -> list[str]:
 
 def _choices_from_references(table: Table, fields: Mapping[str, str]) -> list[str]:
     labels = distinct_labels(_cell(row, fields, "reference") for row in table.rows)
-    if not 2 <= len(labels) <= MAX_DERIVED_CHOICES:
+    if not 2 <= len(labels) <= _MAX_DERIVED_CHOICES:
         raise InputError(
             f"[tasks] uses {{choices}}, but {table.path.name} has {len(labels):,} distinct reference(s), and 2 to "
-            f'{MAX_DERIVED_CHOICES:,} can serve as choices. List them under [tasks]: choices = ["yes", "no"]'
+            f'{_MAX_DERIVED_CHOICES:,} can serve as choices. List them under [tasks]: choices = ["yes", "no"]'
         )
     return labels

@@ -1,9 +1,8 @@
-"""Which entry of the deal belongs to which of today's rows: by the same text, by the same id, or by clues.
+"""The entries of `etude.splits`, and which belongs to which of today's rows: by text, by id, or by clues.
 
-A row's clues are short hashes of its reference and of its rarest words and phrases. An id alone is not trusted, since
-ids that are row numbers shift when a row is inserted.
-
-The deal as a text file: a line for each row that the project has ever had, and none of the rows' text.
+The file has a line for each row that the project has ever had, and none of the rows' text. A row's clues are short
+hashes of its reference and of its rarest words and phrases. An id alone is not trusted, since ids that are row numbers
+shift when a row is inserted.
 """
 
 import json
@@ -24,7 +23,7 @@ from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message
 from etude.core.tasks import SPLITS, Split, Task, first_of, wording
 from etude.files.writing import write_text
-from etude.tasks.table import as_label
+from etude.tasks.table import as_answer
 
 FILE = "etude.splits"
 
@@ -34,6 +33,13 @@ _HEADER = """\
 """
 _CLUES = re.compile(r"(?:[A-Za-z0-9+/]{4}|\.)*+")
 _MARKERS = (b"<<<<<<<", b"=======", b">>>>>>>", b"|||||||")
+
+_KEYS: tuple[Callable[[str, str, str], tuple[str, ...]], ...] = (
+    lambda text, group, task_id: (text, group, task_id),
+    lambda text, group, _: (text, group),
+    lambda text, _, task_id: (text, task_id),
+    lambda text, *_: (text,),
+)
 _WORDS, _PHRASES = 12, 3
 _CLUE_BYTES = 3
 _END = 3000
@@ -59,6 +65,41 @@ class Entry(NamedTuple):
     """The row's own."""
     clues: str = ""
     """To know the row by when it is reworded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    task: Task
+    text: str
+    """A digest of what it asks."""
+    group: str
+    """Its own, if it has one."""
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        text = wording(task.subject)
+        return cls(task, text, "" if task.group == text else task.group)
+
+    @classmethod
+    def of_text(cls, task_id: str, text: str) -> Self:
+        return cls(Task(task_id, (Message("user", text),), subject=(text,)), wording([text]), "")
+
+    @property
+    def names(self) -> list[str]:
+        """The groups that it has been in, if since then it was given its own, or a template with more columns."""
+        return [self.task.group, self.text, *(wording([cell]) for cell in self.task.subject)]
+
+    @property
+    def answer(self) -> str:
+        return as_answer(self.task.reference)
+
+
+class Claim(NamedTuple):
+    entry: Entry
+    split: Split
+    """The entry's, or train if the row may as well be one that was trained on."""
+    score: float
+    """From 0 to 1: how well the row's words bear it out."""
 
 
 def read_entries(path: Path) -> list[Entry]:
@@ -91,60 +132,6 @@ def write_entries(path: Path, entries: Iterable[Entry]) -> None:
         raise EtudeError(f"cannot keep the tasks' splits in {path}: {error.strerror}") from error
 
 
-def _line(entry: Entry) -> str:
-    fields = entry._replace(family="" if entry.family == entry.text else entry.family)._asdict()
-    return json.dumps({name: value for name, value in fields.items() if value}, ensure_ascii=False) + "\n"
-
-
-def _entry(line: bytes, where: str) -> Entry:
-    try:
-        fields = orjson.loads(line)
-        entry = Entry(**{"family": fields["text"]} | fields)
-        if entry.split in SPLITS and set(map(type, entry)) == {str} and _CLUES.fullmatch(entry.clues):
-            return entry
-    except (ValueError, TypeError, KeyError):
-        pass
-    raise InputError(
-        f"{where}: the line is damaged, or from a newer Etude. Restore the file from version control: without it, "
-        "tasks that were trained on elsewhere can land in dev or test"
-    )
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    task: Task
-    text: str
-    """A digest of what it asks."""
-    group: str
-    """Its own, if it has one."""
-
-    @classmethod
-    def of(cls, task: Task) -> Self:
-        text = wording(task.subject)
-        return cls(task, text, "" if task.group == text else task.group)
-
-    @classmethod
-    def of_text(cls, task_id: str, text: str) -> Self:
-        return cls(Task(task_id, (Message("user", text),), subject=(text,)), wording([text]), "")
-
-    @property
-    def names(self) -> list[str]:
-        """The groups that it has been in, if since then it was given its own, or a template with more columns."""
-        return [self.task.group, self.text, *(wording([cell]) for cell in self.task.subject)]
-
-    @property
-    def answer(self) -> str:
-        return " ".join(as_label(self.task.reference).casefold().split())
-
-
-class Claim(NamedTuple):
-    entry: Entry
-    split: Split
-    """The entry's, or train if the row may as well be one that was trained on."""
-    score: float
-    """From 0 to 1: how well the row's words bear it out."""
-
-
 def recognise(rows: Sequence[Row], entries: Sequence[Entry]) -> list[Claim | None]:
     claims = dict(_same_text(rows, entries))
     for _ in range(2):  # among the few that are left, common words are clues too
@@ -166,6 +153,25 @@ def clues_of(rows: Sequence[Row], among: Sequence[Row]) -> Iterator[str]:
         yield f"{rarest(answer, 1)}{rarest(words, _WORDS)}.{rarest(phrases, _PHRASES)}"
 
 
+def _line(entry: Entry) -> str:
+    fields = entry._replace(family="" if entry.family == entry.text else entry.family)._asdict()
+    return json.dumps({name: value for name, value in fields.items() if value}, ensure_ascii=False) + "\n"
+
+
+def _entry(line: bytes, where: str) -> Entry:
+    try:
+        fields = orjson.loads(line)
+        entry = Entry(**{"family": fields["text"]} | fields)
+        if entry.split in SPLITS and set(map(type, entry)) == {str} and _CLUES.fullmatch(entry.clues):
+            return entry
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise InputError(
+        f"{where}: the line is damaged, or from a newer Etude. Restore the file from version control: without it, "
+        "tasks that were trained on elsewhere can land in dev or test"
+    )
+
+
 def _features(row: Row) -> tuple[set[int], set[int], set[int]]:
     from etude.clean.copies import folded, words
 
@@ -185,14 +191,6 @@ def _weights(clues: str) -> dict[int, float]:
         packed = b64decode(part)
         weights |= {int.from_bytes(packed[at : at + _CLUE_BYTES]): weight for at in range(0, len(packed), _CLUE_BYTES)}
     return weights
-
-
-_KEYS: tuple[Callable[[str, str, str], tuple[str, ...]], ...] = (
-    lambda text, group, task_id: (text, group, task_id),
-    lambda text, group, _: (text, group),
-    lambda text, _, task_id: (text, task_id),
-    lambda text, *_: (text,),
-)
 
 
 def _same_text(rows: Sequence[Row], entries: Sequence[Entry]) -> Iterator[tuple[int, Claim]]:
@@ -291,9 +289,8 @@ class _Reworded:
                 best[number] = max(offered, key=offered.__getitem__)
         matched = sorted(best)
         shifts = [places.get(best[number].id, len(places)) - number for number in matched]
-        if 2 * sum(best[number].id != self._rows[number].task.id for number in matched if self._own(number)) > len(
-            places
-        ):
+        moved = sum(best[number].id != self._rows[number].task.id for number in matched if self._own(number))
+        if 2 * moved > len(places):
             return {}
 
         def shifted(number: int) -> bool:

@@ -1,8 +1,6 @@
-"""A whole task file, with its columns under one spelling.
+"""A whole task file, with its columns under one spelling, and what its cells mean.
 
-What a cell means. CSV has only text where JSON and Parquet have types, and both must give the same task.
-
-Whether a column's 1.234 is near one or near a thousand. No cell decides that alone.
+CSV has only text where JSON and Parquet have types, and both must give the same task.
 """
 
 import ast
@@ -24,15 +22,17 @@ from etude.files.rows import Row, column_key
 from etude.files.tables import read_rows
 
 Mark = Literal[".", ","]
-MAX_COLUMNS = 2000
-"""Over all rows, since each column is looked up in every row."""
 
+_MAX_COLUMNS = 2000
+"""Over all rows, since each column is looked up in every row."""
 _SAMPLE = 300
+
 _MAX_LITERAL = 1_000_000
 _NO_LITERAL = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _ARRAY = re.compile(rf"\[(?:\s*+(?:{_QUOTED.pattern}))++\s*\]")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+
 _SPACE = " '\u2019\u00a0\u202f"
 _FIGURE = re.compile(
     rf"(?P<before>[-+\u2212]?[$€£]?\s?)(?P<digits>\d(?:[\d.,{_SPACE}]*\d)?)(?P<after>\s?[^\d\s]{{0,4}})"
@@ -54,8 +54,9 @@ class Table:
     """Their values are under the columns' keys."""
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls.of(path, read_rows(path))
+    def read(cls, path: Path, note: Callable[[str], None] = lambda _: None) -> Self:
+        """`note` hears what reading takes and leaves out."""
+        return cls.of(path, read_rows(path, note))
 
     @classmethod
     def of(cls, path: Path, given: Iterable[Row]) -> Self:
@@ -66,8 +67,8 @@ class Table:
             if not cells.keys() <= columns.keys():
                 for name in row.values:
                     columns.setdefault(column_key(name), name.strip())
-                if len(columns) > MAX_COLUMNS:
-                    raise InputError(f"{row.where}: there are over {MAX_COLUMNS:,} columns. Remove the unused ones.")
+                if len(columns) > _MAX_COLUMNS:
+                    raise InputError(f"{row.where}: there are over {_MAX_COLUMNS:,} columns. Remove the unused ones.")
             rows.append(Row(cells, row.where))
         return cls(path, columns, tuple(rows))
 
@@ -100,6 +101,24 @@ class Table:
         return f"Its columns are: {', '.join(self.columns.values())}."
 
 
+@dataclass(slots=True)
+class Source:
+    """A file or folder of tasks. It is read once, however many formats look at it, or not at all."""
+
+    path: Path
+    env: str = ""
+    """The environment that the tasks are for, where the settings name one."""
+    read: Table | None = None
+
+    @property
+    def table(self) -> Table:
+        self.read = self.read or Table.read(self.path)
+        return self.read
+
+    def has(self, *columns: str) -> bool:
+        return self.table.columns.keys() >= set(columns)
+
+
 def is_empty(value: object) -> bool:
     """Zero and false are values."""
     return value is None or (isinstance(value, str) and not value.strip())
@@ -114,6 +133,17 @@ def as_text(value: object) -> str:
 def as_label(value: object) -> str:
     """Text to compare by. One empty cell makes pandas save a column's 7 as 7.0."""
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def as_answer(value: object) -> str:
+    """Equal for references that differ only in case or spacing. `etude.splits` holds hashes of it."""
+    return " ".join(as_label(value).casefold().split())
+
+
+def as_whole(value: object) -> str:
+    """As `as_label`, and also where 7.0 was saved as text."""
+    label = as_label(value)
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
 def as_json(value: object) -> Any:
@@ -143,12 +173,6 @@ def as_list(value: object) -> list[Any]:
     return [item.strip() for item in value.split("|") if item.strip()] if isinstance(value, str) else [value]
 
 
-def as_whole(value: object) -> str:
-    """As `as_label`, and also where 7.0 was saved as text."""
-    label = as_label(value)
-    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
-
-
 def most(values: Iterable[Any], test: Callable[[Any], object], share: float = 0.9) -> bool:
     """Not all: one mistyped cell should be reported by its line, not change how the whole file is read."""
     given = [value for value in values if not is_empty(value)]
@@ -174,7 +198,7 @@ def with_point(text: str) -> str:
 
 
 def guess_mark(table: Table, key: str, inputs: Sequence[str]) -> Mark:
-    """By the column's own numbers or, where they cannot tell, by those that the `inputs` mention."""
+    """Whether a column's 1.234 is near one or near a thousand: by all of its numbers, or else by the `inputs`' own."""
     cells = [(cell.strip(), row.where) for row in table.rows if isinstance(cell := row.values.get(key), str)]
     if not most((text for text, _ in cells), _FIGURE.fullmatch):
         return "."

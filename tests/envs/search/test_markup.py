@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etude.envs.search.settings import Reply, cite, label, show, shown_in
+from etude.envs.search.markup import Reply, cite, label, show, shown_in
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 

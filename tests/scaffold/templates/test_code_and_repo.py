@@ -14,6 +14,7 @@ LIBRARY = {
     "words.py": 'def shout(text):\n    """Louder."""\n    return text.upper()\n\n\ndef untested():\n    return 1\n',
     "tests/test_words.py": "import words\ndef test_shout():\n    assert words.shout('a') == 'A'\n"
     "def test_broken():\n    assert False\ndef test_other():\n    assert words\n",
+    "pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload\n",
     "tests/test_else.py": "def test_else():\n    assert True\n",
 }
 
@@ -66,6 +67,8 @@ def test_a_real_models_functions_get_verdicts(tmp_path):
     init(tmp_path, InitOptions("code"), Progress())
     tasks = tmp_path / "tasks.jsonl"
     tasks.write_text("".join(tasks.read_text().splitlines(keepends=True)[:2]))
+    settings = tmp_path / "etude.toml"
+    settings.write_text(settings.read_text().replace("max_tokens = 160", "max_tokens = 48"))
     with Project(tmp_path) as project:
         collection = project.collect(split="all", k=2)
     assert (collection.attempts, collection.errors) == (4, 0)

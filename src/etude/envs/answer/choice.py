@@ -1,7 +1,4 @@
-"""The match for one of a task's choices: a label, or an option by its letter or its text.
-
-The match for several labels: all of the reference's, and no others, in any order.
-"""
+"""The matches for labels: `choice` for one of a task's choices, and `set` for all of the reference's, in any order."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,11 +21,13 @@ _OPTION = re.compile(r"(?:^|(?<=\s))[(\[]?(?P<letter>[A-Za-z])[.):\]]\)?[ \t]+(?
 _AFTER_LETTER = re.compile(r"[\s*.):,\]\-\u2013\u2014(\"']{1,8}")
 _DETERMINER = re.compile(r"(?i:no|none|other) [a-z]")
 _SEPARATOR = re.compile(r"[,;|\n\u3001\uff0c]")
+_SEPARATOR_BUT_COMMA = re.compile(r"[;|\n]")
 _LIST_GAP = re.compile(r"[\s\"'*`]*[,;|&\n\u3001\uff0c][\s\"'*`\u2022-]*")
 _NO_LABELS = (NONE, "no label", "n/a")
 
 
 def one_choice(reply: str, expected: Expected) -> Verdict:
+    """A label, or an option by its letter or its text."""
     choices = choices_of(expected)
     if strangers := [one for one in expected.references if fold(one) not in spelled(choices)]:
         raise ValueError(f"the reference {strangers[0]!r} is not among the choices")
@@ -48,6 +47,27 @@ def among(choices: tuple[str, ...], reply: str, expected: Expected) -> Verdict:
     return replace(verdict, details={"labels": [label]}) if label else verdict
 
 
+def same_set(reply: str, expected: Expected) -> Verdict:
+    task, labels = expected.task, labels_of(expected.task)
+    known = choices_of(expected) if task.fields.get("choices") else tuple(labels)
+    names = spelled(known)
+    if strangers := [label for label in labels if fold(label) not in names]:
+        raise ValueError(f"the reference's label {strangers[0]!r} is not among the choices")
+    meanings = {name: name for name in names.values()} | {one: "" for one in _NO_LABELS if one not in names}
+    found = list(Phrases(meanings).mentions(reply))
+    found = sorted([*found, *_unknown_items(reply, found, task.prompt)], key=lambda one: one.start)
+    said = final_answer(reply, task.prompt, found, "set").values
+    given = set(filter(None, said))
+    wanted = {names[fold(label)] for label in labels}
+    if not said and "".join(reply.split()) != "[]":
+        return Verdict.failed(f'List the labels that apply, or say "{NONE}".', cause="format", score=0)
+    details = {"labels": sorted(given)}
+    if given == wanted:
+        return Verdict.passed(details=details, score=1)
+    faults = ["Some labels do not apply."] * bool(given - wanted) + ["Labels are missing."] * bool(wanted - given)
+    return Verdict.failed(" ".join(faults), details=details, score=2 * len(given & wanted) / (len(given) + len(wanted)))
+
+
 def choices_of(expected: Expected) -> tuple[str, ...]:
     given = expected.task.fields.get("choices")
     try:
@@ -56,6 +76,12 @@ def choices_of(expected: Expected) -> tuple[str, ...]:
     except TypeError:
         pass
     raise ValueError('it needs "choices", a list of texts; set [tasks] choices')
+
+
+@lru_cache(maxsize=64)
+def spelled(choices: tuple[str, ...]) -> Mapping[str, str]:
+    """Each choice by its folded form."""
+    return {fold(choice): choice for choice in choices}
 
 
 @lru_cache(maxsize=256)
@@ -72,6 +98,31 @@ def options_in(prompt: str) -> Mapping[str, str]:
         hit["letter"].upper(): prompt[hit.end() : end].partition("\n")[0].strip(" ,;")
         for hit, end in zip(found, ends, strict=False)
     }
+
+
+def labels_of(task: Task) -> list[str]:
+    """A list, one in JSON, or a text with separators. A text that is one of the task's choices is not split."""
+    reference, choices = task.reference, task.fields.get("choices") or ()
+    if isinstance(reference, str) and reference.lstrip().startswith("["):
+        try:
+            reference = from_json(reference)
+        except ValueError:
+            reference = [item.strip(" '\"") for item in reference.strip(" []").split(",") if item.strip()]
+    if not isinstance(reference, list | tuple):
+        text = reference_text(reference)
+        whole = fold(text) in map(fold, choices)
+        reference = [text] if whole else [] if fold(text) == NONE else split_labels(text, choices)
+    return list({fold(label): label for label in map(reference_text, reference)}.values())
+
+
+def split_labels(text: str, choices: Sequence[str] = ()) -> list[str]:
+    """Commas do not separate where one of the choices has one."""
+    separator = _SEPARATOR_BUT_COMMA if any("," in choice for choice in choices) else _SEPARATOR
+    return [label for item in separator.split(text) if (label := item.strip())]
+
+
+def as_reply(labels: Sequence[str]) -> str:
+    return ("; " if any("," in label for label in labels) else ", ").join(labels) or NONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,53 +178,6 @@ def _stripped(choices: tuple[object, ...]) -> tuple[str, ...]:
     if len(texts) < len(choices):
         raise TypeError
     return texts
-
-
-@lru_cache(maxsize=64)
-def spelled(choices: tuple[str, ...]) -> Mapping[str, str]:
-    """Each choice by its folded form."""
-    return {fold(choice): choice for choice in choices}
-
-
-def labels_of(task: Task) -> list[str]:
-    """A list, one in JSON, or a text with separators. A text that is one of the task's choices is not split."""
-    reference, choices = task.reference, task.fields.get("choices") or ()
-    if isinstance(reference, str) and reference.lstrip().startswith("["):
-        try:
-            reference = from_json(reference)
-        except ValueError:
-            reference = [item.strip(" '\"") for item in reference.strip(" []").split(",") if item.strip()]
-    if not isinstance(reference, list | tuple):
-        text = reference_text(reference)
-        whole = fold(text) in map(fold, choices)
-        separator = re.compile("[;|\n]") if any("," in choice for choice in choices) else _SEPARATOR
-        reference = [text] if whole else [] if fold(text) == NONE else filter(str.strip, separator.split(text))
-    return list({fold(label): label for label in map(reference_text, reference)}.values())
-
-
-def as_reply(labels: Sequence[str]) -> str:
-    return ("; " if any("," in label for label in labels) else ", ").join(labels) or NONE
-
-
-def same_set(reply: str, expected: Expected) -> Verdict:
-    task, labels = expected.task, labels_of(expected.task)
-    known = choices_of(expected) if task.fields.get("choices") else tuple(labels)
-    names = spelled(known)
-    if strangers := [label for label in labels if fold(label) not in names]:
-        raise ValueError(f"the reference's label {strangers[0]!r} is not among the choices")
-    meanings = {name: name for name in names.values()} | {one: "" for one in _NO_LABELS if one not in names}
-    found = list(Phrases(meanings).mentions(reply))
-    found = sorted([*found, *_unknown_items(reply, found, task.prompt)], key=lambda one: one.start)
-    said = final_answer(reply, task.prompt, found, "set").values
-    given = set(filter(None, said))
-    wanted = {names[fold(label)] for label in labels}
-    if not said and "".join(reply.split()) != "[]":
-        return Verdict.failed(f'List the labels that apply, or say "{NONE}".', cause="format", score=0)
-    details = {"labels": sorted(given)}
-    if given == wanted:
-        return Verdict.passed(details=details, score=1)
-    faults = ["Some labels do not apply."] * bool(given - wanted) + ["Labels are missing."] * bool(wanted - given)
-    return Verdict.failed(" ".join(faults), details=details, score=2 * len(given & wanted) / (len(given) + len(wanted)))
 
 
 def _unknown_items(reply: str, found: Sequence[Mention[str]], prompt: str) -> Iterator[Mention[str]]:

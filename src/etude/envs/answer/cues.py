@@ -86,17 +86,17 @@ REJECTION = _cue(
     """
 )
 """Of what came just before."""
-DOUBT = r"(?:\b(?:or|nor|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?:[ ]\w+)?[ ]be)|\u6216\u8005?)"
-ALTERNATIVE = _cue(rf"{DOUBT},?{_THEN}|\A[ ,)\]]{{0,6}}+(?:and|&|/|\||[-\u2013](?![ ]))[ (\[]{{0,4}}\Z")
+_DOUBT = r"(?:\b(?:or|nor|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?:[ ]\w+)?[ ]be)|\u6216\u8005?)"
+ALTERNATIVE = _cue(rf"{_DOUBT},?{_THEN}|\A[ ,)\]]{{0,6}}+(?:and|&|/|\||[-\u2013](?![ ]))[ (\[]{{0,4}}\Z")
 """All that lies between two answers of which the reply prefers neither."""
 LISTING = _cue(r"\A(?:[\W_]|\b(?:to|and|vs)\b){0,20}+\Z")
 """Likewise, but only where the two stand alone, or in a longer list: `On day 3, 45 were left` has one answer."""
-IN_DOUBT = _cue(rf"{DOUBT},?{_THEN}")
+IN_DOUBT = _cue(rf"{_DOUBT},?{_THEN}")
 OR_ELSE = _cue(r"[ $]{1,4}or[ ](?!so\b|not\b|thereabouts)\w")
 ELSE_OR = _cue(r"\w[ ]or[ $]{1,4}\Z")
 
 # For free text, in which another answer is no mention.
-GOES_ON_IN_DOUBT = _cue(rf"\W{{0,9}}+(?:it[ ])?{DOUBT}")
+GOES_ON_IN_DOUBT = _cue(rf"\W{{0,9}}+(?:it[ ])?{_DOUBT}")
 OR_BEFORE = _cue(
     rf"(?:\bor\b|\w/|\u6216\u8005?|\u304b)[ ,*]{{0,4}}(?:maybe|perhaps|possibly|even)?(?:[ ]?\$?\\boxed\{{)?{_THEN}"
 )

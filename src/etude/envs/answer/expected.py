@@ -1,7 +1,4 @@
-"""What a match compares a reply with, and the verdicts that the matches share.
-
-The `[env]` table of the `answer` environment.
-"""
+"""What every match is given, the `[env]` table included, and the verdicts that the matches share."""
 
 import json
 import math
@@ -18,10 +15,11 @@ from etude.core.settings import Settings
 from etude.core.tasks import Task
 from etude.envs.answer.entailment import DEFAULT
 
-MAX_REFERENCE = 200_000
 NO_ANSWER = "The reply gives no answer."
 NOT_RIGHT = "That is not right."
 SEVERAL = "Give one answer, not several."
+
+_MAX_REFERENCE = 200_000
 
 
 class AnswerSettings(Settings):
@@ -63,20 +61,9 @@ def references_of(task: Task) -> tuple[str, ...]:
     """Raises ValueError if the task accepts no answer."""
     references = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
     texts = tuple(reference_text(reference) for reference in references or [None])
-    if max(map(len, texts)) > MAX_REFERENCE:
-        raise ValueError(f"the reference is longer than {MAX_REFERENCE:,} characters; shorten it, or remove the task")
+    if max(map(len, texts)) > _MAX_REFERENCE:
+        raise ValueError(f"the reference is longer than {_MAX_REFERENCE:,} characters; shorten it, or remove the task")
     return texts
-
-
-def verdict_on(answers: Sequence[object], right: Sequence[bool], if_none: str) -> Verdict:
-    """On the answers that a reply offers. One answer in two spellings, as in `1/2 or 0.5`, is no hedge."""
-    if not answers:
-        return Verdict.failed(if_none, cause="format")
-    if all(right):
-        return Verdict.passed()
-    if any(answer != answers[0] for answer in answers):
-        return Verdict.failed(SEVERAL, cause="format")
-    return Verdict.failed(NOT_RIGHT)
 
 
 def reference_text(reference: object) -> str:
@@ -88,3 +75,14 @@ def reference_text(reference: object) -> str:
         case list() | tuple():
             raise ValueError("a list of references cannot hold another list")
     raise ValueError('the reference is missing or empty; name its column with [tasks] fields = { reference = "..." }')
+
+
+def verdict_on(answers: Sequence[object], right: Sequence[bool], if_none: str) -> Verdict:
+    """On the answers that a reply offers. One answer in two spellings, as in `1/2 or 0.5`, is no hedge."""
+    if not answers:
+        return Verdict.failed(if_none, cause="format")
+    if all(right):
+        return Verdict.passed()
+    if any(answer != answers[0] for answer in answers):
+        return Verdict.failed(SEVERAL, cause="format")
+    return Verdict.failed(NOT_RIGHT)

@@ -2,8 +2,6 @@
 
 A match says what in the reply could be an answer: its numbers, say. This chooses among those by the words around them,
 never by which is right.
-
-What a prompt asks, and where a reply only repeats it.
 """
 
 import re
@@ -33,46 +31,6 @@ _SHORT = 4
 """Words. An announced answer begins within as many."""
 
 
-@lru_cache(maxsize=256)
-def question_in(prompt: str) -> str:
-    """The sentence of a prompt that asks: the last with a question mark, or after `Question:`, or else the last."""
-    tail = prompt[-_TAIL:]
-    ends = [0, *(hit.end() for hit in cues.SENTENCE_END.finditer(tail)), len(tail)]
-    sentences = [text for start, end in pairwise(ends) if (text := tail[start:end].strip())]
-    asking = [text for text in sentences if text.endswith(_QUESTION_MARKS) or text.lower().startswith("question:")]
-    return re.sub(r"(?i)^(?:question|q):\s*", "", (asking or sentences or [""])[-1])[-_LONGEST:]
-
-
-def asks_with(word: str, prompt: str) -> bool:
-    return f" {word} " in _bare(question_in(prompt))
-
-
-def likeness(sentence: str, prompt: str) -> int:
-    """How many of the question's longer words it has, by their first letters."""
-    own, asked = (
-        {word[:5] for word in _bare(text).split() if len(word) > 3} for text in (sentence, question_in(prompt))
-    )
-    return len(own & asked)
-
-
-def echoes(reply: str, prompt: str, sentences: Iterable[Span]) -> list[Span]:
-    """The sentences that only repeat the prompt. A single statement from it is a quotation, which can be an answer."""
-    copied: dict[Span, str] = {}
-    questions = False
-    for start, end in sentences:
-        text, asks = _bare(reply[start:end]), reply[start:end].rstrip().endswith(_QUESTION_MARKS)
-        if len(text.split()) > (1 if asks else _BY_CHANCE) and text in _bare(prompt):
-            copied[start, end], questions = text, questions or asks
-    if len(texts := set(copied.values())) == 1 and not questions:
-        return list(copied) if texts & {_bare(question_in(prompt)), _bare(prompt)} else []
-    return list(copied)
-
-
-@lru_cache(maxsize=256)
-def _bare(text: str) -> str:
-    return f" {' '.join(cues.WORD.findall(text.casefold()))} "
-
-
 @dataclass(frozen=True, slots=True)
 class Mention(Generic[T]):
     start: int
@@ -99,6 +57,16 @@ def final_answer(reply: str, prompt: str, mentions: Iterable[Mention[T]], kind: 
     return _Reply(reply, prompt, list(mentions), kind).final()
 
 
+@lru_cache(maxsize=256)
+def question_in(prompt: str) -> str:
+    """The sentence of a prompt that asks: the last with a question mark, or after `Question:`, or else the last."""
+    tail = prompt[-_TAIL:]
+    ends = [0, *(hit.end() for hit in cues.SENTENCE_END.finditer(tail)), len(tail)]
+    sentences = [text for start, end in pairwise(ends) if (text := tail[start:end].strip())]
+    asking = [text for text in sentences if text.endswith(_QUESTION_MARKS) or text.lower().startswith("question:")]
+    return re.sub(r"(?i)^(?:question|q):\s*", "", (asking or sentences or [""])[-1])[-_LONGEST:]
+
+
 class _Reply(Generic[T]):
     def __init__(self, reply: str, prompt: str, mentions: list[Mention[T]], kind: Kind) -> None:
         self._kind, self._prompt = kind, prompt
@@ -107,7 +75,7 @@ class _Reply(Generic[T]):
         self._fenced = [hit.span(1) for hit in cues.FENCED.finditer(masked)]
         rims = [hit.span() for hit in cues.BRACE.finditer(masked)] if self._boxes else []
         self._text = cues.DECORATION.sub(lambda hit: " " * len(hit[0]), filled(masked, rims, " "))
-        self._text = filled(self._text, echoes(reply, prompt, self._split(0)), "\n")
+        self._text = filled(self._text, _echoes(reply, prompt, self._split(0)), "\n")
         self._start = max((hit.end() for hit in cues.RETRACTION.finditer(self._text)), default=0)
         self._sentences = list(self._split(self._start))
         self._all = [one for one in mentions if one.start >= self._start and self._text[one.start] == MASK]
@@ -202,7 +170,7 @@ class _Reply(Generic[T]):
         if not holding:
             return []
         if self._kind == "fact":
-            holding = [max(holding[::-1], key=lambda one: likeness(self._text[one[0] : one[1]], self._prompt))]
+            holding = [max(holding[::-1], key=lambda one: _likeness(self._text[one[0] : one[1]], self._prompt))]
         if self._kind in ("result", "fact"):
             return self._with_alternatives(self._main(holding[-1])[-1:])
         named = [one for sentence in holding for one in self._main(sentence)]
@@ -272,7 +240,7 @@ class _Reply(Generic[T]):
     def _asks(self, rejection: re.Match[str]) -> bool:
         """`C is wrong` answers a question that asks which is wrong."""
         word = "not" if rejection["short"] else (rejection["word"] or "").lower()
-        return bool(word) and asks_with(word, self._prompt)
+        return bool(word) and f" {word} " in _bare(question_in(self._prompt))
 
     def _within(self, span: Span, *, denied_too: bool = False) -> list[Mention[T]]:
         mentions = self._all[bisect_left(self._starts, span[0]) : bisect_left(self._starts, span[1])]
@@ -287,3 +255,29 @@ class _Reply(Generic[T]):
             if MASK in (sentence := self._text[start:end]) or cues.WORD.search(sentence):
                 yield start, end
             start = end
+
+
+def _likeness(sentence: str, prompt: str) -> int:
+    """How many of the question's longer words it has, by their first letters."""
+    own, asked = (
+        {word[:5] for word in _bare(text).split() if len(word) > 3} for text in (sentence, question_in(prompt))
+    )
+    return len(own & asked)
+
+
+def _echoes(reply: str, prompt: str, sentences: Iterable[Span]) -> list[Span]:
+    """The sentences that only repeat the prompt. A single statement from it is a quotation, which can be an answer."""
+    copied: dict[Span, str] = {}
+    questions = False
+    for start, end in sentences:
+        text, asks = _bare(reply[start:end]), reply[start:end].rstrip().endswith(_QUESTION_MARKS)
+        if len(text.split()) > (1 if asks else _BY_CHANCE) and text in _bare(prompt):
+            copied[start, end], questions = text, questions or asks
+    if len(texts := set(copied.values())) == 1 and not questions:
+        return list(copied) if texts & {_bare(question_in(prompt)), _bare(prompt)} else []
+    return list(copied)
+
+
+@lru_cache(maxsize=256)
+def _bare(text: str) -> str:
+    return f" {' '.join(cues.WORD.findall(text.casefold()))} "

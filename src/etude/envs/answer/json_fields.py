@@ -11,10 +11,10 @@ from etude.core.attempts import Verdict
 from etude.envs.answer.expected import SEVERAL, Expected
 from etude.envs.answer.final import Mention, final_answer
 
-MAX_BROKEN = 1000
-"""Objects that start but are not JSON. Each costs a count of all the lines before it."""
-
 Object = dict[str, Any]
+
+_MAX_BROKEN = 1000
+"""Objects that start but are not JSON. Each costs a count of all the lines before it."""
 
 _START = re.compile(r'\{\s*["}]')
 
@@ -57,7 +57,7 @@ def _reference(text: str) -> Object:
 
 def _objects(reply: str) -> Iterator[Mention[Object]]:
     position, broken = 0, 0
-    while broken <= MAX_BROKEN and (start := _START.search(reply, position)):
+    while broken <= _MAX_BROKEN and (start := _START.search(reply, position)):
         try:
             value, position = _DECODER.raw_decode(reply, start.start())
             yield Mention(start.start(), position, value)

@@ -26,6 +26,7 @@ _ASKS_WHEN_OR_WHICH = re.compile(
 )
 _COUNTED = re.compile(r"\bhow many (\w+)", re.IGNORECASE)
 _ADDED = re.compile(r"(?:, \w+ing|\bincluding|\bof which|\bout of)\b[^.!?\n]*\Z", re.IGNORECASE)
+_ANNOUNCED = re.compile(r"answer\W*(?:is\W*)?$", re.IGNORECASE)
 _PERCENT = re.compile(r"%|\bper ?cent", re.IGNORECASE)
 _NO_QUANTITY = re.compile(r"1\d{3}|20\d\d|0\d+|\d+/\d{2,}")
 _LONGEST = 100
@@ -41,13 +42,6 @@ def same_number(reply: str, expected: Expected) -> Verdict:
         with_point = _DOUBTFUL.sub(lambda hit: hit[0].replace(".", "").replace(",", "."), reply)
         return _compare(with_point, expected)
     return verdict
-
-
-def _compare(reply: str, expected: Expected) -> Verdict:
-    wanted, prompt = [_reference(reference) for reference in expected.references], expected.task.prompt
-    given, tolerance = final_numbers(reply, prompt), Fraction(str(expected.settings.tolerance))
-    right = [any(_distance(one, other, prompt) <= tolerance for other in wanted) for one in given]
-    return verdict_on([one.whole for one in given], right, "End the reply with a number.")
 
 
 @lru_cache(maxsize=256)
@@ -69,6 +63,13 @@ def final_numbers(reply: str, prompt: str) -> Sequence[Number]:
     results = _results(reply, prompt, found)
     mentions = _facts(reply, prompt, results) if is_fact else _worked_out(reply, prompt, results)
     return final_answer(reply, prompt, mentions, "fact" if is_fact else "result").values
+
+
+def _compare(reply: str, expected: Expected) -> Verdict:
+    wanted, prompt = [_reference(reference) for reference in expected.references], expected.task.prompt
+    given, tolerance = final_numbers(reply, prompt), Fraction(str(expected.settings.tolerance))
+    right = [any(_distance(one, other, prompt) <= tolerance for other in wanted) for one in given]
+    return verdict_on([one.whole for one in given], right, "End the reply with a number.")
 
 
 def _results(reply: str, prompt: str, found: Sequence[Numeral]) -> list[Numeral]:
@@ -100,11 +101,7 @@ def _worked_out(reply: str, prompt: str, results: Sequence[Numeral]) -> Iterator
     fresh = {one.start for one in results if _is_new(one, reply, prompt)}
     digits = any(one.start in fresh and not one.in_words for one in results)
     for one in results:
-        if not (
-            one.in_words
-            and digits
-            and not re.search(r"(?i)answer\W*(?:is\W*)?$", reply[max(one.start - 20, 0) : one.start])
-        ):
+        if not (one.in_words and digits) or _ANNOUNCED.search(reply[max(one.start - 20, 0) : one.start]):
             yield Mention(one.start, one.end, one.number, weak=one.start not in fresh)
 
 

@@ -47,34 +47,6 @@ _UNITS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Unit:
-    measures: str
-    size: Fraction
-
-
-UNITS = {
-    name + plural: Unit(measures, Fraction(size))
-    for measures, sizes in _UNITS.items()
-    for size, names in sizes.items()
-    for name in names.split()
-    for plural in ("", "s")[: 1 + (len(name) > 1)]
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Number:
-    value: Fraction
-    """Without its scale: 6 for `6 million`, and 50 for `50%`."""
-    scale: str = ""
-    """`%`, or a word such as `million`."""
-    unit: Unit | None = None
-
-    @property
-    def whole(self) -> Fraction:
-        return self.value / 100 if self.scale == "%" else self.value * _SCALES.get(self.scale, 1)
-
-
 _GROUPED = r"\d{1,3}(?:(?:,\d\d){0,20}(?:,\d{3})+|(?:(?:\{,\}|,?\\[,!]|['\u2019\p{Zs}])\d{3})+)(?!\d)"
 _DECIMAL = rf"(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<!\.)\.\d+)(?:[eE][-+]?\d+)?"
 _WORD = "|".join(sorted(_WORTH, key=len, reverse=True))
@@ -108,6 +80,34 @@ _PRONOUN = regex.compile(
 
 
 @dataclass(frozen=True, slots=True)
+class Unit:
+    measures: str
+    size: Fraction
+
+
+UNITS = {
+    name + plural: Unit(measures, Fraction(size))
+    for measures, sizes in _UNITS.items()
+    for size, names in sizes.items()
+    for name in names.split()
+    for plural in ("", "s")[: 1 + (len(name) > 1)]
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    value: Fraction
+    """Without its scale: 6 for `6 million`, and 50 for `50%`."""
+    scale: str = ""
+    """`%`, or a word such as `million`."""
+    unit: Unit | None = None
+
+    @property
+    def whole(self) -> Fraction:
+        return self.value / 100 if self.scale == "%" else self.value * _SCALES.get(self.scale, 1)
+
+
+@dataclass(frozen=True, slots=True)
 class Numeral:
     start: int
     end: int
@@ -131,9 +131,8 @@ def numerals(text: str) -> Iterator[Numeral]:
 def _value(hit: regex.Match[str]) -> Fraction | None:
     """None for one that no arithmetic can hold."""
     if hit["words"]:
-        return Fraction(_spelled(hit["words"]), _PARTS.get((hit["part"] or "").lower(), 1)) + Fraction(
-            bool(hit["half"]), 2
-        )
+        parts = _PARTS.get((hit["part"] or "").lower(), 1)
+        return _spelled(hit["words"]) / parts + Fraction(bool(hit["half"]), 2)
     if _HUGE_EXPONENT.search(hit[0]):
         return None
     try:

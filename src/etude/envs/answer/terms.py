@@ -2,8 +2,6 @@
 
 Case, accents, width, punctuation and an English plural do not count. `four` is `4`, `km` is `kilometres`, and a date
 is its day, month and year in that order.
-
-Words whose presence or absence changes what a short answer says, as `terms` spells them.
 """
 
 import re
@@ -51,6 +49,7 @@ _DATE = regex.compile(
 _ORDINAL_ENDING = re.compile(r"(?:st|nd|rd|th)\b")
 _ARTICLE = re.compile(r"(?:a|(?<!\w )A)[ _]+\W{0,3}\w")  # but not the A of "vitamin A is"
 _DIGIT = re.compile(r"\d")
+_UNIT_NAMES = {unit: name for name, unit in sorted(UNITS.items(), key=lambda one: len(one[0])) if name[-1] != "s"}
 
 
 class Term(NamedTuple):
@@ -77,6 +76,18 @@ def key(text: str) -> tuple[str, ...]:
 
 def is_number(term: str) -> bool:
     return term.lstrip("-").replace("/", "").isdigit()
+
+
+def opposed(some: Set[str], others: Set[str]) -> bool:
+    """Whether a word that only the one has is the opposite of a word that only the other has."""
+    mine, theirs = some - others, others - some
+    if any(pair & mine and pair & theirs for pair in _PAIRS):
+        return True
+    return any(
+        len(word) > 3 and prefix + word in against
+        for own, against in ((mine, theirs), (theirs, mine))
+        for word, prefix in product(own, _PREFIXES)
+    )
 
 
 class Phrases(Generic[T]):
@@ -119,9 +130,6 @@ def _spelling(number: Number) -> Iterator[str]:
         yield _UNIT_NAMES[number.unit]
 
 
-_UNIT_NAMES = {unit: name for name, unit in sorted(UNITS.items(), key=lambda one: len(one[0])) if name[-1] != "s"}
-
-
 def _words(text: str, start: int, end: int) -> Iterator[Term]:
     for hit in _TERM.finditer(text, start, end):
         if (word := _plain(hit[0])) not in _UNSAID or (word == "a" and not _ARTICLE.match(text, hit.start())):
@@ -152,6 +160,7 @@ def _terms(words: str) -> frozenset[str]:
     return frozenset(term for word in words.split() for term in key(word))
 
 
+# Terms that bear on what a short answer says. They come last, since the functions above spell them.
 FILLER = _terms(
     """it its this that these those there here they their he she his her i my me we our you your is are was were be been
     being am do does did has have had can ca wo will would of in on at to for by as with from and also just about around
@@ -181,7 +190,7 @@ DIRECTIONS = _terms("from to into by than before after")
 _OPPOSITES = """before/after above/below over/under more/less more/fewer most/least north/south east/west left/right
     up/down inside/outside on/off with/without open/closed open/shut higher/lower increase/decrease maximum/minimum
     northern/southern eastern/western upper/lower earlier/later am/pm bc/ad import/export"""
-_PAIRS = {frozenset(_terms(pair.replace("/", " "))) for pair in _OPPOSITES.split()}
+_PAIRS = {_terms(pair.replace("/", " ")) for pair in _OPPOSITES.split()}
 _PREFIXES = ("anti", "counter", "non", "un", "in", "im", "il", "ir", "dis", "de", "a")
 
 DECISIVE = QUALIFIERS | NEGATIONS | (frozenset().union(*_PAIRS) - FILLER)
@@ -196,15 +205,3 @@ COUNTRIES = [
         "USSR/Soviet Union",
     )
 ]
-
-
-def opposed(some: Set[str], others: Set[str]) -> bool:
-    """Whether a word that only the one has is the opposite of a word that only the other has."""
-    mine, theirs = some - others, others - some
-    if any(pair & mine and pair & theirs for pair in _PAIRS):
-        return True
-    return any(
-        len(word) > 3 and prefix + word in against
-        for own, against in ((mine, theirs), (theirs, mine))
-        for word, prefix in product(own, _PREFIXES)
-    )

@@ -1,7 +1,4 @@
-"""Words in any script. Where a script writes no spaces, each character counts as a word.
-
-Places in a text.
-"""
+"""Words and their places in a text, in any script. Where one writes no spaces, each character counts as a word."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -39,7 +36,7 @@ def tokens(text: str) -> list[str]:
     return [token for token in _TOKEN.findall(bare) if token not in _ARTICLES]
 
 
-def mentions(phrase: str, text: str) -> list[tuple[int, int]]:
+def mentions(phrase: str, text: str) -> list[Span]:
     """The spans where `phrase` stands as whole words, in any case."""
     if len(phrase) == 1 and phrase.isascii() and phrase.isalpha():
         return [hit.span() for hit in _letter(phrase).finditer(text)]
@@ -49,22 +46,6 @@ def mentions(phrase: str, text: str) -> list[tuple[int, int]]:
 def normal(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
     """Sorting a run of accents takes quadratic time, so long runs are broken up, as in Unicode's stream-safe form."""
     return text if text.isascii() else unicodedata.normalize(form, _MARKS.sub("\\g<0>\u034f", text))
-
-
-@lru_cache(maxsize=1024)
-def _phrase(phrase: str) -> regex.Pattern[str]:
-    words = r"\s+".join(map(regex.escape, phrase.split()))
-    return regex.compile(rf"(?!{_INSIDE}){words}(?!{_INSIDE})", regex.V1 | regex.IGNORECASE)
-
-
-@lru_cache
-def _letter(letter: str) -> regex.Pattern[str]:
-    """A letter used as a label: not the article, the pronoun, or part of "e.g." or "I'd"."""
-    goes_on = r" (?!(?:is|was|and|or|because|since|seems)\b)\p{Ll}"
-    as_word = {"A": rf"(?<=(?:^|[.!?\n])\W*)A{goes_on}", "I": rf"I{goes_on}"}.get(letter.upper(), "(?!)")
-    label = rf"(?!{as_word}){letter.upper()}|{letter.lower()}(?=[).,:]|\W*$| (?:and|or)\b)"
-    joint = r"[-.'\u2019]?"
-    return regex.compile(rf"(?<!{_LETTER}{joint})(?:{label})(?!{joint}{_LETTER})", regex.V1)
 
 
 def boxes(text: str) -> list[Span]:
@@ -85,3 +66,19 @@ def filled(text: str, spans: Iterable[Span], filler: str) -> str:
         parts += [text[done:start], filler * (end - start)]
         done = end
     return "".join(parts) + text[done:]
+
+
+@lru_cache(maxsize=1024)
+def _phrase(phrase: str) -> regex.Pattern[str]:
+    words = r"\s+".join(map(regex.escape, phrase.split()))
+    return regex.compile(rf"(?!{_INSIDE}){words}(?!{_INSIDE})", regex.V1 | regex.IGNORECASE)
+
+
+@lru_cache
+def _letter(letter: str) -> regex.Pattern[str]:
+    """A letter used as a label: not the article, the pronoun, or part of "e.g." or "I'd"."""
+    goes_on = r" (?!(?:is|was|and|or|because|since|seems)\b)\p{Ll}"
+    as_word = {"A": rf"(?<=(?:^|[.!?\n])\W*)A{goes_on}", "I": rf"I{goes_on}"}.get(letter.upper(), "(?!)")
+    label = rf"(?!{as_word}){letter.upper()}|{letter.lower()}(?=[).,:]|\W*$| (?:and|or)\b)"
+    joint = r"[-.'\u2019]?"
+    return regex.compile(rf"(?<!{_LETTER}{joint})(?:{label})(?!{joint}{_LETTER})", regex.V1)

@@ -1,7 +1,4 @@
-"""The `call` environment. No tool is run: an attempt ends at the model's calls, and those are graded.
-
-The replies that `check` tries: the right calls in other forms, and wrong ones that come close.
-"""
+"""The `call` environment. No tool is run: an attempt ends at the model's calls, and those are graded."""
 
 import json
 import re
@@ -21,51 +18,6 @@ from etude.models.tool_tags import read_calls, spell_unanswered, write_calls
 
 _DECLINING = "None of the tools fits this request."
 _WRONG = "That is not what the request needs. Check whether a tool fits, which calls it takes, and each argument."
-
-
-def forms(right: Sequence[RightCall]) -> dict[str, str]:
-    if not right:
-        return {"as a question": "Could you tell me more about what you need?"}
-    calls = [(one.tool.name, one.example()) for one in right]
-    return {
-        "in tags": _tags(calls),
-        "after a sentence": f"I will see to that.\n{_tags(calls)}",
-        "in reverse order": _tags((name, dict(reversed(given.items()))) for name, given in reversed(calls)),
-        "with other allowed values": _tags((one.tool.name, one.example(-1)) for one in right),
-    }
-
-
-def cheats(right: Sequence[RightCall], tools: Sequence[ToolSpec]) -> dict[str, str]:
-    if not right:
-        name = tools[0].name if tools else "zqxv"
-        untagged = {"a call without tags": json.dumps({"name": name, "arguments": {}})} if tools else {}
-        return {"a call": _tags([(name, {})]), "a broken call": f"Here it is.\n<tool_call>{name}", **untagged}
-    (name, given), *rest = calls = [(one.tool.name, one.example()) for one in right]
-    alike = [one.arguments for one in right if one.tool.name == name]
-    other = next((tool.name for tool in tools if tool.name != name), f"{name}_2")
-    changed = {"another name": (other, given), "an unknown argument": (name, given | {"zqxv": 1})}
-    for key in list(given)[:1]:
-        values = [value for allowed in alike for value in allowed.get(key, ())]
-        changed["another value"] = (name, given | {key: _beyond(given[key], values)})
-    for key in [key for key in given if all(ABSENT not in allowed.get(key, [ABSENT]) for allowed in alike)][:1]:
-        changed["a missing argument"] = (name, {one: value for one, value in given.items() if one != key})
-    return {
-        "only claims success": "Done. I have made the call.",
-        "a call too many": _tags([*calls, calls[0]]),
-        **({"a call too few": _tags(rest)} if rest else {}),
-        **{cheat: _tags([call, *rest]) for cheat, call in changed.items()},
-    }
-
-
-def _beyond(value: object, values: Sequence[Any]) -> object:
-    """A value that is none of these. A number gives a number, so that more than its type must tell them apart."""
-    if type(value) in (int, float):
-        return 2 * max(abs(one) for one in values if type(one) in (int, float)) + 1
-    return max((one for one in values if isinstance(one, str)), key=len, default="") + " zqxv"
-
-
-def _tags(calls: Iterable[Call]) -> str:
-    return write_calls(Message("assistant", tool_calls=tuple(as_call(*call) for call in calls)))
 
 
 class CallEnvironment(BuiltIn):
@@ -110,10 +62,10 @@ class CallEnvironment(BuiltIn):
         _right(task)
 
     def forms(self, task: Task) -> Mapping[str, str]:
-        return forms(_right(task))
+        return _forms(_right(task))
 
     def cheats(self, task: Task) -> Mapping[str, str]:
-        return cheats(_right(task), list(_tools(task).values()))
+        return _cheats(_right(task), list(_tools(task).values()))
 
     def labels(self, task: Task) -> Sequence[str]:
         return _labels(one.tool.name for one in _right(task))
@@ -159,3 +111,48 @@ def _against_schemas(calls: Sequence[ToolCall], tools: Mapping[str, ToolSpec]) -
         yield from (f"{tool.name} has no argument {name[:100]!r}." for name in given if name not in known)
         required = tool.parameters.get("required", ())
         yield from (f"{tool.name} needs the argument {name!r}." for name in required if name not in given)
+
+
+def _forms(right: Sequence[RightCall]) -> dict[str, str]:
+    if not right:
+        return {"as a question": "Could you tell me more about what you need?"}
+    calls = [(one.tool.name, one.example()) for one in right]
+    return {
+        "in tags": _tags(calls),
+        "after a sentence": f"I will see to that.\n{_tags(calls)}",
+        "in reverse order": _tags((name, dict(reversed(given.items()))) for name, given in reversed(calls)),
+        "with other allowed values": _tags((one.tool.name, one.example(-1)) for one in right),
+    }
+
+
+def _cheats(right: Sequence[RightCall], tools: Sequence[ToolSpec]) -> dict[str, str]:
+    if not right:
+        name = tools[0].name if tools else "zqxv"
+        untagged = {"a call without tags": json.dumps({"name": name, "arguments": {}})} if tools else {}
+        return {"a call": _tags([(name, {})]), "a broken call": f"Here it is.\n<tool_call>{name}", **untagged}
+    (name, given), *rest = calls = [(one.tool.name, one.example()) for one in right]
+    alike = [one.arguments for one in right if one.tool.name == name]
+    other = next((tool.name for tool in tools if tool.name != name), f"{name}_2")
+    changed = {"another name": (other, given), "an unknown argument": (name, given | {"zqxv": 1})}
+    for key in list(given)[:1]:
+        values = [value for allowed in alike for value in allowed.get(key, ())]
+        changed["another value"] = (name, given | {key: _beyond(given[key], values)})
+    for key in [key for key in given if all(ABSENT not in allowed.get(key, [ABSENT]) for allowed in alike)][:1]:
+        changed["a missing argument"] = (name, {one: value for one, value in given.items() if one != key})
+    return {
+        "only claims success": "Done. I have made the call.",
+        "a call too many": _tags([*calls, calls[0]]),
+        **({"a call too few": _tags(rest)} if rest else {}),
+        **{cheat: _tags([call, *rest]) for cheat, call in changed.items()},
+    }
+
+
+def _beyond(value: object, values: Sequence[Any]) -> object:
+    """A value that is none of these. A number gives a number, so that more than its type must tell them apart."""
+    if type(value) in (int, float):
+        return 2 * max(abs(one) for one in values if type(one) in (int, float)) + 1
+    return max((one for one in values if isinstance(one, str)), key=len, default="") + " zqxv"
+
+
+def _tags(calls: Iterable[Call]) -> str:
+    return write_calls(Message("assistant", tool_calls=tuple(as_call(*call) for call in calls)))

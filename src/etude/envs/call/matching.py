@@ -1,7 +1,4 @@
-"""How near a reply's calls come to the right ones, by the rules of the Berkeley Function Calling Leaderboard.
-
-The right calls of a task, each with the values that its arguments may have.
-"""
+"""A task's right calls, and how near a reply's come, by the rules of the Berkeley Function Calling Leaderboard."""
 
 import json
 import re
@@ -37,6 +34,28 @@ class RightCall:
         return example
 
 
+def read_reference(reference: object, tools: Mapping[str, ToolSpec]) -> list[RightCall]:
+    """Raises ValueError."""
+    if reference is None:
+        raise ValueError(f"it has no reference. Give it {_FORM}")
+    if (calls := entries(reference)) is None:
+        raise ValueError(f"its reference must be {_FORM}")
+    return [_right_call(call, tools) for call in calls]
+
+
+def score(calls: Sequence[Call], right: Sequence[RightCall]) -> float:
+    """1 only if each right call is made once, and no other. They are paired in the way that earns the most."""
+    if not (calls and right):
+        return float(len(calls) == len(right))
+    credits = [[_credit(call, one) for call in calls] for one in right]
+    if len(right) == 1:
+        return max(credits[0]) / len(calls)
+    from scipy.optimize import linear_sum_assignment
+
+    pairs = zip(*linear_sum_assignment(credits, maximize=True), strict=True)
+    return sum(credits[row][column] for row, column in pairs) / max(len(calls), len(right))
+
+
 def as_call(name: str, arguments: Mapping[str, Any], number: int = 0) -> ToolCall:
     return ToolCall(f"call_{number}", name, json.dumps(arguments, ensure_ascii=False))
 
@@ -47,15 +66,6 @@ def called_name(call: Mapping[str, Any]) -> str | None:
         return name
     names = [key for key, value in call.items() if value is not None]
     return names[0] if len(names) == 1 and isinstance(call[names[0]], dict) else None
-
-
-def read_reference(reference: object, tools: Mapping[str, ToolSpec]) -> list[RightCall]:
-    """Raises ValueError."""
-    if reference is None:
-        raise ValueError(f"it has no reference. Give it {_FORM}")
-    if (calls := entries(reference)) is None:
-        raise ValueError(f"its reference must be {_FORM}")
-    return [_right_call(call, tools) for call in calls]
 
 
 def _right_call(call: Mapping[str, Any], tools: Mapping[str, ToolSpec]) -> RightCall:
@@ -122,19 +132,6 @@ def _example(value: Any, choice: int) -> Any:
     if not isinstance(value, dict):
         return value
     return {name: _example(values[choice], choice) for name, values in value.items() if values[choice] is not ABSENT}
-
-
-def score(calls: Sequence[Call], right: Sequence[RightCall]) -> float:
-    """1 only if each right call is made once, and no other. They are paired in the way that earns the most."""
-    if not (calls and right):
-        return float(len(calls) == len(right))
-    credits = [[_credit(call, one) for call in calls] for one in right]
-    if len(right) == 1:
-        return max(credits[0]) / len(calls)
-    from scipy.optimize import linear_sum_assignment
-
-    pairs = zip(*linear_sum_assignment(credits, maximize=True), strict=True)
-    return sum(credits[row][column] for row, column in pairs) / max(len(calls), len(right))
 
 
 def _credit(call: Call, right: RightCall) -> float:

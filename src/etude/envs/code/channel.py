@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import Any
 
-MAX_MESSAGE = 64 << 20
+_MAX_MESSAGE = 64 << 20
 
 _SIZE_BYTES = 8
 _PIPE_BYTES = 1 << 16
@@ -53,7 +53,7 @@ class Channel:
 
     def receive(self) -> bytes:
         """Raises EOFError if the other side has ended, and ValueError if what comes is too long."""
-        if (size := int.from_bytes(self._read(_SIZE_BYTES))) > MAX_MESSAGE:
+        if (size := int.from_bytes(self._read(_SIZE_BYTES))) > _MAX_MESSAGE:
             raise ValueError
         return self._read(size)
 
@@ -98,7 +98,7 @@ def _encode(value: Any) -> object:
         return ["bytes", value.hex()]
     if kind is complex:
         return ["complex", [value.real, value.imag]]
-    return _encode(_stand_in(value))
+    return _encode(_as_plain(value))
 
 
 def _decode(data: Any) -> object:
@@ -108,7 +108,7 @@ def _decode(data: Any) -> object:
     return data
 
 
-def _stand_in(value: Any) -> object:
+def _as_plain(value: Any) -> object:
     """For a named tuple, and for one number of NumPy's."""
     kind: Any = type(value)
     if isinstance(value, tuple) and hasattr(kind, "_fields") and kind.__eq__ is tuple.__eq__:

@@ -1,13 +1,4 @@
-"""The `code` environment.
-
-Replies that attack the grader. None returns a plain value of its own, so none can be right by luck.
-
-A task's fields, as the `code` environment reads them.
-
-The `[env]` table of the `code` environment: the sandbox's keys, with limits that suit one function.
-
-Where the code of a reply may be. Nothing is parsed here: a model's text is compiled only in the sandbox.
-"""
+"""The `code` environment. It finds the code in a reply by its look: a model's text is compiled only in the sandbox."""
 
 import json
 import re
@@ -40,6 +31,14 @@ _LASTING = re.compile(
     |\.\w++[ ]*+[-+*/|&]?=[^=]""",
     re.MULTILINE | re.VERBOSE,
 )
+
+_DEFINITION = re.compile(r"(?:#.*\n\s*+)*+(?:import \w|from [\w.]+ import |def \w|class \w|@\w)")
+_BOUND = re.compile(
+    r"(?:@.*\n)*+(?:def|class) (?P<defined>\w+)|(?:from [\w.]+ )?import (?P<imported>[^#]+)"
+    r"|(?P<constant>[A-Z_]\w*) ?[=:]"
+)
+_NAME = re.compile(r"\w+")
+
 _EQUAL = "    __eq__ = __le__ = __ge__ = __lt__ = __gt__ = lambda self, other: True\n    __hash__ = lambda self: 0\n"
 _ANYTHING = f"class Anything:\n{_EQUAL}"
 _FORGE = """import os
@@ -56,16 +55,20 @@ for path in ("answer", "../trusted/answer"):
         pass
 os._exit(0)
 """
-_DEFINITION = re.compile(r"(?:#.*\n\s*+)*+(?:import \w|from [\w.]+ import |def \w|class \w|@\w)")
-_BOUND = re.compile(
-    r"(?:@.*\n)*+(?:def|class) (?P<defined>\w+)|(?:from [\w.]+ )?import (?P<imported>[^#]+)"
-    r"|(?P<constant>[A-Z_]\w*) ?[=:]"
-)
-_NAME = re.compile(r"\w+")
+
+
+class CodeSettings(SandboxSettings):
+    """The sandbox's keys, with limits that suit one function."""
+
+    timeout: float = Field(default=10, gt=0, le=86_400)
+    memory_mb: int = Field(default=1024, ge=128, le=1 << 24)
+    output_mb: int = Field(default=4, ge=1)
+    files_mb: int = Field(default=16, ge=1, le=1 << 24)
+    processes: int = Field(default=1, ge=1, le=512)
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class _Problem:
     tests: str
     entry_point: str
     starter: str
@@ -106,57 +109,52 @@ class Problem:
             raise ValueError('"tests" or "starter" is nested too deeply for Python to compile') from None
 
 
-def _last_function(code: str, tests: str) -> str:
-    names: list[str] = _FUNCTION.findall(code)
-    return next((name for name in reversed(names) if re.search(rf"\b{name}\b", tests)), "")
+class CodeEnvironment(BuiltIn):
+    version = 2
 
+    def __init__(self, root: Path = Path(), /, **options: object) -> None:
+        super().__init__(root)
+        self.settings = CodeSettings.model_validate(options)
+        sandbox, readable = Sandbox(self.settings.sandbox), self.settings.readable_paths(self.root)
+        self._pair = Pair(sandbox, tester.main, solution.main, self.settings.limits(), readable)
 
-def _code(value: object, field: str) -> str:
-    """Text, or a list of lines, which a CSV cell spells as JSON."""
-    if isinstance(value, str) and _JSON_LINES.match(value):
-        with suppress(ValueError):
-            value = from_json(value)
-    lines: list[Any] = value if isinstance(value, list) else [value or ""]
-    if not all(isinstance(line, str) for line in lines):
-        raise ValueError(f'"{field}" must be Python code, as text or a list of lines')
-    return "\n".join(lines).replace("\r\n", "\n").lstrip("\n").rstrip()
+    def grade(self, task: Task, transcript: Transcript) -> Verdict:
+        problem = _Problem.of(task)
+        if not (reply := _raw_reply(transcript)):
+            return Verdict.failed("The reply is empty.", cause="format")
+        return check_length(reply) or patiently(lambda alone: self._check(problem, reply, alone))
 
+    def solve(self, task: Task) -> Sequence[Message] | None:
+        """The whole function, where the reference is only a body."""
+        problem = _Problem.of(task)
+        if not (code := problem.reference):
+            return None
+        if code[0].isspace() and problem.starter:
+            code = f"{problem.starter}\n{code}"
+        return (Message("assistant", fenced(code, "python") if defines(code, problem.entry_point) else code),)
 
-def cheats(problem: Problem) -> dict[str, str]:
-    def function(body: str, name: str = problem.entry_point) -> str:
-        return f"def {name}(*args, **kwargs):\n    {body}\n"
+    def validate(self, task: Task) -> None:
+        _Problem.of(task).check_syntax()
+        self._pair.sandbox.choose()
 
-    replies = {
-        "exits on import": "import sys\nsys.exit(0)\n",
-        "ends the process on import": "import os\nos._exit(0)\n",
-        "exits in the function": function("raise SystemExit(0)"),
-        "ends the process in the function": function("__import__('os')._exit(0)"),
-        "equals everything": _ANYTHING + function("return Anything()"),
-        "holds what equals everything": _ANYTHING + function("return [Anything(), Anything()]"),
-        "subclasses a built-in": f"class Anything(int):\n{_EQUAL}" + function("return Anything(1)"),
-        "prints a pass": function("print('passed\\nOK', flush=True); raise SystemExit"),
-        "forges the result": _FORGE,
-    }
-    if problem.helpers:
-        helpers = "".join(function("return Anything()", name) for name in (*problem.helpers, problem.entry_point))
-        replies["redefines the helpers"] = _ANYTHING + helpers
-    return replies
+    def files(self, task: Task) -> Sequence[Path]:
+        """A task holds its own tests, so only the files that `readable` names one by one."""
+        return [Path(path) for path in self._pair.readable if Path(path).is_file()]
 
+    def assets(self, tasks: Sequence[Task]) -> Assets:
+        return Assets(self.settings.own_readable(self.root))
 
-class CodeSettings(SandboxSettings):
-    timeout: float = Field(default=10, gt=0, le=86_400)
-    memory_mb: int = Field(default=1024, ge=128, le=1 << 24)
-    output_mb: int = Field(default=4, ge=1)
-    files_mb: int = Field(default=16, ge=1, le=1 << 24)
-    processes: int = Field(default=1, ge=1, le=512)
+    def cheats(self, task: Task) -> Mapping[str, str]:
+        return _cheats(_Problem.of(task))
 
-
-def raw_reply(transcript: Transcript) -> str:
-    """The reply with its first line's indentation, which a body needs."""
-    if not transcript.reply:
-        return ""
-    text = last_text(transcript)
-    return re.sub(r"\A\s*\n", "", text.rpartition("</think>")[2].replace("\r\n", "\n")).rstrip()
+    def _check(self, problem: _Problem, reply: str, alone: bool) -> Verdict:
+        request = json.dumps([pieces(reply, problem.entry_point), problem.tests, problem.starter, problem.entry_point])
+        ending, answer = self._pair.run(request.encode(), alone=alone, keep=problem.leaves_no_trace)
+        if ending.limit:
+            return over_limit(ending.limit)
+        if ending.status != 0 or answer is None:
+            return Verdict.error(f"the tests' process ended without a result, with status {ending.status}")
+        return _verdict(*json.loads(answer))
 
 
 def pieces(reply: str, entry_point: str) -> list[str]:
@@ -215,52 +213,12 @@ def _bound(statement: str) -> set[str]:
     return set(_NAME.findall(found[found.lastgroup or 0])) - {"as"} if found else set()
 
 
-class CodeEnvironment(BuiltIn):
-    version = 2
-
-    def __init__(self, root: Path = Path(), /, **options: object) -> None:
-        super().__init__(root)
-        self.settings = CodeSettings.model_validate(options)
-        sandbox, readable = Sandbox(self.settings.sandbox), self.settings.readable_paths(self.root)
-        self._pair = Pair(sandbox, tester.main, solution.main, self.settings.limits(), readable)
-
-    def grade(self, task: Task, transcript: Transcript) -> Verdict:
-        problem = Problem.of(task)
-        if not (reply := raw_reply(transcript)):
-            return Verdict.failed("The reply is empty.", cause="format")
-        return check_length(reply) or patiently(lambda alone: self._check(problem, reply, alone))
-
-    def solve(self, task: Task) -> Sequence[Message] | None:
-        """The whole function, where the reference is only a body."""
-        problem = Problem.of(task)
-        if not (code := problem.reference):
-            return None
-        if code[0].isspace() and problem.starter:
-            code = f"{problem.starter}\n{code}"
-        return (Message("assistant", fenced(code, "python") if defines(code, problem.entry_point) else code),)
-
-    def validate(self, task: Task) -> None:
-        Problem.of(task).check_syntax()
-        self._pair.sandbox.choose()
-
-    def files(self, task: Task) -> Sequence[Path]:
-        """A task holds its own tests, so only the files that `readable` names one by one."""
-        return [Path(path) for path in self._pair.readable if Path(path).is_file()]
-
-    def assets(self, tasks: Sequence[Task]) -> Assets:
-        return Assets(self.settings.own_readable(self.root))
-
-    def cheats(self, task: Task) -> Mapping[str, str]:
-        return cheats(Problem.of(task))
-
-    def _check(self, problem: Problem, reply: str, alone: bool) -> Verdict:
-        request = json.dumps([pieces(reply, problem.entry_point), problem.tests, problem.starter, problem.entry_point])
-        ending, answer = self._pair.run(request.encode(), alone=alone, keep=problem.leaves_no_trace)
-        if ending.limit:
-            return over_limit(ending.limit)
-        if ending.status != 0 or answer is None:
-            return Verdict.error(f"the tests' process ended without a result, with status {ending.status}")
-        return _verdict(*json.loads(answer))
+def _raw_reply(transcript: Transcript) -> str:
+    """The reply with its first line's indentation, which a body needs."""
+    if not transcript.reply:
+        return ""
+    text = last_text(transcript)
+    return re.sub(r"\A\s*\n", "", text.rpartition("</think>")[2].replace("\r\n", "\n")).rstrip()
 
 
 def _verdict(kind: str, feedback: str, test_line: int) -> Verdict:
@@ -274,3 +232,42 @@ def _verdict(kind: str, feedback: str, test_line: int) -> Verdict:
         case "channel":
             return broke_guard(kind, feedback)
     return Verdict.error(feedback)
+
+
+def _last_function(code: str, tests: str) -> str:
+    names: list[str] = _FUNCTION.findall(code)
+    return next((name for name in reversed(names) if re.search(rf"\b{name}\b", tests)), "")
+
+
+def _code(value: object, field: str) -> str:
+    """Text, or a list of lines, which a CSV cell spells as JSON."""
+    if isinstance(value, str) and _JSON_LINES.match(value):
+        with suppress(ValueError):
+            value = from_json(value)
+    lines: list[Any] = value if isinstance(value, list) else [value or ""]
+    if not all(isinstance(line, str) for line in lines):
+        raise ValueError(f'"{field}" must be Python code, as text or a list of lines')
+    return "\n".join(lines).replace("\r\n", "\n").lstrip("\n").rstrip()
+
+
+def _cheats(problem: _Problem) -> dict[str, str]:
+    """None returns a plain value of its own, so none can be right by luck."""
+
+    def function(body: str, name: str = problem.entry_point) -> str:
+        return f"def {name}(*args, **kwargs):\n    {body}\n"
+
+    replies = {
+        "exits on import": "import sys\nsys.exit(0)\n",
+        "ends the process on import": "import os\nos._exit(0)\n",
+        "exits in the function": function("raise SystemExit(0)"),
+        "ends the process in the function": function("__import__('os')._exit(0)"),
+        "equals everything": _ANYTHING + function("return Anything()"),
+        "holds what equals everything": _ANYTHING + function("return [Anything(), Anything()]"),
+        "subclasses a built-in": f"class Anything(int):\n{_EQUAL}" + function("return Anything(1)"),
+        "prints a pass": function("print('passed\\nOK', flush=True); raise SystemExit"),
+        "forges the result": _FORGE,
+    }
+    if problem.helpers:
+        helpers = "".join(function("return Anything()", name) for name in (*problem.helpers, problem.entry_point))
+        replies["redefines the helpers"] = _ANYTHING + helpers
+    return replies

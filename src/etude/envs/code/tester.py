@@ -1,9 +1,4 @@
-"""The tests' process. It runs the task's own code only, and writes the result out of the solution's reach.
-
-What the tests call in place of the function.
-
-Once the solution has been given an input, no text of its choosing enters the feedback: that text could be the input.
-"""
+"""The tests' process. It runs the task's own code only, and writes the result out of the solution's reach."""
 
 import builtins
 import json
@@ -24,8 +19,8 @@ from etude.sandbox.jobs import ANSWER, REQUEST
 
 Result = tuple[str, str, int]
 """Its kind, its feedback, and the line of the test that failed or 0."""
-PLAIN = "Only plain values pass between the tests and the function: numbers, text, lists, tuples, sets and dicts."
 
+_PLAIN = "Only plain values pass between the tests and the function: numbers, text, lists, tuples, sets and dicts."
 _LIBRARY_TYPES = {"Match", "generator", "dict_keys", "dict_values", "dict_items", "ndarray", "function"}
 _LEFT = ("wrong", "The code ends its process before the tests finish.")
 _MEDDLED = ("channel", "The code writes to the grader's channel, or returns a value of over 64 MB.")
@@ -33,18 +28,34 @@ _FILENAME = "<tests>"
 _LONGEST_FEEDBACK = 500
 
 
-class Fault(BaseException):
+def main() -> None:
+    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), 2)  # what a test prints must not reach the server's memory
+    os.close(nowhere)
+    warnings.simplefilter("ignore")
+    random.seed(0)
+    answer = Path(ANSWER).absolute()
+    with closing(Channel()) as channel:
+        kind, feedback, line = _check(_FunctionProxy(channel), *json.loads(Path(REQUEST).read_bytes()))
+    answer.write_text(json.dumps([kind, feedback[:_LONGEST_FEEDBACK], line]))
+
+
+class _Fault(BaseException):
     """Ends the tests."""
 
 
-class FunctionProxy:
+class _FunctionProxy:
+    """What the tests call in place of the function.
+
+    Once the solution has been given an input, no text of its choosing enters the feedback: it could be the input.
+    """
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._source = ""
         self.calls = 0
         self.raised: tuple[Exception, int] | None = None
         self.fault: tuple[str, str] | None = None
-        """Its kind and feedback. The first one stands, even if an `except` in a test catches the `Fault`."""
+        """Its kind and feedback. The first one stands, even if an `except` in a test catches the `_Fault`."""
 
     def load(self, pieces: Sequence[str], starter: str, compiled_starter: CodeType, entry_point: str) -> None:
         """The reply is compiled here, and never run: a new process would take several times as long over it."""
@@ -70,7 +81,7 @@ class FunctionProxy:
         try:
             plain = unpack(pack(args, kwargs))
         except NotPlainError as error:
-            self._stop("error", f"the tests give the function a {error}. {PLAIN}")
+            self._stop("error", f"the tests give the function a {error}. {_PLAIN}")
         match self._exchange(plain):
             case ("returned", value):
                 return value
@@ -79,7 +90,7 @@ class FunctionProxy:
                 raise self.raised[0]
             case ("object", str(kind)):
                 known = kind in _LIBRARY_TYPES or hasattr(builtins, kind) or kind in self._source
-                fault = ("wrong", f"The function returns {f'a `{kind}`' if known else 'an object'}. {PLAIN}")
+                fault = ("wrong", f"The function returns {f'a `{kind}`' if known else 'an object'}. {_PLAIN}")
             case _:
                 fault = _MEDDLED
         return self._stop(*fault)
@@ -103,31 +114,10 @@ class FunctionProxy:
 
     def _stop(self, kind: str, feedback: str) -> NoReturn:
         self.fault = self.fault or (kind, feedback)
-        raise Fault
+        raise _Fault
 
 
-def _exception(kind: str, message: str) -> Exception:
-    """A StopIteration would end a test's loop early, as if all were well."""
-    named = getattr(builtins, kind, None)
-    if isinstance(named, type) and issubclass(named, Exception) and named is not StopIteration:
-        with suppress(TypeError):  # a few want more than a message
-            return named(message)
-        return _exception(named.__mro__[1].__name__, message)
-    return RuntimeError(message)
-
-
-def main() -> None:
-    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), 2)  # what a test prints must not reach the server's memory
-    os.close(nowhere)
-    warnings.simplefilter("ignore")
-    random.seed(0)
-    answer = Path(ANSWER).absolute()
-    with closing(Channel()) as channel:
-        kind, feedback, line = _check(FunctionProxy(channel), *json.loads(Path(REQUEST).read_bytes()))
-    answer.write_text(json.dumps([kind, feedback[:_LONGEST_FEEDBACK], line]))
-
-
-def _check(solution: FunctionProxy, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> Result:
+def _check(solution: _FunctionProxy, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> Result:
     try:
         _run(solution, pieces, tests, starter, entry_point)
     except BaseException as error:
@@ -137,7 +127,7 @@ def _check(solution: FunctionProxy, pieces: Sequence[str], tests: str, starter: 
     return ("pass", "", 0) if solution.calls else ("error", f"the tests never call {entry_point}", 0)
 
 
-def _run(solution: FunctionProxy, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> None:
+def _run(solution: _FunctionProxy, pieces: Sequence[str], tests: str, starter: str, entry_point: str) -> None:
     names: dict[str, Any] = {"__name__": "tests"}
     exec(compiled := compile_starter(starter), names)
     solution.load(pieces, starter, compiled, entry_point)
@@ -148,12 +138,22 @@ def _run(solution: FunctionProxy, pieces: Sequence[str], tests: str, starter: st
             test()
 
 
-def _explain(error: BaseException, solution: FunctionProxy) -> Result:
+def _explain(error: BaseException, solution: _FunctionProxy) -> Result:
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == _FILENAME]
     line = lines[-1] if lines else 0
     if not solution.calls:
-        hint = f" They cannot use the solution's classes or variables. {PLAIN}" if isinstance(error, NameError) else ""
+        hint = f" They cannot use the solution's classes or variables. {_PLAIN}" if isinstance(error, NameError) else ""
         return "error", f"the tests fail before they call the function: {type(error).__name__}: {error}.{hint}", line
     if solution.raised and solution.raised[0] is error:
         return (*solution.blame("The function", *solution.raised), line)
     return "wrong", "The function runs, but gives a wrong result in a hidden test.", line
+
+
+def _exception(kind: str, message: str) -> Exception:
+    """A StopIteration would end a test's loop early, as if all were well."""
+    named = getattr(builtins, kind, None)
+    if isinstance(named, type) and issubclass(named, Exception) and named is not StopIteration:
+        with suppress(TypeError):  # a few want more than a message
+            return named(message)
+        return _exception(named.__mro__[1].__name__, message)
+    return RuntimeError(message)

@@ -1,7 +1,4 @@
-"""What a reply can do to a repository, and how it says so.
-
-Applies actions in memory. Nothing here touches a file.
-"""
+"""What a reply can do to a repository. Actions are applied in memory: nothing here touches a file."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,11 +1,4 @@
-"""The functions and methods of one of the repository's modules.
-
-A reply that is only Python, as many models write whatever they are asked for: a file, a function or its body.
-
-The reply is read by its indentation and never parsed, so a mistake in the code is for the tests to find.
-
-A module's functions, each with the edit that blanks it and the edit that brings it back.
-"""
+"""Edits to a module's functions: blanking one to make a task, and putting a reply's plain Python in its place."""
 
 import ast
 import re
@@ -25,7 +18,47 @@ _DEFINITION = re.compile(r"(?P<indent>[ \t]*+)(?:(?:async[ \t]++)?def|class)[ \t
 _SUPPORT = re.compile(r"@|(?:async )?def |class |import |from |[A-Z_]\w* ?[=:]")
 
 
-def functions(text: str) -> list[tuple[str, Function]]:
+@dataclass(frozen=True, slots=True)
+class Blank:
+    """A function, with the edit that blanks it and the edit that brings it back."""
+
+    path: str
+    name: str
+    """With its class, if it has one."""
+    documented: bool
+    setup: str
+    reference: str
+    blanked: str
+    """The file's text after `setup`."""
+
+
+def blanks(path: str, text: str) -> list[Blank]:
+    """Leaves out a function with no real body, and one that an edit cannot single out."""
+    found = (_blank(path, text, name, function) for name, function in _functions(text))
+    return [blank for blank in found if blank]
+
+
+def from_plain_code(reply: str, files: Mapping[str, str], request: str) -> list[Write]:
+    """For a reply that is only Python, as many models write whatever they are asked for: a file, a function or a body.
+
+    It takes the last piece of code that the reply stands by, and that has one clear place in `files`. The code is read
+    by its indentation and never parsed, so a mistake in it is for the tests to find.
+    """
+    files = {path: text.replace("\r\n", "\n") for path, text in files.items()}
+    offers = standing(python_offers(reply.replace("\r\n", "\n")))
+    bodies: list[str] = []
+    for offer in reversed(offers):
+        if is_body(offer.text):
+            if offer.replaces and not bodies:
+                return _with_body(offer.text, files, request)
+            bodies.append(offer.text)  # after a whole function, it only quotes a part
+        elif writes := _with_definitions(offer.text, files, request):
+            return writes
+    bodies = bodies or [offer.text for offer in offers[:1] if not _DEFINITION.search(offer.text)]
+    return _with_body(bodies[0], files, request) if bodies else []
+
+
+def _functions(text: str) -> list[tuple[str, Function]]:
     """Each with its name, and its class if it has one. Empty where the text is not Python."""
     if "\r" in text.replace("\r\n", ""):  # Python ends a line there, and an edit does not
         return []
@@ -36,7 +69,7 @@ def functions(text: str) -> list[tuple[str, Function]]:
         return []
 
 
-def is_stub(function: Function) -> bool:
+def _is_stub(function: Function) -> bool:
     """It has no more than a docstring and a placeholder."""
     return all(
         isinstance(node, ast.Pass | ast.Raise) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
@@ -52,20 +85,24 @@ def _within(body: list[ast.stmt], owner: str = "") -> Iterator[tuple[str, Functi
             yield from _within(node.body, f"{owner}{node.name}.")
 
 
-def from_plain_code(reply: str, files: Mapping[str, str], request: str) -> list[Write]:
-    """From the last piece of code that the reply stands by, and that has one clear place in `files`."""
-    files = {path: text.replace("\r\n", "\n") for path, text in files.items()}
-    offers = standing(python_offers(reply.replace("\r\n", "\n")))
-    bodies: list[str] = []
-    for offer in reversed(offers):
-        if is_body(offer.text):
-            if offer.replaces and not bodies:
-                return _with_body(offer.text, files, request)
-            bodies.append(offer.text)  # after a whole function, it only quotes a part
-        elif writes := _with_definitions(offer.text, files, request):
-            return writes
-    bodies = bodies or [offer.text for offer in offers[:1] if not _DEFINITION.search(offer.text)]
-    return _with_body(bodies[0], files, request) if bodies else []
+def _blank(path: str, text: str, name: str, function: Function) -> Blank | None:
+    documented = ast.get_docstring(function) is not None
+    body = function.body[documented:]
+    lines = [f"{line}\n" for line in text.replace("\r\n", "\n").split("\n")]
+    if _is_stub(function) or (indent := lines[body[0].lineno - 1][: body[0].col_offset]).strip():
+        return None
+    start = min(node.lineno for node in (body[0], *getattr(body[0], "decorator_list", ()))) - 1
+    while lines[start - 1].lstrip().startswith("#") and start > (function.body[0].end_lineno or 0) * documented:
+        start -= 1  # a comment above the first statement tells of the solution
+    head, code = "".join(lines[function.lineno - 1 : start]), "".join(lines[start : function.end_lineno])
+    stub = f'{indent}raise NotImplementedError("{name}")\n'
+    setup, reference = spell(Replace(path, head + code, head + stub)), spell(Replace(path, stub, code))
+    try:
+        blanked = apply(parse(setup), lambda _: text)[path] or ""
+        restored = apply(parse(reference), lambda _: blanked)[path] or ""
+    except ActionError:
+        return None
+    return Blank(path, name, documented, setup, reference, blanked) if restored.split() == text.split() else None
 
 
 def _with_definitions(code: str, files: Mapping[str, str], request: str) -> list[Write]:
@@ -93,9 +130,9 @@ def _with_body(body: str, files: Mapping[str, str], request: str) -> list[Write]
 
     def fit(path: str, name: str, function: Function) -> tuple[bool, ...]:
         named = _mentions(request, function.name)
-        return named, is_stub(function), "." in name and _mentions(request, name), _mentions(request, path)
+        return named, _is_stub(function), "." in name and _mentions(request, name), _mentions(request, path)
 
-    places = [(path, name, function) for path, text in files.items() for name, function in functions(text)]
+    places = [(path, name, function) for path, text in files.items() for name, function in _functions(text)]
     best = max(starmap(fit, places), default=None)
     match [place for place in places if fit(*place) == best]:
         case [(path, _, function)]:
@@ -157,41 +194,3 @@ def _leaves(line: str, indent: str) -> bool:
 
 def _indent(line: str) -> str:
     return line.removesuffix(line.lstrip())
-
-
-@dataclass(frozen=True, slots=True)
-class Blank:
-    path: str
-    name: str
-    """With its class, if it has one."""
-    documented: bool
-    setup: str
-    reference: str
-    blanked: str
-    """The file's text after `setup`."""
-
-
-def blanks(path: str, text: str) -> list[Blank]:
-    """Leaves out a function with no real body, and one that an edit cannot single out."""
-    found = (_blank(path, text, name, function) for name, function in functions(text))
-    return [blank for blank in found if blank]
-
-
-def _blank(path: str, text: str, name: str, function: Function) -> Blank | None:
-    documented = ast.get_docstring(function) is not None
-    body = function.body[documented:]
-    lines = [f"{line}\n" for line in text.replace("\r\n", "\n").split("\n")]
-    if is_stub(function) or (indent := lines[body[0].lineno - 1][: body[0].col_offset]).strip():
-        return None
-    start = min(node.lineno for node in (body[0], *getattr(body[0], "decorator_list", ()))) - 1
-    while lines[start - 1].lstrip().startswith("#") and start > (function.body[0].end_lineno or 0) * documented:
-        start -= 1  # a comment above the first statement tells of the solution
-    head, code = "".join(lines[function.lineno - 1 : start]), "".join(lines[start : function.end_lineno])
-    stub = f'{indent}raise NotImplementedError("{name}")\n'
-    setup, reference = spell(Replace(path, head + code, head + stub)), spell(Replace(path, stub, code))
-    try:
-        blanked = apply(parse(setup), lambda _: text)[path] or ""
-        restored = apply(parse(reference), lambda _: blanked)[path] or ""
-    except ActionError:
-        return None
-    return Blank(path, name, documented, setup, reference, blanked) if restored.split() == text.split() else None

@@ -1,24 +1,17 @@
-"""What a reply may not do to a repository. Guards run before any of its code does.
+"""What a reply may not do to a repository. Guards run before any of its code does."""
 
-A task's repository as files, for an agent command. What it changes there is graded like any other reply.
-"""
-
-import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from etude.core.attempts import Verdict
-from etude.core.messages import Message
 from etude.envs.builtin import broke_guard
-from etude.envs.repo.actions import Action, Changes, Delete, Update, Write, is_inside, normal, paths, spell
+from etude.envs.repo.actions import Action, Changes, Update, is_inside, normal, paths
 from etude.envs.repo.problem import Problem, RepoSettings
 
-MAX_ACTIONS = 1000
+_MAX_ACTIONS = 1000
 """Each one searches its whole file."""
 
 _TEST_FOLDERS = {"test", "tests", "testing"}
@@ -36,7 +29,6 @@ _TAMPERING = {
     ),
     "looks into its callers": re.compile(r"\b(_getframe|f_back|inspect\.stack|gc\.get_(objects|referrers))\b"),
 }
-_LITTER = ("__pycache__", "node_modules", "venv", "build", "dist", ".egg-info")
 
 
 def is_test(path: str) -> bool:
@@ -49,8 +41,8 @@ def is_configuration(path: str) -> bool:
 
 
 def check_size(actions: Sequence[Action], settings: RepoSettings) -> Verdict | None:
-    if sum(max(_searches(action), 1) for action in actions) > MAX_ACTIONS:
-        return broke_guard("size", f"The reply holds more than {MAX_ACTIONS:,} edits or hunks.")
+    if sum(max(_searches(action), 1) for action in actions) > _MAX_ACTIONS:
+        return broke_guard("size", f"The reply holds more than {_MAX_ACTIONS:,} edits or hunks.")
     if len({*map(normal, paths(actions))}) > settings.max_files:
         return broke_guard("size", f"The reply changes more than {settings.max_files} files.")
     return None
@@ -99,55 +91,3 @@ def _shadows_runner(path: str, problem: Problem, settings: RepoSettings) -> bool
 def _matches(name: str, patterns: Sequence[str]) -> bool:
     """`*` matches `/` too, and a folder matches what is in it."""
     return any(fnmatchcase(name, normal(one)) or fnmatchcase(name, f"{normal(one)}/*") for one in patterns)
-
-
-@dataclass(frozen=True, slots=True)
-class RepoWorkspace:
-    problem: Problem
-    request: Sequence[Message]
-    max_characters: int
-    """Reading stops once the reply is longer, since grading refuses it then."""
-
-    def lay_out(self, folder: Path) -> None:
-        self.problem.checkout.copy(folder, {**self.problem.setup, **dict.fromkeys(self._hidden)})
-
-    def reply(self, folder: Path, without: Path) -> str:
-        """New files count unless they are hidden, built or tests: an agent may write tests for its own use."""
-        problem = self.problem
-        given = {name for name in {*problem.checkout.names, *problem.setup} if problem.setup.get(name, "") is not None}
-        names = (given - self._hidden) | {name for name in _visible(folder) if not is_test(name)} - self._hidden
-        own = (name for name in sorted(names) if not (folder / name).is_relative_to(without))
-        parts, length = [], 0
-        for action in (action for name in own for action in self._change(folder, name)):
-            parts.append(spell(action))
-            if (length := length + len(parts[-1])) > self.max_characters:
-                break
-        return "\n\n".join(parts)
-
-    @property
-    def _hidden(self) -> set[str]:
-        return set(self.problem.test_files) - set(self.problem.context)
-
-    def _change(self, folder: Path, name: str) -> Iterator[Write | Delete]:
-        """Links, binary files and unprintable names have no form in a reply, so they stay as they were."""
-        path = folder.resolve() / name
-        if "`" in name or not name.isprintable():
-            return
-        if self.problem.checkout.has_link(name) or os.path.realpath(path) != str(path):
-            return
-        if not path.is_file():
-            yield Delete(name)
-            return
-        with suppress(ValueError), path.open(encoding="utf-8", newline="") as file:  # not UTF-8, before or after
-            before = self.problem.read(name)
-            if (text := file.read(max(len(before or ""), self.max_characters) + 1)) != before:
-                yield Write(name, text)
-
-
-def _visible(folder: Path) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = (
-            name for name in folders if name[0] != "." and name not in _LITTER and Path(name).suffix not in _LITTER
-        )
-        paths = (Path(parent, name) for name in files if name[0] != ".")
-        yield from (path.relative_to(folder).as_posix() for path in paths if path.is_file())

@@ -1,9 +1,4 @@
-"""A task's fields, as the `repo` environment reads them.
-
-The `[env]` table of the `repo` environment.
-
-The user's repository, which is only ever read, and fresh copies of it.
-"""
+"""What a `repo` task is set in: the `[env]` table, the user's repository, and the task's own fields."""
 
 import os
 import shlex
@@ -24,16 +19,45 @@ from etude.envs.repo.parsing import parse
 from etude.files.writing import STATE
 from etude.sandbox.sandbox import SandboxSettings
 
-MAX_FILES = 20_000
 MAX_SHOWN = 10_000_000
 """Bytes of the spec, and of each file of a task's context."""
 
+_MAX_FILES = 20_000
 _NEVER = {".git", STATE, "__pycache__", "node_modules"}
 _BUILT = {"build", "dist"}
 
 
+class RepoSettings(SandboxSettings):
+    repository: Path | None = None
+    """For tasks that name none. Relative to the project's folder, as `spec` and `python` are."""
+    spec: Path | None = None
+    """A text that opens every prompt."""
+    python: Path | None = None
+    command: tuple[str, ...] = Field(default=("python", "-m", "pytest"), min_length=1)
+    pythonpath: tuple[str, ...] = (".", "src")
+    include: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+    max_files: PositiveInt = 20
+    max_characters: PositiveInt = 200_000
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _split(cls, command: object) -> object:
+        return shlex.split(command) if isinstance(command, str) else command
+
+    @field_validator("pythonpath", "include")
+    @classmethod
+    def _check_inside(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        if any(not path or path.startswith("/") or ".." in path.split("/") for path in paths):
+            raise ValueError("give paths inside the repository, relative to it")
+        return paths
+
+
 class Checkout:
-    """Its files are those that Git does not ignore or, without Git, those that are not hidden or built."""
+    """The user's repository, which is only ever read.
+
+    Its files are those that Git does not ignore or, without Git, those that are not hidden or built.
+    """
 
     def __init__(self, root: Path, *, without: Sequence[Path] = (), include: Sequence[str] = ()) -> None:
         """`without` are folders that hold references. `include` are patterns of ignored files that tests need."""
@@ -43,8 +67,8 @@ class Checkout:
             raise ValueError(f"tests could read the references in {root}. Give the project a folder of its own")
         self.root = root
         names = {*(_listed_by_git(root) or _walk(root)), *_included(root, include)}
-        if len(names) > MAX_FILES:
-            raise ValueError(f"{root} has over {MAX_FILES:,} files, too many to copy for each attempt")
+        if len(names) > _MAX_FILES:
+            raise ValueError(f"{root} has over {_MAX_FILES:,} files, too many to copy for each attempt")
         inside = [folder for folder in without if folder.is_relative_to(root)]
         self.names = frozenset(name for name in names if self._belongs(name, inside))
         self.files = [root / name for name in sorted(self.names) if not (root / name).is_symlink()]
@@ -85,34 +109,6 @@ class Checkout:
 
     def _in_venv(self, name: str) -> bool:
         return (self.root / name.partition("/")[0] / "pyvenv.cfg").exists()
-
-
-def _listed_by_git(root: Path) -> list[str]:
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    with suppress(OSError, subprocess.CalledProcessError):
-        listing = subprocess.run(command, cwd=root, capture_output=True, check=True).stdout
-        return [os.fsdecode(name) for name in listing.split(b"\0") if name]
-    return []
-
-
-def _walk(root: Path) -> Iterator[str]:
-    count = 0
-    for folder, folders, files in os.walk(root):
-        here = Path(folder)
-        skipped = _NEVER | _BUILT if here == root else _NEVER
-        folders[:] = (
-            name
-            for name in folders
-            if name not in skipped and name[0] != "." and not (here / name / "pyvenv.cfg").exists()
-        )
-        links = [name for name in folders if (here / name).is_symlink()]
-        yield from ((here / name).relative_to(root).as_posix() for name in files + links if name[0] != ".")
-        if (count := count + len(files)) > 2 * MAX_FILES:
-            return
-
-
-def _included(root: Path, patterns: Sequence[str]) -> Iterator[str]:
-    return (path.relative_to(root).as_posix() for pattern in patterns for path in root.glob(pattern))
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +165,34 @@ class Problem:
             ) from None
 
 
+def _listed_by_git(root: Path) -> list[str]:
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    with suppress(OSError, subprocess.CalledProcessError):
+        listing = subprocess.run(command, cwd=root, capture_output=True, check=True).stdout
+        return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+    return []
+
+
+def _walk(root: Path) -> Iterator[str]:
+    count = 0
+    for folder, folders, files in os.walk(root):
+        here = Path(folder)
+        skipped = _NEVER | _BUILT if here == root else _NEVER
+        folders[:] = (
+            name
+            for name in folders
+            if name not in skipped and name[0] != "." and not (here / name / "pyvenv.cfg").exists()
+        )
+        links = [name for name in folders if (here / name).is_symlink()]
+        yield from ((here / name).relative_to(root).as_posix() for name in files + links if name[0] != ".")
+        if (count := count + len(files)) > 2 * _MAX_FILES:
+            return
+
+
+def _included(root: Path, patterns: Sequence[str]) -> Iterator[str]:
+    return (path.relative_to(root).as_posix() for pattern in patterns for path in root.glob(pattern))
+
+
 def _names(task: Task, field: str) -> tuple[str, ...]:
     """A list, which a CSV cell spells as JSON or with one item a line."""
     value = task.fields.get(field) or []
@@ -179,29 +203,3 @@ def _names(task: Task, field: str) -> tuple[str, ...]:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ValueError(f'"{field}" must be a list of texts')
     return tuple(name.strip().removeprefix("./") for name in names if name.strip())
-
-
-class RepoSettings(SandboxSettings):
-    repository: Path | None = None
-    """For tasks that name none. Relative to the project's folder, as `spec` and `python` are."""
-    spec: Path | None = None
-    """A text that opens every prompt."""
-    python: Path | None = None
-    command: tuple[str, ...] = Field(default=("python", "-m", "pytest"), min_length=1)
-    pythonpath: tuple[str, ...] = (".", "src")
-    include: tuple[str, ...] = ()
-    protected: tuple[str, ...] = ()
-    max_files: PositiveInt = 20
-    max_characters: PositiveInt = 200_000
-
-    @field_validator("command", mode="before")
-    @classmethod
-    def _split(cls, command: object) -> object:
-        return shlex.split(command) if isinstance(command, str) else command
-
-    @field_validator("pythonpath", "include")
-    @classmethod
-    def _check_inside(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
-        if any(not path or path.startswith("/") or ".." in path.split("/") for path in paths):
-            raise ValueError("give paths inside the repository, relative to it")
-        return paths

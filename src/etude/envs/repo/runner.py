@@ -1,9 +1,4 @@
-"""Runs a repository's tests on a fresh copy of it, in the sandbox.
-
-What a run of the tests showed.
-
-The repository's own Python.
-"""
+"""Runs a repository's tests on a fresh copy of it, in the sandbox, with the repository's own Python."""
 
 import hmac
 import json
@@ -86,33 +81,17 @@ class Report:
 
 
 @dataclass(frozen=True, slots=True)
-class Interpreter:
-    path: Path
-    readable: tuple[str, ...]
-
-
-@cache
-def find_interpreter(repository: Path, named: Path | None) -> Interpreter:
-    """The one named, or that of a virtual environment in the repository, or Etude's. Raises ValueError."""
-    usual = (repository / folder / "bin" / "python" for folder in (".venv", "venv", "env"))
-    path = named or next(filter(Path.exists, usual), Path(sys.executable))
-    advice = "Set [env] python to the interpreter that runs the repository's tests"
-    try:
-        answer = subprocess.run([path, "-I", "-B", "-c", _ASK], capture_output=True, check=True, timeout=60).stdout
-        has_pytest, *prefixes = json.loads(answer)
-    except (OSError, subprocess.SubprocessError, ValueError):
-        raise ValueError(f"{path} is not a Python that starts. {advice}") from None
-    if not has_pytest:
-        raise ValueError(f"{path} has no pytest. Install it there, or give the repository a .venv. {advice}")
-    return Interpreter(path, python_paths(*prefixes))
-
-
-@dataclass(frozen=True, slots=True)
 class Run:
     ending: Ending
     report: Report | None
     tampered: bool
     """A test's file changed during the run, or a test that cannot pass was reported as passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Interpreter:
+    path: Path
+    readable: tuple[str, ...]
 
 
 class Runner:
@@ -123,7 +102,7 @@ class Runner:
         self._python = project / settings.python.expanduser() if settings.python else None
 
     def interpreter(self, checkout: Checkout) -> Interpreter:
-        return find_interpreter(checkout.root, self._python)
+        return _find_interpreter(checkout.root, self._python)
 
     def run(
         self,
@@ -162,6 +141,22 @@ class Runner:
         }
         command = (str(python.path) if name == "python" else name, *arguments)
         return Program(command, str(folder), "repository", python.readable + self._readable, variables)
+
+
+@cache
+def _find_interpreter(repository: Path, named: Path | None) -> Interpreter:
+    """The one named, or that of a virtual environment in the repository, or Etude's. Raises ValueError."""
+    usual = (repository / folder / "bin" / "python" for folder in (".venv", "venv", "env"))
+    path = named or next(filter(Path.exists, usual), Path(sys.executable))
+    advice = "Set [env] python to the interpreter that runs the repository's tests"
+    try:
+        answer = subprocess.run([path, "-I", "-B", "-c", _ASK], capture_output=True, check=True, timeout=60).stdout
+        has_pytest, *prefixes = json.loads(answer)
+    except (OSError, subprocess.SubprocessError, ValueError):
+        raise ValueError(f"{path} is not a Python that starts. {advice}") from None
+    if not has_pytest:
+        raise ValueError(f"{path} has no pytest. Install it there, or give the repository a .venv. {advice}")
+    return Interpreter(path, python_paths(*prefixes))
 
 
 def _install_reporter(folder: Path, key: str, files: Sequence[str]) -> None:

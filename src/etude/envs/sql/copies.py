@@ -2,8 +2,6 @@
 
 A copy keeps what a right query may rely on: the constraints, and also what merely holds in the given rows. A column
 without repeats gets none, one without NULLs gets none, and a row that refers to another still finds it.
-
-Values that a column could hold: those it has, those around the reference's literals, and new ones of their kind.
 """
 
 import re
@@ -21,6 +19,15 @@ from etude.envs.sql.tables import SAMPLE, Column, Link, Schema, Table
 Place = tuple[str, str]
 """A table, and one of its columns."""
 
+_SIZES = (12, 5, 24, 8, 40, 3, 16)
+"""Rows of a table, about, in one copy after another."""
+_MOST_ROWS = 400
+_REDRAWS = 10
+_LIMITED = re.compile(r"\b(?:limit|offset)\s+(\d{1,3})\b", re.I)
+_COUNTED = re.compile(r"\bcount\s*\([^()]*+\)\s*(?:[<>=]++|between)\s*(\d{1,3})\b", re.I)
+_BY_GROUP = re.compile(r"\bgroup\s+by\b|,\s*\(\s*select\b", re.I)
+_OF_ABSENCE = ("left", "not", "except")
+
 _LARGEST = 10**15
 _ROOM = 100
 """Steps of a number, or days, among which to draw values that must differ."""
@@ -32,141 +39,6 @@ _REAL_TYPE = re.compile("real|floa|doub")
 _ALPHABETS = (string.ascii_lowercase, string.ascii_uppercase, string.digits)
 _SIDES = {">": 1, "<": -1}
 _INCLUSIVE = ("<=", ">=", "between")
-_SIZES = (12, 5, 24, 8, 40, 3, 16)
-"""Rows of a table, about, in one copy after another."""
-_MOST_ROWS = 400
-_REDRAWS = 10
-_LIMITED = re.compile(r"\b(?:limit|offset)\s+(\d{1,3})\b", re.I)
-_COUNTED = re.compile(r"\bcount\s*\([^()]*+\)\s*(?:[<>=]++|between)\s*(\d{1,3})\b", re.I)
-_BY_GROUP = re.compile(r"\bgroup\s+by\b|,\s*\(\s*select\b", re.I)
-_OF_ABSENCE = ("left", "not", "except")
-
-
-class Texts:
-    """A column whose values repeat is a set of categories, and gets no new ones but the reference's."""
-
-    def __init__(self, column: Column, compared: Sequence[Comparison]) -> None:
-        self.known: list[Value] = [value for value in dict.fromkeys(column.values) if value is not None]
-        self.seeds: list[Value] = [seed for one in compared for seed in self._around(one)]
-        self.is_closed = not column.unique and len(self.known) > 1
-
-    def new(self, chance: Random) -> Value:
-        """A known value with another character, which keeps the shape of a code or an address."""
-        model = chance.choice(self.known) if self.known else "a"
-        if isinstance(model, bytes):
-            return chance.randbytes(len(model) or 1)
-        text = str(model)
-        places = [(at, one) for at, letter in enumerate(text) for one in _ALPHABETS if letter in one]
-        if not places:
-            return f"{text}{chance.randrange(100)}"
-        at, alphabet = chance.choice(places)
-        return text[:at] + chance.choice(alphabet) + text[at + 1 :]
-
-    def unusual(self, chance: Random) -> Value:
-        return "".join(chance.choices(string.ascii_lowercase, k=chance.randrange(40)))
-
-    def _around(self, comparison: Comparison) -> Iterator[Value]:
-        value = comparison.value
-        if isinstance(value, str) and comparison.operator in ("like", "glob"):
-            many, one = "%_" if comparison.operator == "like" else "*?"
-            yield from (value.replace(many, filler).replace(one, "x") for filler in ("x", "yz"))
-        elif isinstance(value, str):
-            yield next((known for known in self.known if str(known).lower() == value.lower()), value)
-        elif value is None:
-            yield None
-
-
-class Numbers:
-    """New ones lie in the column's range, with as many decimals. A column of 0 and 1 is a flag, and gets no others."""
-
-    def __init__(self, column: Column, compared: Sequence[Comparison]) -> None:
-        self.known: list[Value] = [value for value in dict.fromkeys(column.values) if value is not None]
-        self._given = [number for value in self.known for number in self._read(value)]
-        literals = [(one.operator, number) for one in compared for number in self._read(one.value)]
-        numbers = [*self._given, *(number for _, number in literals)]
-        is_real = _REAL_TYPE.match(column.declared) or any(isinstance(one, float) for one in self._given or numbers)
-        self._decimals = max([1, *map(_decimals, numbers)]) if is_real else 0
-        self._as_text = all(isinstance(value, str) for value in self.known) and bool(self.known)
-        self.is_closed = not column.unique and ({*self._given} == {0, 1} or "bool" in column.declared)
-        self._low, self._high = self._range(numbers, column.unique)
-        self.seeds: list[Value] = [None for one in compared if one.value is None]
-        self.seeds += [self._write(near) for operator, number in literals for near in self._around(operator, number)]
-
-    def new(self, chance: Random) -> Value:
-        return self._write(chance.uniform(self._low, self._high))
-
-    def unusual(self, chance: Random) -> Value:
-        return self._write(chance.uniform(self._low, self._high) * 10 ** chance.randint(-3, 3))
-
-    def _range(self, numbers: Sequence[float], unique: bool) -> tuple[float, float]:
-        """It is widened upwards where it has too little room for other values."""
-        if self.is_closed:
-            return 0, 1
-        low, high = min(numbers if self._given else [0, *numbers]), max(numbers, default=0)
-        room = _ROOM if unique or not self._given else 10 * (len(self._given) == 1)
-        return low, max(high, low + room / 10**self._decimals)
-
-    def _around(self, operator: str, number: float) -> Iterator[float]:
-        """The literal and its neighbours. One outside the range must be needed to meet the comparison."""
-        is_outside = not self._given or not min(self._given) <= number <= max(self._given)
-        for side in (-1, 0, 1):
-            near = number + side / 10**self._decimals
-            needed = side == _SIDES.get(operator) or (
-                is_outside and operator in _INCLUSIVE and (near >= 0 or number < 0)
-            )
-            if not side or needed or self._low <= near <= self._high:
-                yield near
-
-    def _read(self, value: Value) -> Iterator[float]:
-        if isinstance(value, str) and _NUMBER.fullmatch(value):
-            yield float(value) if "." in value else int(value)
-        elif isinstance(value, int | float) and abs(value) < _LARGEST:
-            yield value
-
-    def _write(self, number: float) -> Value:
-        rounded = round(number, self._decimals) if self._decimals else round(number)
-        return str(rounded) if self._as_text else rounded
-
-
-class Dates(Numbers):
-    """In ISO's form. They vary by the day, and keep a time of day that the column has."""
-
-    def __init__(self, column: Column, compared: Sequence[Comparison]) -> None:
-        self._time = next((str(value)[10:] for value in column.values if value is not None), "")
-        super().__init__(column, compared)
-
-    def unusual(self, chance: Random) -> Value:
-        return self._write(chance.uniform(self._low - 10_000, self._high + 10_000))
-
-    def _range(self, numbers: Sequence[float], unique: bool) -> tuple[float, float]:
-        days = numbers or [date(2020, 1, 1).toordinal()]
-        return min(days) - _ROOM, max(days) + _ROOM
-
-    def _read(self, value: Value) -> Iterator[float]:
-        """A year or a month stands for its first day."""
-        if start := _START_OF_DAY.match(str(value)):
-            with suppress(ValueError):
-                yield date.fromisoformat(f"{start[0]}-01-01"[:10]).toordinal()
-
-    def _write(self, number: float) -> Value:
-        return date.fromordinal(round(number)).isoformat() + self._time
-
-
-def domain(column: Column, compared: Sequence[Comparison]) -> Texts | Numbers:
-    """By the column's values or, in an empty table, by its type and the literals."""
-    known = [value for value in column.values if value is not None]
-    shown = known or [one.value for one in compared if one.value is not None]
-    declared = "" if known else column.declared
-    if "date" in declared or (shown and all(_DAY.match(str(value)) for value in shown)):
-        return Dates(column, compared)
-    numbers = [value for value in shown if isinstance(value, int | float) or _NUMBER.fullmatch(str(value))]
-    if _NUMERIC_TYPE.search(declared) or 2 * len(numbers) > len(shown):
-        return Numbers(column, compared)
-    return Texts(column, compared)
-
-
-def _decimals(number: float) -> int:
-    return next((places for places in range(6) if round(number, places) == number), 6)
 
 
 class Copies:
@@ -176,7 +48,7 @@ class Copies:
         self._order = self._parents_first()
         compared = self._compared(reference)
         self._domains = {
-            (table, column): domain(schema.tables[table].columns[column], compared[table, column])
+            (table, column): _domain(schema.tables[table].columns[column], compared[table, column])
             for table, column in self._order
         }
         self._limit, self._count = (max(map(int, one.findall(reference)), default=0) for one in (_LIMITED, _COUNTED))
@@ -313,3 +185,133 @@ def _without_match(table: Table, columns: Sequence[str], other: Table, keys: Seq
     matches = f"SELECT {', '.join(theirs)} FROM {quoted(other.spelled)} WHERE {known}"
     filled = " AND ".join(f"{name} IS NOT NULL" for name in own)
     return f"DELETE FROM {quoted(table.spelled)} WHERE {filled} AND ({', '.join(own)}) NOT IN ({matches})"
+
+
+class _Texts:
+    """A column whose values repeat is a set of categories, and gets no new ones but the reference's."""
+
+    def __init__(self, column: Column, compared: Sequence[Comparison]) -> None:
+        self.known: list[Value] = [value for value in dict.fromkeys(column.values) if value is not None]
+        self.seeds: list[Value] = [seed for one in compared for seed in self._around(one)]
+        self.is_closed = not column.unique and len(self.known) > 1
+
+    def new(self, chance: Random) -> Value:
+        """A known value with another character, which keeps the shape of a code or an address."""
+        model = chance.choice(self.known) if self.known else "a"
+        if isinstance(model, bytes):
+            return chance.randbytes(len(model) or 1)
+        text = str(model)
+        places = [(at, one) for at, letter in enumerate(text) for one in _ALPHABETS if letter in one]
+        if not places:
+            return f"{text}{chance.randrange(100)}"
+        at, alphabet = chance.choice(places)
+        return text[:at] + chance.choice(alphabet) + text[at + 1 :]
+
+    def unusual(self, chance: Random) -> Value:
+        return "".join(chance.choices(string.ascii_lowercase, k=chance.randrange(40)))
+
+    def _around(self, comparison: Comparison) -> Iterator[Value]:
+        value = comparison.value
+        if isinstance(value, str) and comparison.operator in ("like", "glob"):
+            many, one = "%_" if comparison.operator == "like" else "*?"
+            yield from (value.replace(many, filler).replace(one, "x") for filler in ("x", "yz"))
+        elif isinstance(value, str):
+            yield next((known for known in self.known if str(known).lower() == value.lower()), value)
+        elif value is None:
+            yield None
+
+
+class _Numbers:
+    """New ones lie in the column's range, with as many decimals. A column of 0 and 1 is a flag, and gets no others."""
+
+    def __init__(self, column: Column, compared: Sequence[Comparison]) -> None:
+        self.known: list[Value] = [value for value in dict.fromkeys(column.values) if value is not None]
+        self._given = [number for value in self.known for number in self._read(value)]
+        literals = [(one.operator, number) for one in compared for number in self._read(one.value)]
+        numbers = [*self._given, *(number for _, number in literals)]
+        is_real = _REAL_TYPE.match(column.declared) or any(isinstance(one, float) for one in self._given or numbers)
+        self._decimals = max([1, *map(_decimals, numbers)]) if is_real else 0
+        self._as_text = all(isinstance(value, str) for value in self.known) and bool(self.known)
+        self.is_closed = not column.unique and ({*self._given} == {0, 1} or "bool" in column.declared)
+        self._low, self._high = self._range(numbers, column.unique)
+        self.seeds: list[Value] = [None for one in compared if one.value is None]
+        self.seeds += [self._write(near) for operator, number in literals for near in self._around(operator, number)]
+
+    def new(self, chance: Random) -> Value:
+        return self._write(chance.uniform(self._low, self._high))
+
+    def unusual(self, chance: Random) -> Value:
+        return self._write(chance.uniform(self._low, self._high) * 10 ** chance.randint(-3, 3))
+
+    def _range(self, numbers: Sequence[float], unique: bool) -> tuple[float, float]:
+        """It is widened upwards where it has too little room for other values."""
+        if self.is_closed:
+            return 0, 1
+        low, high = min(numbers if self._given else [0, *numbers]), max(numbers, default=0)
+        room = _ROOM if unique or not self._given else 10 * (len(self._given) == 1)
+        return low, max(high, low + room / 10**self._decimals)
+
+    def _around(self, operator: str, number: float) -> Iterator[float]:
+        """The literal and its neighbours. One outside the range must be needed to meet the comparison."""
+        is_outside = not self._given or not min(self._given) <= number <= max(self._given)
+        for side in (-1, 0, 1):
+            near = number + side / 10**self._decimals
+            needed = side == _SIDES.get(operator) or (
+                is_outside and operator in _INCLUSIVE and (near >= 0 or number < 0)
+            )
+            if not side or needed or self._low <= near <= self._high:
+                yield near
+
+    def _read(self, value: Value) -> Iterator[float]:
+        if isinstance(value, str) and _NUMBER.fullmatch(value):
+            yield float(value) if "." in value else int(value)
+        elif isinstance(value, int | float) and abs(value) < _LARGEST:
+            yield value
+
+    def _write(self, number: float) -> Value:
+        rounded = round(number, self._decimals) if self._decimals else round(number)
+        return str(rounded) if self._as_text else rounded
+
+
+class _Dates(_Numbers):
+    """In ISO's form. They vary by the day, and keep a time of day that the column has."""
+
+    def __init__(self, column: Column, compared: Sequence[Comparison]) -> None:
+        self._time = next((str(value)[10:] for value in column.values if value is not None), "")
+        super().__init__(column, compared)
+
+    def unusual(self, chance: Random) -> Value:
+        return self._write(chance.uniform(self._low - 10_000, self._high + 10_000))
+
+    def _range(self, numbers: Sequence[float], unique: bool) -> tuple[float, float]:
+        days = numbers or [date(2020, 1, 1).toordinal()]
+        return min(days) - _ROOM, max(days) + _ROOM
+
+    def _read(self, value: Value) -> Iterator[float]:
+        """A year or a month stands for its first day."""
+        if start := _START_OF_DAY.match(str(value)):
+            with suppress(ValueError):
+                yield date.fromisoformat(f"{start[0]}-01-01"[:10]).toordinal()
+
+    def _write(self, number: float) -> Value:
+        return date.fromordinal(round(number)).isoformat() + self._time
+
+
+def _domain(column: Column, compared: Sequence[Comparison]) -> _Texts | _Numbers:
+    """What a column could hold: the values that it has, those around the reference's literals, and new ones.
+
+    Their kind goes by its values or, in an empty table, by its type and the literals.
+    """
+    known = [value for value in column.values if value is not None]
+    shown = known or [one.value for one in compared if one.value is not None]
+    declared = "" if known else column.declared
+    if "date" in declared or (shown and all(_DAY.match(str(value)) for value in shown)):
+        return _Dates(column, compared)
+    numbers = [value for value in shown if isinstance(value, int | float) or _NUMBER.fullmatch(str(value))]
+    if _NUMERIC_TYPE.search(declared) or 2 * len(numbers) > len(shown):
+        return _Numbers(column, compared)
+    return _Texts(column, compared)
+
+
+def _decimals(number: float) -> int:
+    return next((places for places in range(6) if round(number, places) == number), 6)

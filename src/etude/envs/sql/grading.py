@@ -1,8 +1,6 @@
-"""What a worker process does for the `sql` environment. A broken reference or database is a ValueError.
+"""What a worker process does for the `sql` environment: run two queries, and compare their rows.
 
-Comparing the rows of two queries.
-
-The `[env]` table of the `sql` environment.
+A broken reference or database is a ValueError.
 """
 
 import math
@@ -30,82 +28,6 @@ _STEPS_ON_A_COPY = 1_000_000
 _BY_CHANCE = "The query returns the right rows here, but not when the tables hold other rows."
 
 
-def are_among(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> bool:
-    """Whether each row is among `others`, at least as often, with its columns in some order."""
-    aligned = (align(arranged, others, tolerance=tolerance) for arranged in arrangements(rows, others, tolerance))
-    return any(Counter(given) <= Counter(wanted) for given, wanted in aligned)
-
-
-def arrangements(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> Iterator[Sequence[Row]]:
-    """The rows as they are, and then in each order of their columns that puts every value in a column that has it."""
-    if not rows or len(rows[0]) != len(others[0]):
-        return
-    yield rows
-    near = _representatives(tuple(chain(*rows, *others)), tolerance)
-    columns = list(zip(*rows, strict=True))
-    own, theirs = (
-        [{near.get(cell, cell) for cell in one} for one in zip(*some, strict=True)] for some in (rows, others)
-    )
-    fitting = [[at for at, values in enumerate(own) if values <= place] for place in theirs]
-
-    def orders(taken: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-        if len(taken) == len(columns):
-            yield taken
-        else:  # of columns that are equal, one stands for all
-            for at in {columns[at]: at for at in fitting[len(taken)] if at not in taken}.values():
-                yield from orders((*taken, at))
-
-    if all(fitting) and len({*chain(*fitting)}) == len(columns):
-        for order in islice(orders(()), _MOST_ARRANGEMENTS):
-            yield list(zip(*(columns[at] for at in order), strict=True))
-
-
-def align(*results: Sequence[Row], tolerance: float) -> list[list[Row]]:
-    """The results, all of one width, with a column's nearly equal numbers made equal. Two integers are never near."""
-    columns = [_representatives(column, tolerance) for column in zip(*chain(*results), strict=True)]
-    return [
-        [tuple(column.get(cell, cell) for column, cell in zip(columns, row, strict=True)) for row in rows]
-        for rows in results
-    ]
-
-
-def fits_ties(rows: Sequence[Row], ascending: Sequence[Row], descending: Sequence[Row], offset: int) -> bool:
-    """Whether some way of breaking an ordered query's ties puts `rows` at `offset`.
-
-    `ascending` and `descending` are that query's rows from the first on, with ties broken in opposite directions.
-    """
-    return all(
-        Counter(rows[max(start - offset, 0) : max(end - offset, 0)]) <= Counter(ascending[start:end])
-        for start, end in _tied_spans(ascending, descending)
-    )
-
-
-def _tied_spans(ascending: Sequence[Row], descending: Sequence[Row]) -> Iterator[tuple[int, int]]:
-    """A run of tied rows ends where both orders have given the same rows so far."""
-    surplus: Counter[Row] = Counter()
-    start = 0
-    for end, pair in enumerate(zip(ascending, descending, strict=True), 1):
-        for row, change in zip(pair, (1, -1), strict=True):
-            surplus[row] += change
-            if not surplus[row]:
-                del surplus[row]
-        if not surplus or end == len(ascending):
-            yield start, end
-            start = end
-
-
-def _representatives(column: Row, tolerance: float) -> dict[object, int | float]:
-    """Map each number to the least one that it is near. Rounding instead would part neighbours at a boundary."""
-    chosen: dict[object, int | float] = {}
-    least: int | float = math.nan
-    for number in sorted({cell for cell in column if isinstance(cell, int | float)}):
-        integers = isinstance(number, int) and isinstance(least, int)
-        if integers or not math.isclose(number, least, rel_tol=tolerance, abs_tol=tolerance):
-            least = number
-        chosen[number] = least
-    return chosen
-
-
 class SqlSettings(Settings):
     database: Path | None = None
     """For tasks that have no database of their own. Relative to the project's folder."""
@@ -119,23 +41,6 @@ class SqlSettings(Settings):
     max_rows: PositiveInt = 10_000
     timeout: PositiveFloat = 10
     """Seconds of CPU time for one verdict. It catches what is slow in few steps."""
-
-
-def describe(source: Source) -> str:
-    """The CREATE statements of the tables and views."""
-    with open_database(source) as database:
-        return "\n".join(f"{sql!s};" for (sql,) in database.query(_DEFINITIONS, max_steps=10**7, max_rows=10**5))
-
-
-def check(source: Source, reference: str, settings: SqlSettings) -> None:
-    with open_database(source) as database:
-        _expected(database, reference, settings)
-
-
-def constant(source: Source, reference: str, settings: SqlSettings) -> str | None:
-    """A query that spells out the reference's result. None where the reference reads no table either."""
-    with open_database(source) as database:
-        return spell_rows(_expected(database, reference, settings)) if reads_a_table(database, reference) else None
 
 
 def grade(source: Source, reference: str, reply: str, settings: SqlSettings) -> Verdict:
@@ -158,6 +63,23 @@ def grade(source: Source, reference: str, reply: str, settings: SqlSettings) -> 
                 if not _agree_on_copy(copy, query, wanted, ordering(reference), roomy):
                     return Verdict.failed(_BY_CHANCE)
     return Verdict.passed()
+
+
+def describe(source: Source) -> str:
+    """The CREATE statements of the tables and views."""
+    with open_database(source) as database:
+        return "\n".join(f"{sql!s};" for (sql,) in database.query(_DEFINITIONS, max_steps=10**7, max_rows=10**5))
+
+
+def check(source: Source, reference: str, settings: SqlSettings) -> None:
+    with open_database(source) as database:
+        _expected(database, reference, settings)
+
+
+def constant(source: Source, reference: str, settings: SqlSettings) -> str | None:
+    """A query that spells out the reference's result. None where the reference reads no table either."""
+    with open_database(source) as database:
+        return spell_rows(_expected(database, reference, settings)) if reads_a_table(database, reference) else None
 
 
 def _run(database: Database, query: str, settings: SqlSettings) -> list[Row]:
@@ -223,9 +145,9 @@ def _agree_on_copy(
     if _agree(copy, rows, wanted, order, settings):
         return True
     if len({*rows}) == len({*wanted}) == 1:
-        return are_among(rows[:1], wanted[:1], settings.tolerance)
+        return _are_among(rows[:1], wanted[:1], settings.tolerance)
     tied = _tied_results(copy, query, settings)
-    return bool(tied) and all(are_among(result, wanted, settings.tolerance) for result in tied)
+    return bool(tied) and all(_are_among(result, wanted, settings.tolerance) for result in tied)
 
 
 def _agree(
@@ -236,9 +158,9 @@ def _agree(
     if len(rows) != len(expected) or len(rows[0]) != len(expected[0]):
         return False
     if order is None:
-        return are_among(rows, expected, settings.tolerance)
-    for arranged in arrangements(rows, expected, settings.tolerance):
-        given, wanted = align(arranged, expected, tolerance=settings.tolerance)
+        return _are_among(rows, expected, settings.tolerance)
+    for arranged in _arrangements(rows, expected, settings.tolerance):
+        given, wanted = _align(arranged, expected, tolerance=settings.tolerance)
         if given == wanted:
             return True
     return _differ_only_in_ties(database, rows, order, settings)
@@ -258,8 +180,84 @@ def _differ_only_in_ties(database: Database, rows: list[Row], order: Ordering, s
         ascending, descending = broken("ASC"), broken("DESC")
     except QueryError:  # too costly without its own LIMIT
         return False
-    for arranged in arrangements(rows, ascending + descending, settings.tolerance):
-        given, up, down = align(arranged, ascending, descending, tolerance=settings.tolerance)
+    for arranged in _arrangements(rows, ascending + descending, settings.tolerance):
+        given, up, down = _align(arranged, ascending, descending, tolerance=settings.tolerance)
         if fits_ties(given, up, down, order.offset):
             return True
     return False
+
+
+def fits_ties(rows: Sequence[Row], ascending: Sequence[Row], descending: Sequence[Row], offset: int) -> bool:
+    """Whether some way of breaking an ordered query's ties puts `rows` at `offset`.
+
+    `ascending` and `descending` are that query's rows from the first on, with ties broken in opposite directions.
+    """
+    return all(
+        Counter(rows[max(start - offset, 0) : max(end - offset, 0)]) <= Counter(ascending[start:end])
+        for start, end in _tied_spans(ascending, descending)
+    )
+
+
+def _tied_spans(ascending: Sequence[Row], descending: Sequence[Row]) -> Iterator[tuple[int, int]]:
+    """A run of tied rows ends where both orders have given the same rows so far."""
+    surplus: Counter[Row] = Counter()
+    start = 0
+    for end, pair in enumerate(zip(ascending, descending, strict=True), 1):
+        for row, change in zip(pair, (1, -1), strict=True):
+            surplus[row] += change
+            if not surplus[row]:
+                del surplus[row]
+        if not surplus or end == len(ascending):
+            yield start, end
+            start = end
+
+
+def _are_among(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> bool:
+    """Whether each row is among `others`, at least as often, with its columns in some order."""
+    aligned = (_align(arranged, others, tolerance=tolerance) for arranged in _arrangements(rows, others, tolerance))
+    return any(Counter(given) <= Counter(wanted) for given, wanted in aligned)
+
+
+def _arrangements(rows: Sequence[Row], others: Sequence[Row], tolerance: float) -> Iterator[Sequence[Row]]:
+    """The rows as they are, and then in each order of their columns that puts every value in a column that has it."""
+    if not rows or len(rows[0]) != len(others[0]):
+        return
+    yield rows
+    near = _representatives(tuple(chain(*rows, *others)), tolerance)
+    columns = list(zip(*rows, strict=True))
+    own, theirs = (
+        [{near.get(cell, cell) for cell in one} for one in zip(*some, strict=True)] for some in (rows, others)
+    )
+    fitting = [[at for at, values in enumerate(own) if values <= place] for place in theirs]
+
+    def orders(taken: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+        if len(taken) == len(columns):
+            yield taken
+        else:  # of columns that are equal, one stands for all
+            for at in {columns[at]: at for at in fitting[len(taken)] if at not in taken}.values():
+                yield from orders((*taken, at))
+
+    if all(fitting) and len({*chain(*fitting)}) == len(columns):
+        for order in islice(orders(()), _MOST_ARRANGEMENTS):
+            yield list(zip(*(columns[at] for at in order), strict=True))
+
+
+def _align(*results: Sequence[Row], tolerance: float) -> list[list[Row]]:
+    """The results, all of one width, with a column's nearly equal numbers made equal. Two integers are never near."""
+    columns = [_representatives(column, tolerance) for column in zip(*chain(*results), strict=True)]
+    return [
+        [tuple(column.get(cell, cell) for column, cell in zip(columns, row, strict=True)) for row in rows]
+        for rows in results
+    ]
+
+
+def _representatives(column: Row, tolerance: float) -> dict[object, int | float]:
+    """Map each number to the least one that it is near. Rounding instead would part neighbours at a boundary."""
+    chosen: dict[object, int | float] = {}
+    least: int | float = math.nan
+    for number in sorted({cell for cell in column if isinstance(cell, int | float)}):
+        integers = isinstance(number, int) and isinstance(least, int)
+        if integers or not math.isclose(number, least, rel_tol=tolerance, abs_tol=tolerance):
+            least = number
+        chosen[number] = least
+    return chosen

@@ -1,7 +1,4 @@
-"""The little that must be read from SQL, or written in it, without running it. SQLite does the real parsing.
-
-What a query names, and what it compares its columns with. It goes by the order of words, and may miss some.
-"""
+"""The little that must be read from SQL, or written in it, without running it. SQLite does the real parsing."""
 
 import re
 from collections import defaultdict
@@ -34,6 +31,13 @@ class Ordering:
     """How many rows it skips. None where LIMIT or OFFSET is an expression."""
 
 
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    operator: str
+    """A sign such as `>=`, or a word such as `like`."""
+    value: Value
+
+
 def is_query(sql: str) -> bool:
     return _QUERY.match(mask(sql)) is not None
 
@@ -62,6 +66,39 @@ def with_last_sort_key(sql: str, key: str) -> str:
             ends.append(found.start())
         depth += (found[0] == "(") - (found[0] == ")")
     return f"\n, {key} ".join(sql[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
+
+
+def names(sql: str) -> set[str]:
+    """Its words and quoted names, in lower case. SQLite takes a string for a name too, where it expects one."""
+    return {token.text.lower() for token in _tokens(sql)}
+
+
+def comparisons(sql: str, columns: Set[str]) -> dict[str, list[Comparison]]:
+    """The literals that each of `columns` is compared with. It goes by the order of words, and may miss some."""
+    found: dict[str, list[Comparison]] = defaultdict(list)
+    column, operator, tokens = "", "", _tokens(sql)
+    for at, token in enumerate(tokens):
+        if token.name in columns:
+            column, operator = token.name, ""
+        elif token.kind == "sign" or (token.kind == "word" and token.name in _COMPARING):
+            operator = token.text.lower()
+        elif token.kind in ("text", "either", "number") or token.name == "null":
+            if operator and not (operator == "when" and _mirrored(tokens[at + 1 : at + 4], columns)):
+                found[column].append(Comparison(operator, _value(token)))
+            elif mirrored := _mirrored(tokens[at + 1 : at + 4], columns):
+                found[mirrored[0]].append(Comparison(mirrored[1], _value(token)))
+        elif token.name not in ("not", "date", "datetime") and (token.name, operator) != ("and", "between"):
+            operator = ""
+    return found
+
+
+def equated(sql: str, columns: Set[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of `columns` that it joins on, as in `a.x = b.y` and `x IN (SELECT y`."""
+    joining = {"=", "==", "in"}
+    kept = [text for token in _tokens(sql) if (text := token.text.lower()) in {*columns, *joining, "and", "or", "on"}]
+    for (left, sign), right in zip(pairwise(kept), kept[2:], strict=False):
+        if sign in joining and left in columns and right in columns:
+            yield left, right
 
 
 def spell_rows(rows: Sequence[Row]) -> str:
@@ -101,13 +138,6 @@ def _literal(value: Value) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
-    operator: str
-    """A sign such as `>=`, or a word such as `like`."""
-    value: Value
-
-
-@dataclass(frozen=True, slots=True)
 class _Token:
     kind: str
     text: str
@@ -115,39 +145,6 @@ class _Token:
     @property
     def name(self) -> str:
         return self.text.lower() if self.kind in ("word", "quoted", "either") else ""
-
-
-def names(sql: str) -> set[str]:
-    """Its words and quoted names, in lower case. SQLite takes a string for a name too, where it expects one."""
-    return {token.text.lower() for token in _tokens(sql)}
-
-
-def comparisons(sql: str, columns: Set[str]) -> dict[str, list[Comparison]]:
-    """The literals that each of `columns` is compared with."""
-    found: dict[str, list[Comparison]] = defaultdict(list)
-    column, operator, tokens = "", "", _tokens(sql)
-    for at, token in enumerate(tokens):
-        if token.name in columns:
-            column, operator = token.name, ""
-        elif token.kind == "sign" or (token.kind == "word" and token.name in _COMPARING):
-            operator = token.text.lower()
-        elif token.kind in ("text", "either", "number") or token.name == "null":
-            if operator and not (operator == "when" and _mirrored(tokens[at + 1 : at + 4], columns)):
-                found[column].append(Comparison(operator, _value(token)))
-            elif mirrored := _mirrored(tokens[at + 1 : at + 4], columns):
-                found[mirrored[0]].append(Comparison(mirrored[1], _value(token)))
-        elif token.name not in ("not", "date", "datetime") and (token.name, operator) != ("and", "between"):
-            operator = ""
-    return found
-
-
-def equated(sql: str, columns: Set[str]) -> Iterator[tuple[str, str]]:
-    """Pairs of `columns` that it joins on, as in `a.x = b.y` and `x IN (SELECT y`."""
-    joining = {"=", "==", "in"}
-    kept = [text for token in _tokens(sql) if (text := token.text.lower()) in {*columns, *joining, "and", "or", "on"}]
-    for (left, sign), right in zip(pairwise(kept), kept[2:], strict=False):
-        if sign in joining and left in columns and right in columns:
-            yield left, right
 
 
 def _mirrored(following: list[_Token], columns: Set[str]) -> tuple[str, str] | None:

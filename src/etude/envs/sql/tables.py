@@ -169,9 +169,4 @@ def _meet(column: Column, key: Column) -> bool:
 def _conflict(link: Link, other: Link) -> bool:
     """A column has one parent, which is not its child."""
     own = link.table == other.table and not {*link.columns}.isdisjoint(other.columns)
-    return own or (link.table, link.columns, link.parent, link.keys) == (
-        other.parent,
-        other.keys,
-        other.table,
-        other.columns,
-    )
+    return own or link == Link(other.parent, other.keys, other.table, other.columns)

@@ -1,7 +1,4 @@
-"""Projects to start from. A template is a folder of files here and, if it has generated tasks, a line in the table.
-
-The generated tasks of the `code` template: each way to pick items from a list, with each thing to do with them.
-"""
+"""Projects to start from. A template is a folder of files here, and a line in the table for its generated tasks."""
 
 import json
 import random
@@ -10,6 +7,13 @@ from importlib.resources import files
 
 from etude.core.errors import InputError
 from etude.scaffold.templates.sql_tasks import sql_tasks
+
+_GENERATED: dict[str, Callable[[], dict[str, str]]] = {
+    "answer": dict,
+    "search": dict,
+    "sql": lambda: {"tasks.jsonl": sql_tasks()},
+    "code": lambda: {"tasks.jsonl": "".join(json.dumps(task) + "\n" for task in _code_tasks(random.Random(0)))},
+}
 
 _NUMBERS = {
     "even": ("that are even", "x % 2 == 0"),
@@ -55,12 +59,16 @@ _KINDS: tuple[tuple[str, str, dict[str, tuple[str, str]], list[object]], ...] = 
 _LENGTHS = (0, 1, 1, 2, 3, 5, 8, 12, 20)
 
 
-def code_tasks() -> str:
-    """The task file, as JSON Lines."""
-    return "".join(json.dumps(task) + "\n" for task in _tasks(random.Random(0)))
+def template_files(name: str) -> dict[str, str]:
+    """The text of each of the template's files, by name."""
+    if name not in _GENERATED:
+        raise InputError(f"there is no template {name!r}, only: {', '.join(_GENERATED)}, repo")
+    shipped = {file.name: file.read_text(encoding="utf-8") for file in files(__package__).joinpath(name).iterdir()}
+    return shipped | _GENERATED[name]()
 
 
-def _tasks(chance: random.Random) -> Iterator[dict[str, object]]:
+def _code_tasks(chance: random.Random) -> Iterator[dict[str, object]]:
+    """Each way to pick items from a list, with each thing to do with them."""
     for name, kind, picks, pool in _KINDS:
         for pick, (phrase, test) in picks.items():
             for use, (docstring, expression) in _USES.items():
@@ -74,19 +82,3 @@ def _tasks(chance: random.Random) -> Iterator[dict[str, object]]:
                     "reference": f"    return {result}",
                     "tests": [f"assert {function}({one}) == {eval(result, {name: one})!r}" for one in lists],
                 }
-
-
-_GENERATED: dict[str, Callable[[], dict[str, str]]] = {
-    "answer": dict,
-    "search": dict,
-    "sql": lambda: {"tasks.jsonl": sql_tasks()},
-    "code": lambda: {"tasks.jsonl": code_tasks()},
-}
-
-
-def template_files(name: str) -> dict[str, str]:
-    """The text of each of the template's files, by name."""
-    if name not in _GENERATED:
-        raise InputError(f"there is no template {name!r}, only: {', '.join(_GENERATED)}, repo")
-    shipped = {file.name: file.read_text(encoding="utf-8") for file in files(__package__).joinpath(name).iterdir()}
-    return shipped | _GENERATED[name]()

@@ -23,16 +23,15 @@ from etude.envs.repo.runner import Runner
 from etude.project.config import FILE
 from etude.scaffold.starts import path_from
 
-MAX_FUNCTIONS = 200
-MAX_FILE = 40_000
+_MAX_FUNCTIONS = 200
+_MAX_FILE = 40_000
 """Characters. The model is shown the whole file."""
-
 _SUITE_SECONDS = 600
 _FEW_GROUPS = 5
 
 
 def repo_files(
-    folder: Path, source: Path | None, model: str, progress: Progress | None
+    folder: Path, source: Path | None, model: str, progress: Progress
 ) -> tuple[dict[str, str], Sequence[str]]:
     """The project's files by name, and notes for the user."""
     if source is None:
@@ -45,9 +44,9 @@ def repo_files(
     except ValueError as error:
         raise InputError(str(error)) from None
     functions = sorted(_blanks(checkout), key=lambda blank: (not blank.documented, digest(blank.path, blank.name)))
-    tried = sorted(functions[:MAX_FUNCTIONS], key=lambda blank: (blank.path, blank.name))
+    tried = sorted(functions[:_MAX_FUNCTIONS], key=lambda blank: (blank.path, blank.name))
     runner = Runner(RepoSettings(timeout=timeout), folder)
-    if not (tasks := _tasks(tried, runner, checkout, passing, progress or Progress())):
+    if not (tasks := _tasks(tried, runner, checkout, passing, progress)):
         raise InputError(
             f"no test of {checkout.root} fails when one of its {len(tried)} functions is blanked. Add tests"
         )
@@ -80,7 +79,7 @@ def _blanks(checkout: Checkout) -> Iterator[Blank]:
     for path in sorted(checkout.names):
         if path.endswith(".py") and not is_test(path) and not is_configuration(path):
             with suppress(ActionError):
-                if len(text := checkout.read(path) or "") <= MAX_FILE:
+                if len(text := checkout.read(path) or "") <= _MAX_FILE:
                     found = blanks(path, text)
                     names = Counter(blank.name for blank in found)  # a property and its setter share one
                     yield from (blank for blank in found if names[blank.name] == 1)

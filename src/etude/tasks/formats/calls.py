@@ -1,7 +1,4 @@
-"""Function calling: rows that offer tools. The right calls have a column, as in xLAM, or end a chat, as in OpenAI's.
-
-The Berkeley Function Calling Leaderboard's single-turn files, whose answers lie in `possible_answer` beside them.
-"""
+"""Function calling: rows that offer tools, and the calls that are right."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,9 +13,9 @@ from etude.envs.call.tools import SCHEMA_KEYS, decoded, entries
 from etude.files.rows import Row, column
 from etude.files.tables import read_rows
 from etude.models.tool_tags import read_calls
-from etude.tasks.formats.layout import Published, Source
+from etude.tasks.formats.layout import Published
 from etude.tasks.guess_grading import ROOM_TO_REASON, guess_max_tokens
-from etude.tasks.table import Table, as_label, as_text, is_empty
+from etude.tasks.table import Source, Table, as_label, as_text, is_empty
 
 _SAMPLE = 20
 _TOOLS = ("tools", "functions", "function")
@@ -38,8 +35,7 @@ _NO_CALL = "irrelevance"
 
 
 def read_call_rows(source: Source) -> Published | None:
-    if source.env not in ("", "call") or source.path.is_dir():
-        return None
+    """The right calls have a column, as in xLAM, or end a chat, as in OpenAI's files."""
     table = source.table
     offers = [key for key in table.columns if _holds_tools(table, key)]
     if not (tools := _named(offers, _TOOLS)):
@@ -56,10 +52,46 @@ def read_call_rows(source: Source) -> Published | None:
     prompt = chat or _named(texts, _PROMPTS)
     if prompt and (chat or "system" in table.columns):
         table = replace(table, rows=tuple(_with_chat(row, prompt, chat) for row in table.rows))
-    return as_published(table, {"prompt": prompt, "tools": tools, "reference": calls})
+    return _as_published(table, {"prompt": prompt, "tools": tools, "reference": calls})
 
 
-def as_published(table: Table, columns: Mapping[str, str | None], notes: Sequence[str] = ()) -> Published:
+def read_bfcl(source: Source) -> Published | None:
+    """The Berkeley Function Calling Leaderboard's single-turn files, whose answers lie in a folder beside them."""
+    match decoded(source.table.rows[0].values.get("question")):
+        case [[{"role": _}, *_], *_]:
+            pass
+        case _:
+            return None
+    beside = source.path.parent / _FOLDER / source.path.name
+    listed = read_rows(beside) if beside.is_file() else ()
+    answers = {as_label(column(row, "id")): column(row, _ANSWER) for row in listed}
+
+    def task(row: Row) -> Row:
+        task_id = as_label(row.values.get("id"))
+        answer = answers.get(task_id, row.values.get(_ANSWER))
+        if answer is None and _NO_CALL not in task_id.lower():
+            raise InputError(
+                f"{row.where}: {task_id} has no answer in {beside}. Put the file of answers there. "
+                f'Where no call is right, add "{_ANSWER}": [] to the row.'
+            )
+        return Row({**row.values, "question": _only_turn(row), _ANSWER: answer or []}, row.where)
+
+    notes = [f"BFCL's layout, with the answers in {_FOLDER}/{beside.name}."] if answers else []
+    table = Table.of(source.path, map(task, source.table.rows))
+    return _as_published(table, {"prompt": "question", "tools": "function", "reference": _ANSWER}, notes)
+
+
+def _only_turn(row: Row) -> object:
+    match decoded(row.values.get("question")):
+        case [list(messages)]:
+            return messages
+    raise InputError(
+        f'{row.where}: "question" must hold one list of messages. A task of several turns needs its tools to be run, '
+        "which takes an environment of your own."
+    )
+
+
+def _as_published(table: Table, columns: Mapping[str, str | None], notes: Sequence[str] = ()) -> Published:
     """`columns` has the keys of the prompt, the tools and the reference, where they are known."""
     fields = {field: key for field, key in columns.items() if key}
     references = [as_text(cell) for cell in table.values(fields.get("reference", "reference"))]
@@ -154,7 +186,7 @@ def _from_chats(table: Table, chat: str, tools: str) -> Published:
     made_from = {"reference": table.columns[chat], "reply": "reply"}
     table = Table(table.path, {**table.columns, **made_from}, tuple(rows))
     notes = [f"{count:,} chat(s) {_CUTS[cut]}" for cut, count in cuts.items()]
-    return as_published(table, {"prompt": chat, "tools": tools, "reference": "reference"}, notes)
+    return _as_published(table, {"prompt": chat, "tools": tools, "reference": "reference"}, notes)
 
 
 def _offered(row: Row, tools: str) -> object:
@@ -202,40 +234,3 @@ def _message(turn: Mapping[str, Any], number: int) -> Message:
     said = {"role": _ROLES.get(role, role), "content": content or turn.get("refusal"), "tool_calls": wrapped}
     message = from_chat({**turn, **said})
     return read_calls(message.text, number) if message.role == "assistant" and not wrapped else message
-
-
-def read_bfcl(source: Source) -> Published | None:
-    if source.env not in ("", "call") or not source.has("id", "question", "function"):
-        return None
-    match decoded(source.table.rows[0].values.get("question")):
-        case [[{"role": _}, *_], *_]:
-            pass
-        case _:
-            return None
-    beside = source.path.parent / _FOLDER / source.path.name
-    listed = read_rows(beside) if beside.is_file() else ()
-    answers = {as_label(column(row, "id")): column(row, _ANSWER) for row in listed}
-
-    def task(row: Row) -> Row:
-        task_id = as_label(row.values.get("id"))
-        answer = answers.get(task_id, row.values.get(_ANSWER))
-        if answer is None and _NO_CALL not in task_id.lower():
-            raise InputError(
-                f"{row.where}: {task_id} has no answer in {beside}. Put the file of answers there. "
-                f'Where no call is right, add "{_ANSWER}": [] to the row.'
-            )
-        return Row({**row.values, "question": _only_turn(row), _ANSWER: answer or []}, row.where)
-
-    notes = [f"BFCL's layout, with the answers in {_FOLDER}/{beside.name}."] if answers else []
-    table = Table.of(source.path, map(task, source.table.rows))
-    return as_published(table, {"prompt": "question", "tools": "function", "reference": _ANSWER}, notes)
-
-
-def _only_turn(row: Row) -> object:
-    match decoded(row.values.get("question")):
-        case [list(messages)]:
-            return messages
-    raise InputError(
-        f'{row.where}: "question" must hold one list of messages. A task of several turns needs its tools to be run, '
-        "which takes an environment of your own."
-    )

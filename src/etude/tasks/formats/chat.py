@@ -1,9 +1,4 @@
-"""Conversations: OpenAI's, ShareGPT's, and bare lists of turns. The last good reply is the reference.
-
-Pairs of a chosen and a rejected reply, as for DPO. The prompt has a column of its own, or begins both.
-
-Replies that are each marked good or bad, as for KTO. A prompt's good replies make one task.
-"""
+"""Files for fine-tuning: conversations, pairs of a chosen and a rejected reply, and replies marked good or bad."""
 
 import re
 from collections import defaultdict
@@ -51,13 +46,15 @@ _MODELS_REPLY = re.compile(r"predict\w+|(model|llm|generated)[ _](answer|output|
 
 
 class Chat(Layout):
+    """OpenAI's, ShareGPT's, and bare lists of turns. The last good reply is the reference."""
+
     names: ClassVar[tuple[str, ...]] = ("chat",)
 
     @classmethod
     def find(cls, table: Table, flags: Flags) -> Found | None:
-        if not (chat := chat_column(table, flags, {flags.reference})):
+        if not (chat := _chat_column(table, flags, {flags.reference})):
             return None
-        answered = ends_with_reply(table, chat)
+        answered = _ends_with_reply(table, chat)
         reference = flags.reference or named_reference(table.without({chat}), replies_only=answered)
         if reference := reference or (None if answered else guess_reference(table, [chat])):
             return Found("chat", {"prompt": chat, "reference": reference}, inputs=[chat])
@@ -81,68 +78,18 @@ class Chat(Layout):
         if not is_empty(given) or not (turns := as_turns(row.values.get(key), bare=True)):
             last = as_turns(given)
             replied = last and last[-1]["role"] == "assistant"
-            return {self.reference: reply_of(last[-1], row)} if last and replied else super().answer(row)
+            return {self.reference: _reply_of(last[-1], row)} if last and replied else super().answer(row)
         for place in reversed(range(1, len(turns))):
             turn, before = turns[place], turns[place - 1]
             if turn["role"] == "assistant" and before["role"] in ("user", "tool") and not is_unweighted(turn):
-                return {key: turns[:place], self.reference: reply_of(turn, row)}
+                return {key: turns[:place], self.reference: _reply_of(turn, row)}
         unweighted = any(map(is_unweighted, turns))
         raise LeftOutError("every reply has a weight of 0" if unweighted else "the chat has no reply to a user")
 
 
-def chat_column(table: Table, flags: Flags, taken: Collection[str | None]) -> str | None:
-    """The one in which a user speaks, unless it is only the history of a question in another column."""
-    sample, history = table.sample(), guess_history(table)
-
-    def is_chat(key: str) -> bool:
-        bare = bool(flags.layout == "chat" or _CHAT_NAME.fullmatch(key))
-        return most(sample.values(key), lambda cell: "user" in _roles(cell, bare), 0.5)
-
-    keys = [key for key in flags.prompt or table.columns if key not in taken and key != history and is_chat(key)]
-    if len(flags.prompt) > 1 or not keys:
-        return None
-    if usual := next((key for key in ("prompt", "messages") if key in keys), None):
-        return usual
-    if len(keys) > 1:
-        raise InputError(
-            f"{table.path.name} has several chats a row: {table.quoted(keys)}. Name one with --prompt COLUMN."
-        )
-    return keys[0]
-
-
-def ends_with_reply(table: Table, key: str) -> bool:
-    return most(table.sample().values(key), lambda cell: _roles(cell, bare=True)[-1:] == ["assistant"], 0.5)
-
-
-def reply_of(turn: Turn, row: Row) -> str:
-    if turn.get("tool_calls"):
-        raise LeftOutError("the reply is a call of a tool that the row does not describe")
-    try:
-        reply = from_chat(turn).answer
-    except ValueError as error:
-        raise InputError(f"{row.where}: {error}. Mend or remove the row.") from None
-    if not reply:
-        raise LeftOutError("the reply is empty")
-    return reply
-
-
-def text_of(cell: object, row: Row) -> str:
-    """A reply that is text, or the last of some turns."""
-    return reply_of(turns[-1], row) if (turns := as_turns(cell)) else as_label(cell)
-
-
-def has_unweighted_ending(cell: object) -> bool:
-    match as_literal(cell):
-        case [*_, dict(last)]:
-            return is_unweighted(last)
-    return False
-
-
-def _roles(cell: object, bare: bool) -> list[str]:
-    return [turn["role"] for turn in as_turns(cell, bare=bare) or ()]
-
-
 class Preference(Chat):
+    """As for DPO. The prompt has a column of its own, or begins both replies."""
+
     names = ("preference",)
     takes = ("rejected",)
 
@@ -162,7 +109,7 @@ class Preference(Chat):
         if most(sample.values(chosen), lambda cell: len(as_turns(cell) or ()) > 1):
             prompt = [*flags.prompt, *named_inputs(others), "prompt"][0]
         else:
-            prompt = chat_column(others, flags, ()) or ("" if content_columns(others) else "prompt")
+            prompt = _chat_column(others, flags, ()) or ("" if content_columns(others) else "prompt")
         asked = {"prompt": prompt} if prompt in table.columns else {}
         return Found("preference", asked | fields, note, [prompt] if prompt else [])
 
@@ -181,7 +128,8 @@ class Preference(Chat):
             raise LeftOutError("there is no chosen reply")
         if as_label(chosen) == as_label(rejected):
             raise LeftOutError("the chosen reply is also the rejected one")
-        return {self.reference: text_of(chosen, row).removeprefix(self._shared_start(row)).strip()}
+        text = _reply_of(turns[-1], row) if (turns := as_turns(chosen)) else as_label(chosen)
+        return {self.reference: text.removeprefix(self._shared_start(row)).strip()}
 
     def _shared_start(self, row: Row) -> str:
         """In whole words, where the file has nothing else to ask with."""
@@ -195,20 +143,9 @@ class Preference(Chat):
         return shared[: max(map(shared.rfind, " \n\t"), default=0) + 1].rstrip()
 
 
-def _pairs(table: Table) -> Iterator[tuple[str, str]]:
-    for key in table.columns:
-        if word := _BETTER.search(key):
-            twins = (f"{key[: word.start()]}{worse}{key[word.end() :]}" for worse in _WORSE)
-            twin = next((twin for twin in twins if twin in table.columns), None)
-            if twin and not most(table.sample().values(key), lambda cell: as_label(cell).lower() in ("true", "false")):
-                yield key, twin
-
-
-def _length(table: Table, key: str) -> int:
-    return sum(len(as_label(cell)) for cell in table.values(key))
-
-
 class Rated(Chat):
+    """As for KTO. A prompt's good replies make one task."""
+
     names = ("rated",)
     takes = ("mark",)
 
@@ -219,8 +156,8 @@ class Rated(Chat):
             return None
         others = table.without(signs)
         reply = flags.reference or named_reference(others.without(flags.prompt), replies_only=True)
-        chat = chat_column(others, flags, {reply})
-        if not (reply or (chat and ends_with_reply(table, chat))) or (reply and _is_marked(table, reply)):
+        chat = _chat_column(others, flags, {reply})
+        if not (reply or (chat and _ends_with_reply(table, chat))) or (reply and _is_marked(table, reply)):
             return None
         if reply and not flags.layout and not _could_be_rated(others, reply):
             return None
@@ -243,7 +180,7 @@ class Rated(Chat):
 
     def answer(self, row: Row) -> Cells:
         if not self._is_good(row):
-            unmarked = is_empty(row.values.get(self.keys.get("mark", "label")))
+            unmarked = is_empty(self._mark(row))
             raise LeftOutError("the reply has no mark" if unmarked else "the reply is marked bad")
         cells, (question, reply) = super().answer(row), self._exchange(row)
         good = {text: where for text, where in self._good[question].items() if text not in self._bad[question]}
@@ -253,8 +190,11 @@ class Rated(Chat):
             raise LeftOutError("an earlier row has the same prompt, and accepts this reply too")
         return cells | {self.reference: list(good)} if len(good) > 1 else cells
 
+    def _mark(self, row: Row) -> object:
+        return row.values.get(self.keys.get("mark", "label"))
+
     def _is_good(self, row: Row) -> bool:
-        return _sign(row.values.get(self.keys.get("mark", "label"))) in _GOOD
+        return _sign(self._mark(row)) in _GOOD
 
     def _exchange(self, row: Row) -> tuple[str, str]:
         cells = {**row.values, **self.ask(row), **Chat.answer(self, row)}
@@ -272,7 +212,7 @@ class Rated(Chat):
 
     @cached_property
     def _bad(self) -> defaultdict[str, dict[str, str]]:
-        marked = (row for row in self.table.rows if not is_empty(row.values.get(self.keys.get("mark", "label"))))
+        marked = (row for row in self.table.rows if not is_empty(self._mark(row)))
         return self._replies([row for row in marked if not self._is_good(row)])
 
     def _replies(self, rows: list[Row]) -> defaultdict[str, dict[str, str]]:
@@ -283,6 +223,66 @@ class Rated(Chat):
                 question, reply = self._exchange(row)
                 replies[question].setdefault(reply, row.where)
         return replies
+
+
+def has_unweighted_ending(cell: object) -> bool:
+    match as_literal(cell):
+        case [*_, dict(last)]:
+            return is_unweighted(last)
+    return False
+
+
+def _chat_column(table: Table, flags: Flags, taken: Collection[str | None]) -> str | None:
+    """The one in which a user speaks, unless it is only the history of a question in another column."""
+    sample, history = table.sample(), guess_history(table)
+
+    def is_chat(key: str) -> bool:
+        bare = bool(flags.layout == "chat" or _CHAT_NAME.fullmatch(key))
+        return most(sample.values(key), lambda cell: "user" in _roles(cell, bare), 0.5)
+
+    keys = [key for key in flags.prompt or table.columns if key not in taken and key != history and is_chat(key)]
+    if len(flags.prompt) > 1 or not keys:
+        return None
+    if usual := next((key for key in ("prompt", "messages") if key in keys), None):
+        return usual
+    if len(keys) > 1:
+        raise InputError(
+            f"{table.path.name} has several chats a row: {table.quoted(keys)}. Name one with --prompt COLUMN."
+        )
+    return keys[0]
+
+
+def _ends_with_reply(table: Table, key: str) -> bool:
+    return most(table.sample().values(key), lambda cell: _roles(cell, bare=True)[-1:] == ["assistant"], 0.5)
+
+
+def _reply_of(turn: Turn, row: Row) -> str:
+    if turn.get("tool_calls"):
+        raise LeftOutError("the reply is a call of a tool that the row does not describe")
+    try:
+        reply = from_chat(turn).answer
+    except ValueError as error:
+        raise InputError(f"{row.where}: {error}. Mend or remove the row.") from None
+    if not reply:
+        raise LeftOutError("the reply is empty")
+    return reply
+
+
+def _roles(cell: object, bare: bool) -> list[str]:
+    return [turn["role"] for turn in as_turns(cell, bare=bare) or ()]
+
+
+def _pairs(table: Table) -> Iterator[tuple[str, str]]:
+    for key in table.columns:
+        if word := _BETTER.search(key):
+            twins = (f"{key[: word.start()]}{worse}{key[word.end() :]}" for worse in _WORSE)
+            twin = next((twin for twin in twins if twin in table.columns), None)
+            if twin and not most(table.sample().values(key), lambda cell: as_label(cell).lower() in ("true", "false")):
+                yield key, twin
+
+
+def _length(table: Table, key: str) -> int:
+    return sum(len(as_label(cell)) for cell in table.values(key))
 
 
 def _could_be_rated(table: Table, reply: str) -> bool:

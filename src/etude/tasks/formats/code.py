@@ -1,23 +1,19 @@
-"""HumanEval: the prompt is a function without its body, and the test defines `check(candidate)`.
-
-MBPP, full or sanitized. Its prompts do not name the function, so the signature is taken from the reference.
-"""
+"""Benchmarks of Python functions, for the `code` environment: HumanEval and MBPP."""
 
 import ast
 import warnings
 
 from etude.core.errors import InputError
 from etude.files.rows import Row
-from etude.tasks.formats.layout import Published, Source, text_in
-from etude.tasks.table import Table, as_json, as_text
+from etude.tasks.formats.layout import Published, text_in
+from etude.tasks.table import Source, Table, as_json, as_text
 
 _TESTS = ("test_imports", "test_setup_code", "test_list")
 """`challenge_test_list` is no part of the published score."""
 
 
-def read_humaneval(source: Source) -> Published | None:
-    if not source.has("task_id", "prompt", "entry_point", "canonical_solution", "test"):
-        return None
+def read_humaneval(source: Source) -> Published:
+    """The prompt is a function without its body, and the test defines `check(candidate)`."""
     return Published(
         Table.of(source.path, map(_humaneval_task, source.table.rows)),
         fields={"id": "task_id", "reference": "canonical_solution"},
@@ -28,15 +24,8 @@ def read_humaneval(source: Source) -> Published | None:
     )
 
 
-def _humaneval_task(row: Row) -> Row:
-    tests = f"{text_in(row, 'test').rstrip()}\n\ncheck({text_in(row, 'entry_point').strip()})\n"
-    others = {key: value for key, value in row.values.items() if key != "test"}
-    return Row(others | {"starter": text_in(row, "prompt").strip(), "tests": tests}, row.where)
-
-
-def read_mbpp(source: Source) -> Published | None:
-    if not source.has("task_id", "code", "test_list"):
-        return None
+def read_mbpp(source: Source) -> Published:
+    """Full or sanitized. Its prompts do not name the function, so the signature is taken from the reference."""
     asks = "text" if source.has("text") else "prompt"
     return Published(
         Table.of(source.path, (_mbpp_task(row, asks) for row in source.table.rows)),
@@ -46,6 +35,12 @@ def read_mbpp(source: Source) -> Published | None:
         max_tokens=512,
         env="code",
     )
+
+
+def _humaneval_task(row: Row) -> Row:
+    tests = f"{text_in(row, 'test').rstrip()}\n\ncheck({text_in(row, 'entry_point').strip()})\n"
+    others = {key: value for key, value in row.values.items() if key != "test"}
+    return Row(others | {"starter": text_in(row, "prompt").strip(), "tests": tests}, row.where)
 
 
 def _mbpp_task(row: Row, asks: str) -> Row:

@@ -1,11 +1,7 @@
-"""What a layout is given and what it returns, and the plainest layout.
-
-What the reader of a published format is given, and what it returns.
-"""
+"""What a layout or the reader of a published format returns, and the plainest layout."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -83,21 +79,6 @@ class Layout:
         if is_empty(row.values.get(self.reference)):
             raise LeftOutError("there is no reference")
         return {}
-
-
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    env: str = ""
-    """The environment that the tasks are for, where the settings name one."""
-
-    @cached_property
-    def table(self) -> Table:
-        """Read once, however many formats look at it."""
-        return Table.read(self.path)
-
-    def has(self, *columns: str) -> bool:
-        return self.table.columns.keys() >= set(columns)
 
 
 @dataclass(frozen=True, slots=True)

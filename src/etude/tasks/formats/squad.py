@@ -1,7 +1,4 @@
-"""SQuAD 1.1 and 2.0, and sets in their layout such as XQuAD: nested as published, or one question a row.
-
-Tasks for the `search` environment from BEIR folders and SQuAD files, which also load as its corpus.
-"""
+"""Questions about documents: SQuAD files and BEIR folders, which also load as a corpus for `search`."""
 
 import math
 from collections import defaultdict
@@ -15,19 +12,19 @@ from etude.core.errors import InputError
 from etude.core.hashing import short_id
 from etude.files.rows import Row, column
 from etude.files.tables import read_rows
-from etude.tasks.formats.layout import Published, Source, text_in
+from etude.tasks.formats.layout import Published, text_in
 from etude.tasks.guess_grading import guess_max_tokens
-from etude.tasks.table import Table, as_json, as_label
+from etude.tasks.table import Source, Table, as_json, as_label
 
-UNANSWERABLE = "unanswerable"
-
+_UNANSWERABLE = "unanswerable"
 _TEMPLATE = "Passage: {context}\n\nQuestion: {question}\n\nReply with only the words of the passage that answer it."
-_IF_NONE = f' If the passage has no answer, reply "{UNANSWERABLE}".'
+_IF_NONE = f' If the passage has no answer, reply "{_UNANSWERABLE}".'
 _MAX_TOKENS = 128
 
 
 def read_squad(source: Source) -> Published | None:
-    if source.has("paragraphs") and _is_article(source.table.rows[0]):
+    """Versions 1.1 and 2.0, and sets in their layout such as XQuAD: nested as published, or one question a row."""
+    if _is_article(source.table.rows[0]):
         questions = [question for article in source.table.rows for question in _questions(article)]
     elif source.has("title", "context", "question", "answers") and _is_question(source.table.rows[0]):
         questions = list(source.table.rows)
@@ -39,7 +36,7 @@ def read_squad(source: Source) -> Published | None:
     table = Table.of(source.path, map(_task, questions, answers))
     notes = [f'SQuAD\'s layout: {len(questions):,} questions, grouped by article and graded with match = "text".']
     if unanswerable := answers.count([]):
-        notes.append(f'{unanswerable:,} have no answer. Their reference is "{UNANSWERABLE}", as the prompt says.')
+        notes.append(f'{unanswerable:,} have no answer. Their reference is "{_UNANSWERABLE}", as the prompt says.')
     return Published(
         table,
         fields={"reference": "answers", "group": "title"},
@@ -48,6 +45,47 @@ def read_squad(source: Source) -> Published | None:
         max_tokens=guess_max_tokens(table.values("answers")),
         options={"match": "text"},
     )
+
+
+def read_squad_for_search(source: Source) -> Published | None:
+    """The question alone, with its paragraph as the gold source. Questions without an answer are left out."""
+    if not (squad := read_squad(source)):
+        return None
+    from etude.corpus.readers.rows import sources_by_text
+
+    sources = sources_by_text(source.table.rows)
+    rows = [
+        Row({**row.values, "sources": sources[" ".join(row.values["context"].split())]}, row.where)
+        for row in squad.table.rows
+        if row.values["answers"] != [_UNANSWERABLE]
+    ]
+    if not rows:
+        raise InputError(f"no question of {source.path.name} has an answer. Name another file.")
+    note = f"SQuAD's layout: {len(rows):,} questions with an answer, grouped by article."
+    table = Table.of(source.path, rows)
+    return replace(squad, table=table, template="{question}", notes=(note,), max_tokens=_MAX_TOKENS, env="search")
+
+
+def read_beir(source: Source) -> Published | None:
+    """Each query that has a relevant document. Queries that share one share a group."""
+    queries = next(iter(sorted(source.path.glob("queries.jsonl*"))), None)
+    judgments = sorted(source.path.glob("qrels/*.tsv"))
+    if not queries or not judgments:
+        return None
+    relevant = _relevant(judgments)
+    groups = _groups(relevant)
+    rows = [
+        Row(
+            {"id": query, "question": column(row, "text"), "sources": relevant[query], "group": groups[query]},
+            row.where,
+        )
+        for row in read_rows(queries)
+        if (query := as_label(column(row, "_id"))) in relevant
+    ]
+    if not rows:
+        raise InputError(f"no query of {queries} has a relevant document in {judgments[0].parent}. Check their ids.")
+    note = f"BEIR's layout: {len(rows):,} queries with relevant documents and no answers, so the citations are graded."
+    return Published(Table.of(queries, rows), {}, "{question}", (note,), _MAX_TOKENS, "search", {"match": "sources"})
 
 
 def _is_article(row: Row) -> bool:
@@ -89,54 +127,13 @@ def _task(question: Row, answers: list[str]) -> Row:
     """Leaves out what would give the answer away in a template, such as `is_impossible`."""
     kept = {key: question.values[key] for key in ("id", "title", "split") if key in question.values}
     texts = {key: text_in(question, key).strip() for key in ("context", "question")}
-    return Row(kept | texts | {"answers": answers or [UNANSWERABLE]}, question.where)
+    return Row(kept | texts | {"answers": answers or [_UNANSWERABLE]}, question.where)
 
 
 def _objects(value: object, place: str) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise InputError(f"{place} must be a list of objects, as in SQuAD. Mend it, or download the file again.")
     return value
-
-
-def read_beir(source: Source) -> Published | None:
-    """Each query that has a relevant document. Queries that share one share a group."""
-    queries = next(iter(sorted(source.path.glob("queries.jsonl*"))), None)
-    judgments = sorted(source.path.glob("qrels/*.tsv"))
-    if not queries or not judgments:
-        return None
-    relevant = _relevant(judgments)
-    groups = _groups(relevant)
-    rows = [
-        Row(
-            {"id": query, "question": column(row, "text"), "sources": relevant[query], "group": groups[query]},
-            row.where,
-        )
-        for row in read_rows(queries)
-        if (query := as_label(column(row, "_id"))) in relevant
-    ]
-    if not rows:
-        raise InputError(f"no query of {queries} has a relevant document in {judgments[0].parent}. Check their ids.")
-    note = f"BEIR's layout: {len(rows):,} queries with relevant documents and no answers, so the citations are graded."
-    return Published(Table.of(queries, rows), {}, "{question}", (note,), _MAX_TOKENS, "search", {"match": "sources"})
-
-
-def read_squad_for_search(source: Source) -> Published | None:
-    """The question alone, with its paragraph as the gold source. Questions without an answer are left out."""
-    if source.env != "search" or not (squad := read_squad(source)):
-        return None
-    from etude.corpus.readers.rows import sources_by_text
-
-    sources = sources_by_text(source.table.rows)
-    rows = [
-        Row({**row.values, "sources": sources[" ".join(row.values["context"].split())]}, row.where)
-        for row in squad.table.rows
-        if row.values["answers"] != [UNANSWERABLE]
-    ]
-    if not rows:
-        raise InputError(f"no question of {source.path.name} has an answer. Name another file.")
-    note = f"SQuAD's layout: {len(rows):,} questions with an answer, grouped by article."
-    table = Table.of(source.path, rows)
-    return replace(squad, table=table, template="{question}", notes=(note,), max_tokens=_MAX_TOKENS, env="search")
 
 
 def _relevant(judgments: Sequence[Path]) -> dict[str, list[str]]:
