@@ -26,7 +26,7 @@ def settings(folder):
 
 def test_a_project_moves_with_its_table(tmp_path):
     (home := tmp_path / "home").mkdir()
-    etude(home / "project", "init", "--from", table(home / "items.csv", ["nail", "screw", "bolt"]))
+    etude(home / "project", "init", "--from", table(home / "items.csv", ["1", "20", "300"]))
     assert settings(home / "project")["tasks"]["path"] == "../items.csv"
     assert etude(shutil.move(home, tmp_path / "elsewhere") / "project", "check")["tasks"] == 3
 

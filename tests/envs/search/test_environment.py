@@ -29,7 +29,7 @@ def task(question="When was the Velmar lighthouse built?", reference="1887", sou
 @pytest.fixture(scope="module")
 def make(tmp_path_factory):
     indexed(root := tmp_path_factory.mktemp("project"), DOCUMENTS | ODD)
-    return lambda **options: SearchEnvironment(root, **{"corpus": "docs", "hits": 1} | options)
+    return lambda **options: SearchEnvironment(root, **{"corpus": "docs", "hits": 1, "entailment": "none"} | options)
 
 
 def play(environment, searches, reply, asked=None):
