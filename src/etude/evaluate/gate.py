@@ -28,7 +28,7 @@ from etude.project.splits import by_file
 from etude.rollout.grading import grade_turns
 from etude.rollout.settings import Plan
 from etude.store.policies import Trial
-from etude.tasks.table import as_label, is_empty
+from etude.tasks.table import as_answer, is_empty
 
 Requirement = Literal["better", "not-worse"]
 
@@ -123,7 +123,7 @@ def _label(environment: Environment, task: Task) -> frozenset[str]:
 
 def _answers(task: Task) -> frozenset[str]:
     given = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
-    return frozenset(" ".join(as_label(one).casefold().split()) for one in given if not is_empty(one))
+    return frozenset(as_answer(one) for one in given if not is_empty(one))
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from etude.core.messages import Message
 from etude.core.tasks import Task
 from etude.envs.answer.choice import as_reply
 from etude.envs.answer.environment import AnswerEnvironment
-from etude.envs.search.settings import Reply
+from etude.envs.search.markup import Reply
 from etude.evaluate.served import is_served
 from etude.files.cache import file_digest
 from etude.files.hub import locate
