@@ -8,7 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from etude.core.errors import InputError
-from etude.files.tables import notes_on, read_rows
+from etude.files.tables import read_rows
+from tests.notes import notes_on
 
 MOOD = {"_type": "ClassLabel", "names": ["sad", "glad"]}
 

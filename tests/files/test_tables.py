@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from etude.core.errors import InputError
 from etude.files.rows import MAX_ROW, Row, column
-from etude.files.tables import notes_on, read_rows
+from etude.files.tables import read_rows
+from tests.notes import notes_on
 from tests.workbooks import workbook
 
 ROWS = [{"prompt": "Where, please?", "reference": "007"}, {"prompt": "Café?", "reference": "b"}]

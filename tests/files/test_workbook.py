@@ -4,7 +4,8 @@ import zipfile
 import pytest
 
 from etude.core.errors import InputError
-from etude.files.tables import notes_on, read_rows
+from etude.files.tables import read_rows
+from tests.notes import notes_on
 from tests.workbooks import Raw, workbook
 
 NAMES = ["question", "answer"]

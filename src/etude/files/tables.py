@@ -5,7 +5,7 @@ The suffix names a file's format. To add one, write a reader and list it in `REA
 
 import json
 import os
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,13 +62,6 @@ def read_rows(path: Path, note: Note = lambda _: None) -> Iterator[Row]:
     except OSError as error:
         what = error.filename or path
         raise InputError(f"{what} cannot be read: {error.strerror}. Check the path and its permissions.") from None
-
-
-def notes_on(path: Path) -> list[str]:
-    """What reading the whole table takes and leaves out, in sentences for the user."""
-    notes: list[str] = []
-    deque(read_rows(path, notes.append), maxlen=0)
-    return list(dict.fromkeys(notes))
 
 
 def is_saved_dataset(folder: Path) -> bool:
