@@ -53,7 +53,7 @@ def test_calls_are_read_only_where_tools_were_offered():
     assert "Looks a word up." in tokenizer.decode(chat.prompt([Message("user", "Q")], [LOOK]))
 
 
-def test_a_template_is_given_what_a_server_would_be_sent():
+def test_a_template_is_given_earlier_reasoning_and_no_name_of_a_result():
     tokenizer = tiny_tokenizer(
         "{% for m in messages %}{{ m.name }}{{ m.reasoning_content }}{{ m.content }}"
         "{% for c in m.tool_calls or [] %}<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}"
@@ -61,7 +61,7 @@ def test_a_template_is_given_what_a_server_would_be_sent():
     )
     turns = [Message("user", "Q"), replace(CALL, reasoning="hm"), Message("tool", "a letter", call_id="call_1_0")]
     prompt = tokenizer.decode(ChatFormat(tokenizer).prompt(turns, [LOOK]))
-    assert prompt.startswith(f"Q<|im_end|>{CALL_TEXT}<|im_end|>a letter<|im_end|>")
+    assert prompt.startswith(f"Q<|im_end|>hm{CALL_TEXT}<|im_end|>a letter<|im_end|>")
 
 
 def test_a_template_that_was_cut_short_is_refused():

@@ -15,7 +15,7 @@ ARGUMENTS = st.dictionaries(NOISE, NOISE | st.integers() | st.lists(NOISE), max_
 @given(NOISE)
 def test_any_text_is_read_and_one_without_calls_is_kept_as_it_is(text):
     message = read_calls(text, 0)
-    assert bool(message.tool_calls) == ("<tool_call>" in text.rpartition("</think>")[2])
+    assert bool(message.tool_calls) == ("<tool_call>" in Message("assistant", text).answer)
     assert message.tool_calls or message.text == text
     assert len({call.id for call in message.tool_calls}) == len(message.tool_calls)
 
@@ -26,3 +26,8 @@ def test_calls_that_are_written_are_read_back(text, calls):
     made = tuple(ToolCall("any", name, json.dumps(arguments)) for name, arguments in calls)
     message = read_calls(write_calls(Message("assistant", text, tool_calls=made)), 0)
     assert (message.text, [(call.name, call.parsed_arguments()) for call in message.tool_calls]) == (text, calls)
+
+
+def test_the_spacing_between_reasoning_and_a_call_is_kept():
+    text = '<think>a</think>\n\n<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
+    assert write_calls(read_calls(text, 0)) == text

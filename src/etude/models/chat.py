@@ -1,27 +1,28 @@
-"""Between messages and tokens. Sampling and training both go through here, so they cannot disagree."""
+"""Between messages and tokens. Sampling, training and exports all go through here, so they cannot disagree."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
-from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from etude.core.attempts import Transcript
 from etude.core.errors import InputError
-from etude.core.messages import Message, ToolCall, ToolSpec, for_template
+from etude.core.messages import Message, ToolCall, ToolSpec
 from etude.models import tool_tags
+from etude.models.loading import Checkpoint, load_tokenizer
+from etude.models.replies import TEXT_ALONE, ReplyFormat, schemas
+from etude.models.template import CALL, PROBE, QUESTION, RESULT, TOOL, ChatTemplate
 
-_PLAIN_TEMPLATE = (
-    "{{ bos_token or '' }}{% for message in messages %}{{ message.role | capitalize }}:\n{{ message.content }}"
-    "{{ eos_token if message.role == 'assistant' }}{{ '\n' }}{% endfor %}"
-    "{{ 'Assistant:\n' if add_generation_prompt }}"
-)
+Follow = Callable[[int], tuple[str, str]]
+"""Takes a reply's next token, and gives the further text and reasoning that are then certain."""
+
 _QUOTE = "\ufdd0"  # a noncharacter: Unicode keeps it for a program's internal use
-_MARK = "\ufdd1"
-_UNSENT = ("name", "reasoning_content")
-_PROBE = ToolSpec("probe", "A probe.", {"type": "object", "properties": {}})
+_PROMPT_END = 32  # tokens enough to hold what a template writes of the model's turn
+_ANSWER = Message("assistant", PROBE)
+_OWN_PARSER = "Give the model's tokenizer_config.json a response_template"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,47 +35,92 @@ class Tokens:
 class ChatFormat:
     """A tokenizer with its chat template, or with a plain one where it has none.
 
-    A special token's name inside a message, such as `<|im_end|>`, is encoded as ordinary text.
+    A special token's name inside a message, such as `<|im_end|>`, is encoded as ordinary text. A template whose replies
+    cannot be read back as it writes them is refused: at once, or for its calls when tools are first offered.
     """
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        self._tokenizer: Any = tokenizer
-        self._template = None if tokenizer.chat_template else _PLAIN_TEMPLATE
-        self._special = {id: token.content for id, token in tokenizer.added_tokens_decoder.items() if token.special}
-        names = sorted(self._special.values(), key=len, reverse=True)
-        self._special_names = re.compile("|".join(map(re.escape, names)) or "(?!)")
-        self._native_tools = self._writes_tool_tags()
-        self.end_of_turn = self._find_end_of_turn()
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, options: Mapping[str, object] | None = None, tags: bool = False
+    ) -> None:
+        self.tokenizer: Any = tokenizer
+        self._added = {id: token for id, token in tokenizer.added_tokens_decoder.items() if token.content.strip()}
+        self._special = {id: token.content for id, token in self._added.items() if token.special}
+        self._special_names = _any_of(self._special.values())
+        self._template = ChatTemplate(tokenizer, options or {}, tags)
+        self.end_of_turn, self._end_of_calls = self._find_ends()
+        self.stop_ids = frozenset({self.end_of_turn, self._end_of_calls})
+        self._end = re.compile(f"(?:{_any_of([self._decode([id]) for id in self.stop_ids]).pattern})(?!{_QUOTE})")
+        self._usual_prompt = self._encode(self._template.render([QUESTION]))
+        self._choose_reply_format()
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint) -> Self:
+        return cls(load_tokenizer(checkpoint), checkpoint.template_options, checkpoint.tool_tags)
 
     @property
     def template(self) -> str:
-        """The one that prompts without tools are made with."""
-        return self._template or str(self._tokenizer.get_chat_template())
+        """One with which any engine makes the prompts of `prompt`, without tools. Its arguments are set in it."""
+        return self._template.source
 
     @property
     def template_with_tools(self) -> str:
-        """One with which any engine makes the prompts that `prompt` makes, tools included."""
-        if self._native_tools:
-            return str(self._tokenizer.get_chat_template(tools=[_PROBE.to_chat()]))
-        return tool_tags.flattening(self.template)
+        """Likewise, tools included."""
+        return self._template.source_with_tools
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> tuple[int, ...]:
         """The tokens after which the model writes its next turn."""
         return self._encode(self._render(messages, tools))
 
-    def reply(self, ids: Sequence[int], tools: Sequence[ToolSpec] = (), turn: int = 0) -> Message:
-        text = self._tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return tool_tags.read_calls(text, turn) if tools else Message("assistant", text)
+    def reply(
+        self, ids: Sequence[int], tools: Sequence[ToolSpec] = (), turn: int = 0, prompt: Sequence[int] = ()
+    ) -> Message:
+        """`ids` are without the stop token. `prompt` may have opened a block of reasoning; by default it is a question.
+
+        A call that cannot be read has no name. Unless it is in tags, its arguments are the whole reply.
+        """
+        written, ending, controls = self._decode(ids), self._ending(prompt), self._controls(ids)
+        try:
+            text, reasoning, calls = self._replies.reader(ending, tools).finish(written, turn)
+        except ValueError:
+            text, reasoning, calls = self._replies.reader(ending, ()).finish(written, turn)
+            if not self._template.calls_in_tags:
+                text, calls = "", (ToolCall(f"call_{turn}_0", "", written),)
+        if calls:
+            text = text.rstrip()
+        elif tools and self._template.calls_in_tags:
+            tagged = tool_tags.read_calls(text, turn)
+            text, calls = tagged.text, tagged.tool_calls
+        return Message("assistant", controls.sub("", text), controls.sub("", reasoning).rstrip(), calls)
+
+    def follow(self, prompt: Sequence[int], tools: Sequence[ToolSpec] = ()) -> Follow:
+        """Reads a reply as it is drawn. The pieces add up to the start of what `reply` gives."""
+        reader, ids = self._replies.reader(self._ending(prompt), tools), list[int]()
+        context = told = 0
+
+        def hear(token: int) -> tuple[str, str]:
+            # New tokens are read after the last ones told, which decide their spacing. Half a character has to wait.
+            nonlocal context, told
+            ids.append(token)
+            before, after = self._decode(ids[context:told]), self._decode(ids[context:])
+            if after.endswith("\ufffd") or len(after) <= len(before):
+                return "", ""
+            context, told = told, len(ids)
+            text, reasoning = reader.feed(after[len(before) :])
+            controls = self._controls(ids)
+            return controls.sub("", text), controls.sub("", reasoning)
+
+        return hear
 
     def after_turn(self, turn: Message, results: Sequence[Message], tools: Sequence[ToolSpec]) -> tuple[int, ...]:
         """The tokens between the end of a turn and the start of the model's next: its calls' results, as templated.
 
         With these a conversation grows token by token, and nothing that the model wrote is decoded and encoded again.
         """
-        calls = tuple(ToolCall(call.id, "probe", "{}") for call in turn.tool_calls)
-        text = self._render([Message("user", "?"), Message("assistant", _MARK, tool_calls=calls), *results], tools)
-        after = self._encode(text.partition(_MARK)[2])
-        return after[after.index(self.end_of_turn) + 1 :] if self.end_of_turn in after else after
+        calls = tuple(replace(call, arguments=CALL.tool_calls[0].arguments) for call in turn.tool_calls)
+        marked = Message("assistant", tool_calls=calls) if calls and self._template.native_tools else _ANSWER
+        after = self._encode(self._render([QUESTION, marked, *results], tools).partition(PROBE)[2])
+        ends = self.stop_ids.intersection(after) or self._special
+        return after[next((at + 1 for at, id in enumerate(after) if id in ends), 0) :]
 
     def training_tokens(self, transcript: Transcript) -> list[Tokens]:
         """Every turn of the model, after exactly the prompt that it saw for that turn.
@@ -86,48 +132,51 @@ class ChatFormat:
         for index, turn in enumerate(transcript.turns):
             if turn.role != "assistant":
                 continue
-            history, last = [*transcript.prompt, *transcript.turns[:index]], turn is transcript.turns[-1]
-            prompt, reply = self._turn(history, transcript.tools, turn, last)
-            if transcript.finish != "length" or not last:
-                reply += (self.end_of_turn,)
+            last = index == len(transcript.turns) - 1
+            cut_off = last and transcript.finish == "length"
+            before = self._render([*transcript.prompt, *transcript.turns[:index]], transcript.tools)
+            prompt, reply = self._turn(before, turn, transcript.tools, last, cut_off)
+            if not cut_off:
+                reply += (self._end_of_calls if turn.tool_calls else self.end_of_turn,)
             continues = sequences and prompt[: len(sequences[-1].ids)] == sequences[-1].ids
             loss = sequences.pop().loss if continues else ()
             sequences.append(Tokens(prompt + reply, loss + (False,) * (len(prompt) - len(loss)) + (True,) * len(reply)))
         return sequences
 
     def _turn(
-        self, history: Sequence[Message], tools: Sequence[ToolSpec], turn: Message, last: bool
+        self, before: str, turn: Message, tools: Sequence[ToolSpec], last: bool = True, cut_off: bool = False
     ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        before = self._render(history, tools)
-        text = tool_tags.write_calls(turn, mend=not last)  # a broken call that is the answer is what DPO must reject
-        if turn.reasoning:
-            opening = "" if before.rstrip().endswith("<think>") else "<think>\n"
-            text = f"{opening}{turn.reasoning.strip()}\n</think>\n\n{text.lstrip()}"
-        text = self._quote(text)
+        """A broken call that is the answer stays as it was written, since that is what DPO must reject."""
+        quoted = self._quoted(turn)
+        if self._template.calls_in_tags:
+            quoted = replace(quoted, text=tool_tags.write_calls(quoted, mend=not last), tool_calls=())
+        if any(not call.name for call in quoted.tool_calls):
+            text = "".join(call.arguments for call in turn.tool_calls).replace(_QUOTE, "\ufffd")
+        else:
+            text = self._template.write(before, quoted, tools, self._end, cut_off)
         prompt, whole = self._encode(before), self._encode(before + text)
         # Encoded alone, a reply gets a leading space from some tokenizers; together, it can merge into the prompt.
-        reply = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self._encode(text)
-        return prompt, reply
+        return prompt, whole[len(prompt) :] if whole[: len(prompt)] == prompt else self._encode(text)
 
     def _render(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
-        if not self._native_tools:
-            messages, tools = tool_tags.flatten(messages, tools), ()
-        try:
-            return self._apply([replace(message, text=self._quote(message.text)) for message in messages], tools)
-        except TemplateError as error:
-            raise InputError(f"the model's chat template refuses the prompt: {error}") from error
+        if tools and self._template.native_tools and not (self._replies.reads_calls or self._template.calls_in_tags):
+            raise InputError(
+                f"{self.tokenizer.name_or_path!r} writes tool calls in a form that no known parser reads. "
+                f'{_OWN_PARSER}, or set [model] tool_calls = "tags" to ask it for another form'
+            )
+        listed = [
+            ToolSpec(tool.name, self._quote(tool.description), json.loads(self._quote(_json(dict(tool.parameters)))))
+            for tool in tools
+        ]
+        return self._template.render([self._quoted(message) for message in messages], listed)
 
-    def _apply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], *, then_reply: bool = True) -> str:
-        # A server is sent neither, and a prompt must be the same whichever engine samples it.
-        chats = [{key: chat[key] for key in chat if key not in _UNSENT} for chat in for_template(messages)]
-        text: str = self._tokenizer.apply_chat_template(
-            chats,
-            tools=[tool.to_chat() for tool in tools] or None,
-            chat_template=self._template,
-            add_generation_prompt=then_reply,
-            tokenize=False,
-        )
-        return text
+    def _quoted(self, message: Message) -> Message:
+        calls = []
+        for call in message.tool_calls:
+            arguments = call.arguments if (parsed := call.parsed_arguments()) is None else _json(parsed)
+            calls.append(replace(call, name=self._quote(call.name), arguments=self._quote(arguments)))
+        text, reasoning = self._quote(message.text), self._quote(message.reasoning)
+        return replace(message, text=text, reasoning=reasoning, tool_calls=tuple(calls))
 
     def _quote(self, text: str) -> str:
         return self._special_names.sub(rf"{_QUOTE}\g<0>{_QUOTE}", text.replace(_QUOTE, "\ufffd"))
@@ -136,27 +185,61 @@ class ChatFormat:
         ids: list[int] = []
         for index, part in enumerate(text.split(_QUOTE)):
             quoted = index % 2 == 1
-            ids += self._tokenizer.encode(part, add_special_tokens=False, split_special_tokens=quoted, verbose=False)
+            ids += self.tokenizer.encode(part, add_special_tokens=False, split_special_tokens=quoted, verbose=False)
         return tuple(ids)
 
-    def _writes_tool_tags(self) -> bool:
-        called = Message("assistant", tool_calls=(ToolCall("call_0", "probe", '{"x": 1}'),))
-        try:
-            text = self._apply([Message("user", "?"), called, Message("tool", "1", call_id="call_0")], [_PROBE])
-        except (TemplateError, TypeError):
-            return False
-        return tool_tags.write_calls(called) in text and _PROBE.description in text
+    def _decode(self, ids: Sequence[int]) -> str:
+        text: str = self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        return text
 
-    def _find_end_of_turn(self) -> int:
-        try:
-            text = self._apply([Message("user", "?"), Message("assistant", "probe")], (), then_reply=False)
-        except TemplateError as error:
-            raise InputError(
-                f"the chat template of {self._tokenizer.name_or_path!r} is broken: {error}. "
-                "Mend it, or copy or download the model again"
-            ) from error
-        after = self._encode(text.rpartition("probe")[2])
-        end: int | None = next((id for id in after if id in self._special), self._tokenizer.eos_token_id)
+    def _ending(self, prompt: Sequence[int]) -> str:
+        return self._decode((prompt or self._usual_prompt)[-_PROMPT_END:])
+
+    def _controls(self, ids: Sequence[int]) -> re.Pattern[str]:
+        """The special tokens among these, which are no part of the text. `Message.answer` needs those of reasoning."""
+        return _any_of({self._special[id] for id in self._special.keys() & ids} - {"<think>", "</think>"})
+
+    def _find_ends(self) -> tuple[int, int]:
+        """The tokens that end an answer and a turn of calls. Where a template writes none, the next role's does."""
+
+        def controls(*messages: Message, tools: Sequence[ToolSpec] = ()) -> list[int]:
+            text = self._template.render([QUESTION, *messages], tools, then_reply=False)
+            after = [id for id in self._encode(text.rpartition(PROBE)[2]) if id in self._added]
+            return [id for id in after if id in self._special] or after
+
+        written = controls(_ANSWER)
+        end: int | None = next(iter(written or controls(_ANSWER, QUESTION)), self.tokenizer.eos_token_id)
         if end is None:
             raise InputError("the model's tokenizer has no token that ends a reply")
-        return end
+        if not self._template.native_tools or end in (called := controls(CALL, tools=[TOOL])):
+            return end, end
+        if written:
+            return end, called[-1] if called else end
+        return end, next((id for id in controls(CALL, RESULT, tools=[TOOL]) if id not in called), end)
+
+    def _choose_reply_format(self) -> None:
+        """The first that reads back what the template writes: with its calls if one does, or else without."""
+        thought = replace(_ANSWER, reasoning="Let me see.")
+        for schema in schemas(self.tokenizer, self._template):
+            self._replies = ReplyFormat(schema, self._template, self._decode([self._end_of_calls]))
+            if self._reads_back(thought) and (not self._template.native_tools or self._reads_back(CALL, TOOL)):
+                return
+        self._replies = ReplyFormat(TEXT_ALONE, self._template, "")
+        if not self._reads_back(thought):
+            raise InputError(
+                f"{self.tokenizer.name_or_path!r} marks its reasoning or its answer in a form that no known parser "
+                f"reads. {_OWN_PARSER}, or run it on a server"
+            )
+
+    def _reads_back(self, turn: Message, *tools: ToolSpec) -> bool:
+        prompt, ids = self._turn(self._template.render([QUESTION], tools), turn, tools)
+        read = self.reply(ids, tools, prompt=prompt)
+        return (read.answer, read.tool_calls) == (turn.answer, turn.tool_calls)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _any_of(names: Collection[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)")

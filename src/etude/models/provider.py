@@ -1,7 +1,4 @@
-"""Which policies the settings name, and the engine that runs each.
-
-The project's LoRA adapters: one ordinary PEFT folder each, named by a digest of what is loaded from it.
-"""
+"""Which policies the settings name, and the engine that runs each."""
 
 import json
 import shlex
@@ -31,6 +28,8 @@ from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
 
 @dataclass(frozen=True, slots=True)
 class Adapters:
+    """The project's LoRA adapters: one ordinary PEFT folder each, named by a digest of what is loaded from it."""
+
     root: Path
 
     def folder(self, adapter: str) -> Path:
@@ -38,7 +37,7 @@ class Adapters:
 
     def add(self, source: Path) -> str:
         """Keep a copy of the adapter in `source`, and return its digest."""
-        adapter = _digest(source)
+        adapter = _adapter_digest(source)
         with saving(self.root), FileLock(make_folder(self.root) / ".lock"):
             if not self._intact(adapter):
                 shutil.rmtree(self.folder(adapter), ignore_errors=True)
@@ -55,15 +54,9 @@ class Adapters:
 
     def _intact(self, adapter: str) -> bool:
         try:
-            return _digest(self.folder(adapter)) == adapter
+            return _adapter_digest(self.folder(adapter)) == adapter
         except (OSError, ValueError, KeyError):
             return False
-
-
-def _digest(folder: Path) -> str:
-    # The rest of the configuration holds a path, and the names of the layers in an order that varies.
-    config = json.loads((folder / "adapter_config.json").read_bytes())
-    return short_id(file_digest(folder / "adapter_model.safetensors"), config["r"], config["lora_alpha"])
 
 
 @dataclass(frozen=True)
@@ -160,7 +153,8 @@ class ModelProvider:
         if policy.base_url is None:
             if self.on_vllm(policy):
                 return [self.model.base_url, self.request_options(self.policy(self.model))]
-            return {"four_bit": True} if self._settings(policy).four_bit else None
+            settings = self._settings(policy)
+            return ({"four_bit": True} if settings.four_bit else {}) | settings.chat_identity or None
         settings = self._settings(policy)
         return settings.extra_body if settings.tool_calls == "native" else [settings.extra_body, settings.tool_calls]
 
@@ -195,6 +189,8 @@ class ModelProvider:
             device=settings.device,
             four_bit=settings.four_bit,
             trust_remote_code=settings.trust_remote_code and policy.model in (settings.name, settings.weights),
+            template_options=settings.chat_template_kwargs,
+            tool_tags=settings.tool_calls == "tags",
         )
 
     def meter(self, policy: Policy) -> Meter:
@@ -274,3 +270,9 @@ class ModelProvider:
 
         stage = Stage("revision", "1", stats, "exact" if digest_of is file_digest else None)
         return self.cache.run(stage, produce, lambda done: (done / "revision").read_text()).value
+
+
+def _adapter_digest(folder: Path) -> str:
+    # The rest of the configuration holds a path, and the names of the layers in an order that varies.
+    config = json.loads((folder / "adapter_config.json").read_bytes())
+    return short_id(file_digest(folder / "adapter_model.safetensors"), config["r"], config["lora_alpha"])

@@ -1,5 +1,6 @@
 """The `[model]` and `[teacher]` tables."""
 
+import json
 import re
 import shlex
 from pathlib import PurePosixPath
@@ -11,11 +12,15 @@ from pydantic import Field, field_validator, model_validator
 from etude.core.settings import Settings
 
 _PROMPT = re.compile(r"(--[\w-]+=)?\{prompt\}")
+_KWARGS = "chat_template_kwargs"
+_CONVERSATION = ("messages", "tools", "add_generation_prompt")
 
 
 class ModelSettings(Settings):
     name: str = Field(min_length=1)
     skill: str | None = Field(default=None, min_length=1)
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    tool_calls: Literal["native", "tags"] = "native"
 
     # On a server
     base_url: str | None = None
@@ -24,7 +29,6 @@ class ModelSettings(Settings):
     load_adapters: bool = False
     adapters_path: str | None = None
     extra_body: dict[str, Any] = Field(default_factory=dict)
-    tool_calls: Literal["native", "tags"] = "native"
     concurrency: int = Field(default=16, ge=1, le=4096)
     timeout: float = Field(default=600, gt=0)
     max_retries: int = Field(default=4, ge=0)
@@ -40,6 +44,35 @@ class ModelSettings(Settings):
     sandbox: Literal["off"] | tuple[str, ...] | None = None
     skills_folder: str = ".agents/skills"
 
+    @property
+    def chat_identity(self) -> dict[str, object]:
+        """For an id: what is set of how messages become tokens in this process."""
+        return self.model_dump(include={_KWARGS, "tool_calls"}, exclude_defaults=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_template_arguments(cls, table: Any) -> Any:
+        """A server gets them in `extra_body`. Written in either place, they hold there and in this process alike."""
+        if not isinstance(table, dict) or not table.get("base_url"):
+            return table
+        own, body = table.get(_KWARGS, {}), table.get("extra_body", {})
+        if not (isinstance(own, dict) and isinstance(body, dict) and isinstance(sent := body.get(_KWARGS, {}), dict)):
+            return table
+        if clash := [name for name in own if sent.get(name, own[name]) != own[name]]:
+            raise ValueError(f"{_KWARGS} and extra_body give {clash[0]} different values; keep one")
+        return table | {_KWARGS: both, "extra_body": body | {_KWARGS: both}} if (both := sent | own) else table
+
+    @field_validator(_KWARGS)
+    @classmethod
+    def _check_template_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        if bad := [name for name in arguments if not name.isidentifier() or name in _CONVERSATION]:
+            raise ValueError(f"{bad[0]!r} cannot be an argument of a chat template")
+        try:
+            json.dumps(arguments, allow_nan=False)
+        except (TypeError, ValueError):
+            raise ValueError("the arguments must be JSON values; put a date in quotes") from None
+        return arguments
+
     @field_validator("command", mode="before")
     @classmethod
     def _split(cls, command: object) -> object:
@@ -53,6 +86,8 @@ class ModelSettings(Settings):
             return self
         if self.base_url:
             raise ValueError("set command or base_url, not both: a command calls its own model")
+        if self.chat_template_kwargs:
+            raise ValueError(f"{_KWARGS} does not apply to a command, which calls its own model; remove it")
         if not self.sandbox:
             raise ValueError(
                 'a command needs sandbox: a wrapper as a list of words, or "off" to run it with all your rights'

@@ -1,12 +1,12 @@
 """Tool calls as text: `<tool_call>{"name": ..., "arguments": ...}</tool_call>`.
 
-Qwen's and Hermes's chat templates write calls this way. A model whose template has no tools, or writes them another
-way, is taught the same tags in its system text.
+Qwen's and Hermes's chat templates write calls this way. A model whose template knows no tools is taught the same
+tags in its system text.
 """
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from etude.core.messages import Message, ToolCall, ToolSpec
@@ -62,9 +62,20 @@ def read_calls(text: str, turn: int) -> Message:
     """A model's text as a message. Tags inside its reasoning are not calls."""
     thinking, close, answer = text.rpartition("</think>")
     calls = tuple(_call(body.strip(), f"call_{turn}_{index}") for index, body in enumerate(_CALL.findall(answer)))
-    if not calls:
+    if not calls or answer.lstrip().startswith("<think>"):
         return Message("assistant", text)
-    return Message("assistant", thinking + close + _CALL.sub("", answer).rstrip(), tool_calls=calls)
+    words = _CALL.sub("", answer).rstrip()
+    if close and not words:
+        words = answer.partition("<tool_call>")[0].removesuffix("\n")  # `write_calls` adds the last line break
+    return Message("assistant", thinking + close + words, tool_calls=calls)
+
+
+def as_call(function: Mapping[str, object], call_id: str) -> ToolCall:
+    """From a call's name and arguments. Some models, such as Granite 4, write the arguments as a JSON string."""
+    name, arguments = str(function.get("name", "")), function.get("arguments", {})
+    if isinstance(arguments, str) and (decoded := ToolCall(call_id, name, arguments).parsed_arguments()) is not None:
+        arguments = decoded
+    return ToolCall(call_id, name, json.dumps(arguments, ensure_ascii=False))
 
 
 def write_calls(message: Message, *, mend: bool = True) -> str:
@@ -111,7 +122,7 @@ def _call(body: str, call_id: str) -> ToolCall:
     if whole is None:
         name = _NAME.search(body)
         return ToolCall(call_id, name[1] if name else "", body)
-    return ToolCall(call_id, str(whole.get("name", "")), json.dumps(whole.get("arguments", {}), ensure_ascii=False))
+    return as_call(whole, call_id)
 
 
 def _tag(call: ToolCall, mend: bool) -> str:

@@ -1,10 +1,4 @@
-"""Models that pass each request on to another, and add one thing to it.
-
-Showing a skill to a chat model.
-
-The instructions end the system message. Worked examples follow it as earlier turns, since small models get worse when
-they are pasted into it. Those turns have the speaker `system`, which tells them from the task's own.
-"""
+"""Models that pass each request on to another, and add one thing to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +6,15 @@ from dataclasses import dataclass, replace
 from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Decoding, Meter, Model
 from etude.core.skill import Skill
-from etude.models import tool_tags
-from etude.models.tool_tags import spell_unanswered
+from etude.models.tool_tags import flatten, read_calls, spell_unanswered
 
 
 def show_skill(skill: Skill, messages: Sequence[Message]) -> tuple[Message, ...]:
-    """Messages that hold the skill already, as those of a retry do, come back as they are."""
+    """The messages with the skill in them. Those that hold it already, as a retry's do, come back as they are.
+
+    The instructions end the system message. Worked examples follow it as earlier turns, since small models get worse
+    when they are pasted into it. Those turns have the speaker `system`, which tells them from the task's own.
+    """
     start = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
     system, rest = list(messages[:start]), messages[start:]
     if (text := skill.instructions) and not (system and system[-1].text.endswith(text)):
@@ -75,11 +72,11 @@ class TaggedTools(_Wrapper):
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
-        sent = (messages, tools) if self.native else (tool_tags.flatten(messages, tools), ())
+        sent = (messages, tools) if self.native else (flatten(messages, tools), ())
         completions = await self.model.sample(*sent, decoding, seeds)
         return [_with_calls(one, len(messages)) if tools and not one.message.tool_calls else one for one in completions]
 
 
 def _with_calls(completion: Completion, turn: int) -> Completion:
-    message = tool_tags.read_calls(completion.message.text, turn)
-    return replace(completion, message=replace(message, reasoning=completion.message.reasoning))
+    read = read_calls(completion.message.text, turn)
+    return replace(completion, message=replace(completion.message, text=read.text, tool_calls=read.tool_calls))
