@@ -1,10 +1,13 @@
 """Which tokens carry loss. The replies are scripted through a stand-in for TRL's vLLM engine, or a real model's."""
 
 import json
+import shutil
 from itertools import count, groupby
+from pathlib import Path
 from unittest.mock import create_autospec
 
 import pytest
+from huggingface_hub import constants
 from trl.generation.vllm_generation import VLLMGeneration
 from trl.trainer import grpo_trainer
 
@@ -12,6 +15,7 @@ from etude import Message
 from etude.core.messages import ToolCall, ToolSpec
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_tokenizer
+from etude.models.provider import ModelProvider
 from etude.train import fit
 from etude.train.grpo import trainer
 from tests.documents import indexed
@@ -94,6 +98,22 @@ def test_the_policys_skill_is_shown_in_training(tmp_path, tiny_folder, script, g
     _, attempts = grpo(write_project(tmp_path, questions(1), model=model, collect={"k": 2}, train=train))
     assert "Say one word." in TOKENIZER.decode(engine.generate.call_args.args[0][0])
     assert "Say one word." in attempts[0].transcript.prompt[0].text
+
+
+def test_vllm_starts_on_the_pinned_revision_and_is_trusted_alike(
+    project, curt_folder, script, grpo, monkeypatch, tmp_path
+):
+    revision = "a" * 40
+    pinned = shutil.copytree(curt_folder, tmp_path / "hub/models--org--curt/snapshots" / revision)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    checkpoint = Checkpoint("org/curt", revision, trust_remote_code=True)
+    monkeypatch.setattr(ModelProvider, "checkpoint", lambda *_: checkpoint)
+    replies = iter(["", "no"])
+    script(lambda prompt: next(replies) + "<|im_end|>")
+    grpo(project(tasks=questions(1), collect={"k": 2}, sampler="vllm", **ONE_STEP))
+    started = grpo_trainer.VLLMGeneration.call_args.kwargs
+    assert (Path(started["model"].name_or_path), started["trust_remote_code"]) == (pinned, True)
 
 
 def test_an_error_is_not_a_zero(project, script, grpo, rows, heard):

@@ -1,11 +1,4 @@
-"""A step's attempts with their tokens: made by the one turn loop, and kept on disk until a checkpoint covers them.
-
-The tokens of an attempt, kept as they were sampled.
-
-Text does not survive a round trip: a model can spell a word in other tokens than the tokenizer would, and a tool call
-is parsed and written anew. So each turn's prompt is the last prompt, the very tokens that followed it, and the tools'
-results. One sequence then holds every turn, each after exactly what the model saw.
-"""
+"""A step's attempts with their tokens: made by the one turn loop, and kept on disk until a checkpoint covers them."""
 
 import json
 import shutil
@@ -32,6 +25,13 @@ from etude.train.job import saved_step
 
 @dataclass(slots=True)
 class TokenTrace:
+    """The tokens of an attempt, as they were sampled.
+
+    Text does not survive a round trip: a model can spell a word in other tokens than the tokenizer would, and a tool
+    call is parsed and written anew. So each turn's prompt is the last prompt, the very tokens that followed it, and the
+    tools' results. One sequence then holds every turn, each after exactly what the model saw.
+    """
+
     prompt: list[int] = field(default_factory=list)
     """That of the first turn."""
     rest: list[int] = field(default_factory=list)
@@ -47,29 +47,6 @@ class TokenTrace:
         self.rest += tokens
         self.sampled += [logprobs is not None] * len(tokens)
         self.logprobs += logprobs or [0.0] * len(tokens)
-
-
-class Recorder:
-    """The model, as the turn loop of one attempt sees it."""
-
-    capacity = 1
-
-    def __init__(self, model: LocalModel, chat: ChatFormat) -> None:
-        self._model, self._chat = model, chat
-        self.trace = TokenTrace()
-
-    async def sample(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
-    ) -> list[Completion]:
-        trace = self.trace
-        if trace.prompt:
-            last = max(index for index, message in enumerate(messages) if message.role == "assistant")
-            trace.extend(self._chat.after_turn(messages[last], messages[last + 1 :], tools))
-        else:
-            trace.prompt += self._chat.prompt(messages, tools)
-        [sample] = await self._model.draw((*trace.prompt, *trace.rest), decoding, seeds)
-        trace.extend(sample.tokens, sample.logprobs)
-        return [self._model.completion(sample, tools, len(messages))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,8 +113,31 @@ class _RecordingAgent:
     """By the identity of the transcript, since equal text can come from different tokens."""
 
     async def act(self, opening: Opening, folder: Path, seed: int) -> Transcript:
-        recorder, plan, skill = Recorder(self.model, self.chat), self.grpo.plan, self.grpo.skill
+        recorder, plan, skill = _Recorder(self.model, self.chat), self.grpo.plan, self.grpo.skill
         model = SkilledModel(recorder, skill) if skill else recorder
         transcript = await ChatAgent(model, plan.decoding, plan.max_turns).act(opening, folder, seed)
         self.traces[id(transcript)] = recorder.trace
         return transcript
+
+
+class _Recorder:
+    """The model, as the turn loop of one attempt sees it."""
+
+    capacity = 1
+
+    def __init__(self, model: LocalModel, chat: ChatFormat) -> None:
+        self._model, self._chat = model, chat
+        self.trace = TokenTrace()
+
+    async def sample(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
+    ) -> list[Completion]:
+        trace = self.trace
+        if trace.prompt:
+            last = max(index for index, message in enumerate(messages) if message.role == "assistant")
+            trace.extend(self._chat.after_turn(messages[last], messages[last + 1 :], tools))
+        else:
+            trace.prompt += self._chat.prompt(messages, tools)
+        [sample] = await self._model.draw((*trace.prompt, *trace.rest), decoding, seeds)
+        trace.extend(sample.tokens, sample.logprobs)
+        return [self._model.completion(sample, tools, len(messages))]

@@ -1,7 +1,4 @@
-"""From verdicts to rewards, to which attempts a step can learn from, and to what it reports. Pure functions.
-
-What GRPO is handed in place of finished attempts: the means to make its own.
-"""
+"""What goes into GRPO, and what it makes of verdicts: rewards, the attempts to learn from, and a step's metrics."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,9 +12,28 @@ from etude.core.skill import Skill
 from etude.core.tasks import Task
 from etude.rollout.settings import Plan
 
+Save = Callable[[Attempt], None]
+"""Keeps an attempt. After a resume it is given some a second time."""
 Use = Literal["trained", "equal_rewards", "too_long", "error", "crash"]
 VERSION = 2
 """Raise it when the same verdicts give other rewards, so that no training goes on from the old ones."""
+
+
+@dataclass(frozen=True, slots=True)
+class GrpoInputs:
+    """What GRPO is handed in place of finished attempts: the means to make its own.
+
+    With several processes it is pickled, so `environment` must then build one from its settings.
+    """
+
+    run: str
+    policy: str
+    """The id of the policy that training starts from."""
+    tasks: Sequence[Task]
+    plan: Plan
+    environment: Callable[[], Environment]
+    skill: Skill | None
+    """The policy's, which the model must see in training as it does at the gate."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,21 +100,3 @@ def _merit(verdict: Verdict) -> Fraction | None:
         return None
     scored = 0.0 if verdict.score is None else verdict.score - (verdict.outcome == "pass")
     return sum(map(Fraction, verdict.rewards.values()), Fraction(scored))
-
-
-@dataclass(frozen=True, slots=True)
-class GrpoInputs:
-    """With several processes it is pickled, so `environment` must then build one from its settings."""
-
-    run: str
-    policy: str
-    """The id of the policy that training starts from."""
-    tasks: Sequence[Task]
-    plan: Plan
-    environment: Callable[[], Environment]
-    skill: Skill | None
-    """The policy's, which the model must see in training as it does at the gate."""
-
-
-Save = Callable[[Attempt], None]
-"""Keeps an attempt. After a resume it is given some a second time."""

@@ -1,10 +1,7 @@
-"""What a GRPO step trains on: its tasks, their attempts as tokens, and their rewards.
-
-Sampling from the vLLM engine that TRL starts, or connects to, and keeps in step with the trainer's weights.
-"""
+"""What a GRPO step trains on: its tasks, their attempts as tokens, and their rewards."""
 
 import random
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,7 +13,6 @@ from transformers import PreTrainedModel
 from etude.core.hashing import derive_seed
 from etude.core.sampling import Decoding
 from etude.models.chat import ChatFormat
-from etude.models.loading import context_window
 from etude.models.local import LocalModel
 from etude.models.sampler.batch import Sample
 from etude.net.event_loops import complete
@@ -24,26 +20,85 @@ from etude.rollout.engine import Chain
 from etude.train.grpo.episodes import Episode, Episodes, TokenTrace
 from etude.train.grpo.rewards import EpisodeResult, GrpoInputs, metrics, rewards, uses
 from etude.train.job import OWN_METRIC, TrainerInputs
-from etude.train.settings import TrainSettings
 
 
-def vllm_options(settings: TrainSettings, model: Any, tokens: int, stop_ids: Collection[int]) -> dict[str, Any]:
-    """For `GRPOConfig`. Top-k and top-p stay off: they would bias TRL's correction for the gap between the engines."""
-    if settings.sampler != "vllm":
-        return {}
-    return {
-        "use_vllm": True,
-        "vllm_mode": "server" if settings.vllm_url else "colocate",
-        "vllm_server_base_url": settings.vllm_url,
-        "vllm_max_model_length": min(tokens, context_window(model) or tokens),
-        "generation_kwargs": {"stop_token_ids": sorted(stop_ids)},
-    }
+@dataclass(frozen=True, slots=True)
+class Limits:
+    longest_row: int
+    tokens_at_once: int
+    """Those whose activations fit in memory."""
+    sampler_gb: float | None
 
 
-class VllmSampler(LocalModel):
+class Sampling:
+    """The two functions that TRL calls at each step, in each process."""
+
+    def __init__(self, inputs: TrainerInputs, grpo: GrpoInputs, chat: ChatFormat, limits: Limits) -> None:
+        self._inputs, self._grpo, self._chat, self._limits = inputs, grpo, chat, limits
+        self._episodes = Episodes(grpo, grpo.environment(), chat, inputs.job.work, inputs.report)
+        self._results: list[EpisodeResult] = []
+
+    def rollout(self, _prompts: list[str], trainer: Any) -> dict[str, Any]:
+        done, k, model = trainer.state.global_step, self._grpo.plan.k, self._inputs.model
+        chains = self._chains(done, trainer.accelerator.process_index)
+        model.eval()
+        episodes = complete(self._episodes.make(self._sampler(trainer), done, chains))
+        model.train()
+        self._results = [
+            one for start in range(0, len(episodes), k) for one in self._assess(episodes[start : start + k])
+        ]
+
+        # TRL wants k rows for each task. One that is not trained on is two tokens long, and carries no loss.
+        blank = TokenTrace([self._chat.end_of_turn], [self._chat.end_of_turn], [False], [0.0])
+        trained = (one.use == "trained" for one in self._results)
+        traces = [one.trace if used else blank for one, used in zip(episodes, trained, strict=True)]
+        return {
+            "prompt_ids": [trace.prompt for trace in traces],
+            "completion_ids": [trace.rest for trace in traces],
+            "logprobs": [trace.logprobs for trace in traces],
+            "env_mask": [list(map(int, trace.sampled)) for trace in traces],
+        }
+
+    def reward(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
+        """TRL leaves a None out of its task's mean and spread."""
+        for name, value in metrics(gather_object(self._results)).items():
+            log_metric(OWN_METRIC + name, value)
+        verdicts, k = [one.verdict for one in self._results], self._grpo.plan.k
+        return [one for start in range(0, len(verdicts), k) for one in rewards(verdicts[start : start + k])]
+
+    def _chains(self, done: int, rank: int) -> list[Chain]:
+        """This process's share of a step. Each pass over the tasks has an order of its own, and k new chains a task."""
+        job, tasks, k = self._inputs.job, self._grpo.tasks, self._grpo.plan.k
+        first = done * job.schedule.batch_size + rank * job.share
+        chains = []
+        for epoch, place in (divmod(draw, len(tasks)) for draw in range(first, first + job.share)):
+            task = tasks[_shuffled(len(tasks), derive_seed(job.seed, epoch))[place]]
+            chains += [Chain(task, epoch * k + number) for number in range(k)]
+        return chains
+
+    def _sampler(self, trainer: Any) -> LocalModel:
+        live = self._inputs.model.get_base_model()
+        if trainer.use_vllm:
+            return _VllmSampler(live, self._chat, trainer.vllm_generation)
+        return LocalModel(live, self._chat, self._limits.sampler_gb)
+
+    def _assess(self, group: Sequence[Episode]) -> list[EpisodeResult]:
+        verdicts = [one.attempt.verdict for one in group if one.attempt.verdict]
+        traces = [one.trace for one in group]
+        found = uses(
+            verdicts, [len(trace) <= self._limits.longest_row for trace in traces], self._inputs.job.settings.kl > 0
+        )
+        return [
+            EpisodeResult(verdict, use, sum(trace.sampled), -sum(trace.logprobs))
+            for verdict, use, trace in zip(verdicts, found, traces, strict=True)
+        ]
+
+
+class _VllmSampler(LocalModel):
     """Gathers concurrent turns as `LocalModel` does, and hands each batch to TRL's `VLLMGeneration`.
 
-    That takes no seed for a sample, so its attempts are not repeatable.
+    TRL starts that engine or connects to it, and keeps it in step with the trainer's weights. It takes no seed for a
+    sample, so its attempts are not repeatable.
     """
 
     def __init__(self, model: PreTrainedModel, chat: ChatFormat, generation: Any) -> None:
@@ -62,78 +117,6 @@ class VllmSampler(LocalModel):
                 sample.append(token, torch.nan if logprob is None else logprob, self._stop_ids)
             sample.max_tokens = len(sample.tokens)  # vLLM's own window may have ended it sooner
         yield
-
-
-@dataclass(frozen=True, slots=True)
-class Limits:
-    longest_row: int
-    tokens_at_once: int
-    """Those whose activations fit in memory."""
-    sampler_gb: float | None
-
-
-class Sampling:
-    """The two functions that TRL calls at each step, in each process."""
-
-    def __init__(self, inputs: TrainerInputs, grpo: GrpoInputs, chat: ChatFormat, limits: Limits) -> None:
-        self._inputs, self._grpo, self._chat, self._limits = inputs, grpo, chat, limits
-        self._episodes = Episodes(grpo, grpo.environment(), chat, inputs.job.work, inputs.report)
-        self._played: list[EpisodeResult] = []
-
-    def rollout(self, _prompts: list[str], trainer: Any) -> dict[str, Any]:
-        done, k, model = trainer.state.global_step, self._grpo.plan.k, self._inputs.model
-        chains = self._chains(done, trainer.accelerator.process_index)
-        model.eval()
-        episodes = complete(self._episodes.make(self._sampler(trainer), done, chains))
-        model.train()
-        self._played = [
-            one for start in range(0, len(episodes), k) for one in self._assess(episodes[start : start + k])
-        ]
-
-        # TRL wants k rows for each task. One that is not trained on is two tokens long, and carries no loss.
-        blank = TokenTrace([self._chat.end_of_turn], [self._chat.end_of_turn], [False], [0.0])
-        trained = (one.use == "trained" for one in self._played)
-        traces = [one.trace if used else blank for one, used in zip(episodes, trained, strict=True)]
-        return {
-            "prompt_ids": [trace.prompt for trace in traces],
-            "completion_ids": [trace.rest for trace in traces],
-            "logprobs": [trace.logprobs for trace in traces],
-            "env_mask": [list(map(int, trace.sampled)) for trace in traces],
-        }
-
-    def reward(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
-        """TRL leaves a None out of its task's mean and spread."""
-        for name, value in metrics(gather_object(self._played)).items():
-            log_metric(OWN_METRIC + name, value)
-        verdicts, k = [one.verdict for one in self._played], self._grpo.plan.k
-        return [one for start in range(0, len(verdicts), k) for one in rewards(verdicts[start : start + k])]
-
-    def _chains(self, done: int, rank: int) -> list[Chain]:
-        """This process's share of a step. Each pass over the tasks has an order of its own, and k new chains a task."""
-        job, tasks, k = self._inputs.job, self._grpo.tasks, self._grpo.plan.k
-        first = done * job.schedule.batch_size + rank * job.share
-        chains = []
-        for epoch, place in (divmod(draw, len(tasks)) for draw in range(first, first + job.share)):
-            task = tasks[_shuffled(len(tasks), derive_seed(job.seed, epoch))[place]]
-            chains += [Chain(task, epoch * k + number) for number in range(k)]
-        return chains
-
-    def _sampler(self, trainer: Any) -> LocalModel:
-        live = self._inputs.model.get_base_model()
-        if trainer.use_vllm:
-            return VllmSampler(live, self._chat, trainer.vllm_generation)
-        return LocalModel(live, self._chat, self._limits.sampler_gb)
-
-    def _assess(self, group: Sequence[Episode]) -> list[EpisodeResult]:
-        verdicts = [one.attempt.verdict for one in group if one.attempt.verdict]
-        traces = [one.trace for one in group]
-        found = uses(
-            verdicts, [len(trace) <= self._limits.longest_row for trace in traces], self._inputs.job.settings.kl > 0
-        )
-        return [
-            EpisodeResult(verdict, use, sum(trace.sampled), -sum(trace.logprobs))
-            for verdict, use, trace in zip(verdicts, found, traces, strict=True)
-        ]
 
 
 @lru_cache(maxsize=2)

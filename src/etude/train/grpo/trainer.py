@@ -1,17 +1,15 @@
-"""TRL's GRPO trainer, with its attempts made by Etude's turn loop. The advantages and the loss are TRL's.
-
-Training one LoRA adapter with GRPO.
-"""
+"""Training one LoRA adapter with GRPO. Etude's turn loop makes the attempts; the advantages and the loss are TRL's."""
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
 from accelerate.utils import gather_object
 from datasets import Dataset
+from huggingface_hub import hf_hub_download
 from torch import Tensor
 from transformers import Trainer
 from trl.trainer.grpo_config import GRPOConfig
@@ -21,12 +19,12 @@ from trl.trainer.utils import split_tensor_dict
 from etude.core.hashing import derive_seed
 from etude.core.policy import NothingToLearn, Training
 from etude.models.chat import ChatFormat
-from etude.models.loading import Checkpoint
+from etude.models.loading import Checkpoint, context_window, reading
 from etude.models.local import stop_ids
 from etude.models.provider import ModelProvider
 from etude.train.fit import passes, see_through
 from etude.train.grpo.rewards import GrpoInputs, Save, Use
-from etude.train.grpo.sampling import Limits, Sampling, vllm_options
+from etude.train.grpo.sampling import Limits, Sampling
 from etude.train.job import Job, TrainerInputs
 from etude.train.memory import DeviceMemory, Footprint
 from etude.train.settings import TrainSettings
@@ -41,8 +39,36 @@ _TOO_LONG = "{} attempts were longer than [train] max_length, and were left out.
 _NO_DIFFERENCE = "On every task all attempts got the same reward, so GRPO had no better one to move toward."
 
 
-def grpo_trainer(grpo: GrpoInputs, limits: Limits, inputs: TrainerInputs) -> Trainer:
-    job, plan, chat = inputs.job, grpo.plan, ChatFormat(inputs.tokenizer)
+def fit(
+    checkpoint: Checkpoint,
+    grpo: GrpoInputs,
+    settings: TrainSettings,
+    save: Save,
+    output: Path,
+    work: Path,
+    provider: ModelProvider,
+) -> Training:
+    """Train the checkpoint's adapter further, or a new one, and save it in `output`."""
+    footprint, plan = Footprint.of(checkpoint, settings), grpo.plan
+    schedule = settings.schedule(footprint.parameters, len(grpo.tasks))
+    tokens = DeviceMemory.of(checkpoint, settings.processes).tokens_at_once(footprint)
+    make_trainer = partial(_make_trainer, grpo, Limits(footprint.longest_row, tokens, provider.model.memory_gb))
+    job = Job(checkpoint, settings, schedule, derive_seed(plan.seed, "train"), make_trainer, output, work)
+    label = f"train grpo on {len(grpo.tasks)} tasks"
+    steps = see_through(job, passes(plan.k, plan.k), label, provider.progress, save)
+
+    counts = {use: round(sum(step.metrics[f"attempts/{use}"] for step in steps)) for use in get_args(Use)}
+    if not (trained := counts.pop("trained")):
+        raise NothingToLearn(_TOO_LONG.format(counts["too_long"]) if counts["too_long"] else _NO_DIFFERENCE)
+    if counts["too_long"]:
+        provider.progress.warn(_TOO_LONG.format(counts["too_long"]))
+    skipped = {use: count for use, count in counts.items() if count}
+    losses = [step.metrics["loss"] for step in steps]
+    return Training("grpo", grpo.policy, {"collected": trained}, skipped, verified=True, losses=losses)
+
+
+def _make_trainer(grpo: GrpoInputs, limits: Limits, inputs: TrainerInputs) -> Trainer:
+    job, plan, chat = inputs.job, grpo.plan, ChatFormat.load(inputs.job.checkpoint)
     longest = limits.longest_row + plan.decoding.max_tokens
     config = inputs.config(
         GRPOConfig,
@@ -54,14 +80,39 @@ def grpo_trainer(grpo: GrpoInputs, limits: Limits, inputs: TrainerInputs) -> Tra
         beta=job.settings.kl,
         loss_type="dapo",
         disable_dropout=True,
-        **vllm_options(job.settings, inputs.model, longest, stop_ids(inputs.model, chat)),
+        **vllm_options(job, inputs.model, longest, stop_ids(inputs.model, chat)),
     )
+    if config.use_vllm and config.vllm_mode == "colocate":
+        inputs.model.get_base_model().name_or_path = _pinned_folder(job.checkpoint)
     sampling = Sampling(inputs, grpo, chat, limits)
     # Only the number of rows counts: which tasks a step takes follows from its number, so a resume finds the same.
     rows = Dataset.from_dict({"prompt": [""] * job.schedule.steps * job.schedule.batch_size})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are using 'rollout_func'")
         return _TaskByTaskTrainer(inputs, limits, sampling, args=config, train_dataset=rows)
+
+
+def vllm_options(job: Job, model: Any, tokens: int, stops: Collection[int]) -> dict[str, Any]:
+    """For `GRPOConfig`. Top-k and top-p stay off: they would bias TRL's correction for the gap between the engines."""
+    if job.settings.sampler != "vllm":
+        return {}
+    return {
+        "use_vllm": True,
+        "vllm_mode": "server" if job.settings.vllm_url else "colocate",
+        "vllm_server_base_url": job.settings.vllm_url,
+        "vllm_max_model_length": min(tokens, context_window(model) or tokens),
+        "trust_remote_code": job.checkpoint.trust_remote_code,
+        "generation_kwargs": {"stop_token_ids": sorted(stops)},
+    }
+
+
+def _pinned_folder(checkpoint: Checkpoint) -> str:
+    """TRL starts vLLM on the model's name and gives it no revision, so a hub id would mean the newest."""
+    if checkpoint.revision is None:
+        return checkpoint.location
+    with reading(checkpoint.location):
+        # The weights and the tokenizer are there already, since the trainer has loaded them.
+        return str(Path(hf_hub_download(checkpoint.location, "config.json", revision=checkpoint.revision)).parent)
 
 
 class _TaskByTaskTrainer(GRPOTrainer):
@@ -114,31 +165,3 @@ def _unpadded(batch: Batch) -> Batch:
         return rows[:, -prompt:] if name.startswith("prompt") else rows[:, :rest]
 
     return {name: trimmed(name, value) if value.ndim > 1 else value for name, value in batch.items()}
-
-
-def fit(
-    checkpoint: Checkpoint,
-    grpo: GrpoInputs,
-    settings: TrainSettings,
-    save: Save,
-    output: Path,
-    work: Path,
-    provider: ModelProvider,
-) -> Training:
-    """Train the checkpoint's adapter further, or a new one, and save it in `output`."""
-    footprint, plan = Footprint.of(checkpoint, settings), grpo.plan
-    schedule = settings.schedule(footprint.parameters, len(grpo.tasks))
-    tokens = DeviceMemory.of(checkpoint, settings.processes).tokens_at_once(footprint)
-    make_trainer = partial(grpo_trainer, grpo, Limits(footprint.longest_row, tokens, provider.model.memory_gb))
-    job = Job(checkpoint, settings, schedule, derive_seed(plan.seed, "train"), make_trainer, output, work)
-    label = f"train grpo on {len(grpo.tasks)} tasks"
-    steps = see_through(job, passes(plan.k, plan.k), label, provider.progress, save)
-
-    counts = {use: round(sum(step.metrics[f"attempts/{use}"] for step in steps)) for use in get_args(Use)}
-    if not (trained := counts.pop("trained")):
-        raise NothingToLearn(_TOO_LONG.format(counts["too_long"]) if counts["too_long"] else _NO_DIFFERENCE)
-    if counts["too_long"]:
-        provider.progress.warn(_TOO_LONG.format(counts["too_long"]))
-    skipped = {use: count for use, count in counts.items() if count}
-    losses = [step.metrics["loss"] for step in steps]
-    return Training("grpo", grpo.policy, {"collected": trained}, skipped, verified=True, losses=losses)
