@@ -118,6 +118,9 @@ def check_calls(chat, name):
     if name in ONE_CALL:
         with pytest.raises(InputError, match="chat template cannot write"):
             trained(chat, both, tools=tools)
+        with pytest.raises(InputError, match="chat template cannot write"):
+            chat.prompt([*ASKED, both, RESULT], tools)
+        check_calls(chat_format(name, tags=True), "in tags")
     else:
         assert sampled(chat, *trained(chat, both, tools=tools), tools).tool_calls == both.tool_calls
 

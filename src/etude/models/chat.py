@@ -164,11 +164,11 @@ class ChatFormat:
                 f"{self.tokenizer.name_or_path!r} writes tool calls in a form that no known parser reads. "
                 f'{_OWN_PARSER}, or set [model] tool_calls = "tags" to ask it for another form'
             )
-        listed = [
-            ToolSpec(tool.name, self._quote(tool.description), json.loads(self._quote(_json(dict(tool.parameters)))))
-            for tool in tools
-        ]
-        return self._template.render([self._quoted(message) for message in messages], listed)
+        return self._template.render([*map(self._quoted, messages)], [*map(self._quoted_tool, tools)])
+
+    def _quoted_tool(self, tool: ToolSpec) -> ToolSpec:
+        parameters = json.loads(self._quote(_json(dict(tool.parameters))))
+        return replace(tool, description=self._quote(tool.description), parameters=parameters)
 
     def _quoted(self, message: Message) -> Message:
         calls = []

@@ -95,12 +95,15 @@ class ChatTemplate:
         self.knows_tools = TOOL.description in called and PROBE in called.replace(TOOL.description, "")
         self.native_tools = self.knows_tools and not tags
         self.calls_in_tags = not self.native_tools or tool_tags.write_calls(CALL) in called
+        twice = self._try(self._with_tools, QUESTION, replace(CALL, tool_calls=CALL.tool_calls * 2), tools=[TOOL])
+        self._one_call = self.native_tools and twice.count(PROBE) <= called.count(PROBE)
 
     @property
     def source_with_tools(self) -> str:
         return self._with_tools if self.native_tools else tool_tags.flattening(self.source)
 
     def render(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), *, then_reply: bool = True) -> str:
+        self._check_calls(messages)
         if not self.native_tools:
             messages, tools = tool_tags.flatten(messages, tools), ()
         try:
@@ -114,6 +117,7 @@ class ChatTemplate:
         The template writes all that surrounds the text and the reasoning. Those are put in afterwards, as it might
         trim them.
         """
+        self._check_calls([turn])
         opened, closed = self.block.is_open(prompt), self.block.is_closed(prompt)
         if not turn.reasoning and (opened or closed or self._writes_reasoning or self.block is not THINK):
             turn = _reasoning_apart(turn)
@@ -129,19 +133,16 @@ class ChatTemplate:
                 thought = self.block.around(_REASONING) + self._after_block(frame)
                 thought = thought.replace(f"\n{_REASONING}", _REASONING) if opened else thought
             written = prompt[prompt.rindex(self.block.opening) :] if opened else ""
-            frame = (
-                thought.removeprefix(written) if thought.startswith(written) else thought[thought.index(_REASONING) :]
-            )
+            frame = thought[len(written) if thought.startswith(written) else thought.index(_REASONING) :]
         elif closed:
             frame = self._after_block(frame, keep_gap=prompt.endswith(self.block.closing))
 
         if cut_off and not turn.tool_calls:
             frame = "".join(frame.partition(_REASONING if reasoning and not text else _TEXT)[:2])
         before, mark, after = frame.partition(_TEXT)
-        before, after = (
-            before.rstrip() if text[:1].isspace() else before,
-            after.lstrip() if text[-1:].isspace() else after,
-        )
+        # Where a template puts space around the text, a sampled text holds that space already.
+        before = before.rstrip() if text[:1].isspace() else before
+        after = after.lstrip() if text[-1:].isspace() else after
         return before.replace(_REASONING, reasoning) + (text if mark else "") + after
 
     def _frame(self, turn: Message, tools: Sequence[ToolSpec], end: re.Pattern[str]) -> str:
@@ -157,11 +158,14 @@ class ChatTemplate:
         heading = re.sub(rf"(?:{opening}\s*(?:{closing})?|{closing})\s*\Z", "", prompt)
         # Some templates move the system text or the tools when a question is no longer the last message.
         heading = heading if whole.startswith(heading) else heading[heading.rindex(QUESTION.text) :]
-        frame = end.split(whole.partition(heading)[2], maxsplit=1)[0] if heading in whole else turn.text
-        names = [call.name for call in turn.tool_calls]
-        if any(frame.count(name) < names.count(name) for name in names):
-            raise InputError(f"the model's chat template cannot write the calls of one turn: {', '.join(names)}")
-        return frame
+        return end.split(whole.partition(heading)[2], maxsplit=1)[0] if heading in whole else turn.text
+
+    def _check_calls(self, messages: Sequence[Message]) -> None:
+        if self._one_call and any(len(message.tool_calls) > 1 for message in messages):
+            raise InputError(
+                "the model's chat template cannot write several calls in one turn. "
+                'Leave out the tasks that need them, or set [model] tool_calls = "tags"'
+            )
 
     def _after_block(self, frame: str, keep_gap: bool = False) -> str:
         _, closing, answer = frame.partition(self.block.closing)
