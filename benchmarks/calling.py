@@ -66,7 +66,7 @@ def evaluate(project, name, policy, file, show):
     passed, seconds = len(attempts) - failures.total(), time.perf_counter() - start
     print(f"{name}: {passed} of {len(attempts)} pass ({passed / len(attempts):.1%}), in {seconds:.0f} s")
     print("  failures:", ", ".join(f"{count} {why}" for why, count in failures.most_common()) or "none", flush=True)
-    right = {task.id: task.reference for task in project.tasks("test")}
+    right = {row["id"]: row["reference"] for row in map(json.loads, file.read_text(encoding="utf-8").splitlines())}
     for one in attempts if show else ():
         print(f"  {one.task_id}: {one.transcript.shown}")
         if one.outcome != "pass":
@@ -107,7 +107,8 @@ def main():
         folder = Path(scratch)
         every = rows(options.tasks, options.train)
         tests = every[: options.tasks]
-        for name, part in (("tasks", every), ("test", tests), ("again", tests[: options.again])):
+        own = tests[:DEV] + every[options.tasks :]  # `improve` samples its whole test split twice
+        for name, part in (("tasks", own), ("test", tests), ("again", tests[: options.again])):
             (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part), encoding="utf-8")
         (folder / "etude.toml").write_text(
             f"[model]\nname = {json.dumps(options.model)}\n"
