@@ -28,8 +28,7 @@ def test_the_template_has_what_the_chat_template_puts_between_messages(tmp_path)
     "jinja",
     [
         CHATML.replace("{{ m.role }}", "{{ m.role }} {{ loop.index }}"),
-        CHATML.replace("in messages", "in messages if m.role != 'system'"),
-        "{{ raise_exception('no system role') if messages[0].role == 'system' }}" + CHATML,
+        CHATML.replace("in messages", "in messages if m.role != 'assistant' or m == messages[-1]"),
     ],
 )
 def test_no_template_is_better_than_a_wrong_one(tmp_path, jinja):

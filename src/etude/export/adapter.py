@@ -8,7 +8,7 @@ from pathlib import Path
 from etude.core.errors import InputError
 from etude.export.usage import CHAT_TEMPLATE, NAME, OLLAMA, Usage, llama_server
 from etude.files.writing import saving
-from etude.models.loading import Checkpoint, load_tokenizer
+from etude.models.loading import Checkpoint
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # --max-lora-rank takes no others
 
@@ -21,7 +21,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
     with saving(folder.parent):
         for name in ("adapter_config.json", "adapter_model.safetensors"):
             shutil.copyfile(checkpoint.adapter / name, folder / name)
-        (folder / CHAT_TEMPLATE).write_text(ChatFormat(load_tokenizer(checkpoint)).template, encoding="utf-8")
+        (folder / CHAT_TEMPLATE).write_text(ChatFormat.load(checkpoint).template, encoding="utf-8")
 
     rank = json.loads((folder / "adapter_config.json").read_bytes())["r"]
     limit = next((allowed for allowed in _VLLM_RANKS if allowed >= rank), rank)

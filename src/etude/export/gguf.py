@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from etude.core.errors import InputError
 from etude.export.usage import NAME, OLLAMA, Unconvertible, Usage, llama_server
 from etude.files.writing import saving
-from etude.models.loading import Checkpoint, load_config, load_model, load_tokenizer
+from etude.models.loading import Checkpoint, load_config, load_model
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
@@ -26,12 +26,13 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
     import numpy as np
 
     from etude.export.vocabulary import add_vocabulary
+    from etude.models.chat import ChatFormat
 
     config = load_config(checkpoint)
     with saving(folder.parent), closing(gguf.GGUFWriter(folder / _FILE, "llama")) as writer:
         try:
             _add_shape(writer, config)
-            add_vocabulary(writer, load_tokenizer(checkpoint), config.vocab_size)
+            add_vocabulary(writer, ChatFormat.load(checkpoint), config.vocab_size)
         except Unconvertible as what:
             raise InputError(
                 f"Etude writes GGUF for the Llama architecture, and this model has {what}. Export it with "

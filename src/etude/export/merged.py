@@ -17,8 +17,8 @@ def write(checkpoint: Checkpoint, folder: Path) -> Usage:
 
     tokenizer = load_tokenizer(checkpoint)
     model: Any = load_model(checkpoint)
-    chat = ChatFormat(tokenizer)
-    tokenizer.chat_template = tokenizer.chat_template or chat.template
+    chat = ChatFormat.load(checkpoint)
+    tokenizer.chat_template = chat.template_with_tools if isinstance(tokenizer.chat_template, dict) else chat.template
     # vLLM takes its default sampling from here, and the gate used none of the base model's.
     model.generation_config = GenerationConfig(
         eos_token_id=sorted(stop_ids(model, chat)),

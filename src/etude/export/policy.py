@@ -16,7 +16,7 @@ from etude.export.card import CARD, OPENING, Evidence, Prompt, model_card
 from etude.export.usage import CHAT_TEMPLATE, MODELFILE, Usage, go_template, modelfile
 from etude.files.skills import write_skill
 from etude.files.writing import STATE, write_text, writing_folder
-from etude.models.loading import Checkpoint, load_tokenizer
+from etude.models.loading import Checkpoint
 from etude.models.wrappers import show_skill
 from etude.project.context import ProjectContext
 from etude.project.policies import describe
@@ -61,7 +61,7 @@ def export_policy(context: ProjectContext, folder: Path, format: str, name: str)
         usage = FORMATS[format](checkpoint, draft)
         prompt, opening = _write_prompt(context, policy, draft)
         if prompt.calls:
-            write_text(draft / CHAT_TEMPLATE, ChatFormat(load_tokenizer(checkpoint)).template_with_tools)
+            write_text(draft / CHAT_TEMPLATE, ChatFormat.load(checkpoint).template_with_tools)
             usage = usage.with_tools()
         hub_id = checkpoint.revision and checkpoint.location
         write_text(draft / CARD, model_card(policy, hub_id, evidence, prompt, usage))

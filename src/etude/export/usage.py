@@ -90,7 +90,7 @@ def go_template(checkpoint: Checkpoint) -> str | None:
     from etude.models.chat import ChatFormat
 
     tokenizer: Any = load_tokenizer(checkpoint)
-    options = {"chat_template": ChatFormat(tokenizer).template, "add_generation_prompt": True, "tokenize": False}
+    options = {"chat_template": ChatFormat.load(checkpoint).template, "add_generation_prompt": True, "tokenize": False}
     added = tokenizer.bos_token if tokenizer.encode("a")[0] == tokenizer.bos_token_id else ""  # by Ollama too
 
     def between(*roles: str) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from gguf import GGUFWriter, TokenType
-from transformers import PreTrainedTokenizerBase
 
 from etude.core.messages import Message
 from etude.export.usage import Unconvertible
@@ -18,8 +17,9 @@ _LLAMA_3 = (
 _NEVER_MERGED = -1e9
 
 
-def add_vocabulary(writer: GGUFWriter, tokenizer: PreTrainedTokenizerBase, size: int) -> None:
+def add_vocabulary(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
     """Raises Unconvertible, naming what is in the way."""
+    tokenizer = chat.tokenizer
     backend = getattr(tokenizer, "backend_tokenizer", None)
     described = json.loads(backend.to_str()) if backend else {"model": {}}
     if described["model"].get("type") != "BPE":
@@ -30,7 +30,7 @@ def add_vocabulary(writer: GGUFWriter, tokenizer: PreTrainedTokenizerBase, size:
     for id, added in tokenizer.added_tokens_decoder.items():
         types[id : id + 1] = [TokenType.CONTROL if added.special else TokenType.USER_DEFINED]
 
-    chat, merges = ChatFormat(tokenizer), described["model"]["merges"]
+    merges = described["model"]["merges"]
     if described["model"]["byte_fallback"]:
         writer.add_tokenizer_model("llama")
         # llama.cpp joins the neighbours whose union has the best score, which is that of its earliest merge.

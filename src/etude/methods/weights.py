@@ -32,7 +32,7 @@ class WeightLearner:
 
     @property
     def identity(self) -> object:
-        return self.settings.identity() | {"four_bit": self.provider.model.four_bit}
+        return self.settings.identity() | {"four_bit": self.provider.model.four_bit} | self.provider.model.chat_identity
 
     def propose(self, current: Policy, train: TrainSplit) -> Sequence[Candidate]:
         """With SFT or DPO."""

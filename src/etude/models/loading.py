@@ -11,9 +11,9 @@ makes minutes of waiting to load a model that is in the cache, or to fail on one
 import gc
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -154,6 +154,10 @@ class Checkpoint:
     device: str = "auto"
     trust_remote_code: bool = False
     four_bit: bool = False
+    template_options: Mapping[str, object] = field(default_factory=dict, hash=False)
+    """The arguments of its chat template."""
+    tool_tags: bool = False
+    """Whether tools are offered as text, even if its template knows them."""
 
 
 def hub_revision(name: str) -> str:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import torch
@@ -15,7 +16,7 @@ from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Decoding
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
-from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer, out_of_memory
+from etude.models.loading import Checkpoint, context_window, load_model, out_of_memory
 from etude.models.sampler import plain, shared
 from etude.models.sampler.batch import Sample, new_sample
 from etude.models.sampler.packing import pack_linear_layers
@@ -51,7 +52,7 @@ class LocalModel:
         model = load_model(checkpoint)
         if shared.serves(model) and not checkpoint.four_bit:
             pack_linear_layers(model)
-        return cls(model, ChatFormat(load_tokenizer(checkpoint)), memory_gb)
+        return cls(model, ChatFormat.load(checkpoint), memory_gb)
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,17 +69,21 @@ class LocalModel:
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
-        samples = await self.draw(self._chat.prompt(messages, tools), decoding, seeds)
+        samples = await self.draw(self._chat.prompt(messages, tools), decoding, seeds, tools)
         return [self.completion(sample, tools, len(messages)) for sample in samples]
 
-    async def draw(self, prompt: tuple[int, ...], decoding: Decoding, seeds: Sequence[int]) -> list[Sample]:
+    async def draw(
+        self, prompt: tuple[int, ...], decoding: Decoding, seeds: Sequence[int], tools: Sequence[ToolSpec] = ()
+    ) -> list[Sample]:
         """Like `sample`, from tokens to tokens."""
         window = context_window(self._model) or len(prompt) + decoding.max_tokens
         if len(prompt) >= window:
             raise WindowError(f"the prompt has {len(prompt)} tokens, and the model's window holds {window}")
         limit = min(decoding.max_tokens, window - len(prompt))
         loop = asyncio.get_running_loop()
-        samples = [new_sample(prompt, seed, limit, decoding, self._chat.reply) for seed in seeds]
+        samples = [
+            new_sample(prompt, seed, limit, decoding, partial(self._chat.follow, prompt, tools)) for seed in seeds
+        ]
         requests = [_Request(sample, decoding, loop.create_future()) for sample in samples]
         self._queue += requests
         if self._worker is None or self._worker.done():
@@ -88,7 +93,7 @@ class LocalModel:
 
     def completion(self, sample: Sample, tools: Sequence[ToolSpec], turn: int) -> Completion:
         return Completion(
-            self._chat.reply(sample.tokens[:-1] if sample.stopped else sample.tokens, tools, turn),
+            self._chat.reply(sample.tokens[:-1] if sample.stopped else sample.tokens, tools, turn, sample.prompt),
             cut_off=not sample.stopped,
             prompt_tokens=len(sample.prompt),
             completion_tokens=len(sample.tokens),
@@ -165,7 +170,7 @@ class LocalModel:
 
 def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> set[int]:
     ends = model.generation_config.eos_token_id
-    return {chat.end_of_turn, *([ends] if isinstance(ends, int) else ends or ())}
+    return {*chat.stop_ids, *([ends] if isinstance(ends, int) else ends or ())}
 
 
 def _default_budget(device: torch.device) -> int:

@@ -29,7 +29,7 @@ from etude.core.hashing import derive_seed
 from etude.core.policy import NothingToLearn, Policy
 from etude.core.progress import Progress
 from etude.models.chat import ChatFormat, Tokens
-from etude.models.loading import Checkpoint, load_tokenizer
+from etude.models.loading import Checkpoint
 from etude.models.provider import ModelProvider
 from etude.train.job import Job, OutOfMemory, Pass, Step, TrainerInputs, saved_step
 from etude.train.memory import GB, DeviceMemory, Footprint
@@ -112,7 +112,7 @@ def fit(
 ) -> Fitted:
     """Train the checkpoint's adapter further, or a new one, with SFT or DPO, and save it in `output`."""
     footprint = Footprint.of(checkpoint, settings)
-    used, examples, skipped = _tokenize(rows, ChatFormat(load_tokenizer(checkpoint)), footprint.longest_row)
+    used, examples, skipped = _tokenize(rows, ChatFormat.load(checkpoint), footprint.longest_row)
     reasons = [f"{count} of {len(rows)} training rows {_ADVICE[reason]}." for reason, count in skipped.items()]
     if not examples:
         raise NothingToLearn(" ".join(reasons))
@@ -185,7 +185,7 @@ def check_ready(provider: ModelProvider, policy: Policy, settings: TrainSettings
     if settings.method == "grpo" and settings.sampler == "vllm" and not find_spec("vllm"):
         raise InputError("[train] sampler = \"vllm\" needs vLLM: pip install 'trl[vllm]'")
     checkpoint = provider.checkpoint(provider.trainable(policy))
-    ChatFormat(load_tokenizer(checkpoint))
+    ChatFormat.load(checkpoint)
     footprint, room = Footprint.of(checkpoint, settings), DeviceMemory.of(checkpoint, settings.processes)
     least, most = (footprint.least(rows) for rows in (min(_SHORT_ROW, footprint.longest_row), footprint.longest_row))
     each = " for each process" if settings.processes > 1 else ""
