@@ -5,6 +5,8 @@ import json
 import pytest
 
 from etude import EtudeError
+from etude.core.policy import NothingToLearn
+from etude.methods.weights import WeightLearner
 from etude.serve.recorder import Recorder
 from tests.chatting import ALL_TRAIN, chatting, rate, recorded, texts
 from tests.loopback import ChatServer, completion
@@ -103,3 +105,20 @@ def test_replies_that_passed_are_learned_unless_they_are_held_out_or_cut_off(tmp
         assert result["promoted"]
         result = result["rounds"][0]["candidate"]
     assert result["training"]["rows"] == {"served": 8}
+
+
+def test_a_reply_to_a_held_back_task_is_not_learned_from(tmp_path, tiny_folder, monkeypatch):
+    def propose(_learner, _policy, train):
+        seen.append(train)
+        raise NothingToLearn
+
+    seen, rows = [], questions(5, dev=1)
+    monkeypatch.setattr(WeightLearner, "propose", propose)
+    with ChatServer(lambda body: "yes") as server:
+        write_project(tmp_path, rows, model=served(server, weights=str(tiny_folder)), tasks=ALL_TRAIN)
+        with chatting(tmp_path, record=True) as client:
+            for row in rows[:5]:
+                rate(client, client.ask(row["prompt"]), "pass").raise_for_status()
+        etude(tmp_path, "improve", "--rounds", 2, "--no-check")
+    asked = [one.transcript.prompt[-1].text for one in seen[0].attempts if one.origin == "served"]
+    assert (len(asked), set(asked)) == (4, {task.prompt for task in seen[0].tasks})
