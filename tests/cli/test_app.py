@@ -18,6 +18,11 @@ def test_help_imports_no_heavy_library():
     assert not {"torch", "transformers", "numpy", "scipy", "openai", "fastapi", "pyarrow", "tantivy"} & set(loaded)
 
 
+def test_a_decision_model_on_a_server_needs_no_torch():
+    script = "import sys, etude.decide.decider; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_the_sql_template_has_enough_tables_in_each_split(tmp_path):
     etude(tmp_path, "init", "--template", "sql")
     with Project(tmp_path) as project:
@@ -54,7 +59,7 @@ def test_grade_keeps_the_files_order(tmp_path):
 @pytest.mark.parametrize("text", ["\ufeff" + TOML.replace("\n", "\r\n"), TOML.replace("[collect]\nk", "[Collect]\nK")])
 def test_settings_as_people_save_them(tmp_path, text):
     (tmp_path / "etude.toml").write_bytes(text.encode())
-    assert Project(tmp_path)._parts.config.collect.k == 3
+    assert Project(tmp_path)._context.config.collect.k == 3
 
 
 @pytest.mark.parametrize(

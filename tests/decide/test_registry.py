@@ -120,7 +120,7 @@ def test_a_name_that_is_there_twice_is_refused(tmp_path):
         Registry.load(tmp_path / "r.json")
 
 
-def test_any_value_under_a_peers_key_loads_or_is_refused_by_the_models_name(tmp_path):
+def test_any_value_under_a_jev_compatible_key_loads_or_is_refused_by_the_models_name(tmp_path):
     chance, keys, refusals = random.Random(0), sorted({*jev_compat._RENAMED, *jev_compat._OTHER}), []
     for key in keys * 8:
         values = chance.choices([0, 5, -1.5, True, None, "", "{", "text", [], [1], {}, {"a": 1}], k=2)

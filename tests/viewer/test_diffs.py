@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etude.viewer.rendering import marked, patch_lines
+from etude.viewer.rendering import patch_lines, word_diff
 
 TEXTS = st.lists(st.sampled_from(["a", "b", "word", " ", "\n", "\r\n", "(", "é", "\u2028"])).map("".join)
 
@@ -9,17 +9,21 @@ TEXTS = st.lists(st.sampled_from(["a", "b", "word", " ", "\n", "\r\n", "(", "é"
 @settings(derandomize=True, database=None)
 @given(TEXTS, TEXTS)
 def test_the_spans_are_the_texts_and_what_is_not_marked_is_shared(one, two):
-    sides = marked(one, two)
+    sides = word_diff(one, two)
     assert ["".join(text for text, _ in spans) for spans in sides] == [one, two]
     assert len({"".join(text for text, differs in spans if not differs) for spans in sides}) == 1
 
 
 def test_only_the_word_that_differs_is_marked():
-    assert marked("SELECT a\nFROM t", "SELECT b\nFROM t")[1] == [("SELECT ", False), ("b", True), ("\nFROM t", False)]
+    assert word_diff("SELECT a\nFROM t", "SELECT b\nFROM t")[1] == [
+        ("SELECT ", False),
+        ("b", True),
+        ("\nFROM t", False),
+    ]
 
 
 def test_a_very_long_stretch_is_marked_as_a_whole():
-    assert marked("go " + "a b " * 5000 + "a", "go " + "b a " * 5000 + "b")[0][1:] == [("a b " * 5000 + "a", True)]
+    assert word_diff("go " + "a b " * 5000 + "a", "go " + "b a " * 5000 + "b")[0][1:] == [("a b " * 5000 + "a", True)]
 
 
 def test_a_removed_rule_is_no_file_header():

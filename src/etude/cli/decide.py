@@ -1,9 +1,4 @@
-"""`etude decide` and `etude decide models`.
-
-`etude decide fit` and `etude decide eval`.
-
-What the `decide` commands share: the options that name a model and a question.
-"""
+"""`etude decide`: asking typed questions, and fitting and measuring the models that answer them."""
 
 from __future__ import annotations
 
@@ -30,6 +25,8 @@ if TYPE_CHECKING:
     from etude.decide.labelled import Labelled
     from etude.decide.questions import Answer, Decision
 
+app = typer.Typer(no_args_is_help=True)
+
 
 RegistryFile = Annotated[Path | None, typer.Option("--registry", help="A registry in place of the built-in one.")]
 BatchSize = Annotated[int | None, typer.Option(help="Inputs in one forward pass, for every model.")]
@@ -43,48 +40,57 @@ Column = Annotated[list[str] | None, typer.Option(help="The column with the stat
 Rows = Annotated[Path | None, typer.Argument(help="A table of states and labels. By default, the project's attempts.")]
 Runs = Annotated[list[str] | None, typer.Option("--run", help="Take attempts from this run alone. Can be repeated.")]
 Label = Annotated[str, typer.Option(help="The column with the right answer.")]
-app = typer.Typer(no_args_is_help=True)
 
 _REGISTRY = "registry.json"
 
 
-def open_decider(registry: Path | None, model: str | None, readout: str | None, batch_size: int | None) -> Decider:
-    from etude.decide.decider import Decider
-    from etude.decide.registry import Registry
+@app.callback(invoke_without_command=True)
+def decide(
+    context: typer.Context,
+    state: Annotated[str | None, typer.Option(help="The text to ask about; - reads standard input.")] = None,
+    states: Annotated[Path | None, typer.Option(help="A table with a state in each row.")] = None,
+    column: Column = None,
+    ask: Ask = None,
+    option: Options = None,
+    level: Levels = None,
+    questions: Questions = None,
+    model: Model = None,
+    readout: ReadoutName = None,
+    registry: RegistryFile = None,
+    batch_size: BatchSize = None,
+    json: Json = False,
+) -> None:
+    """Answer typed questions about a text, with probabilities."""
+    if context.invoked_subcommand:
+        if any(context.params.values()):
+            raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
+        return
+    with working(json):
+        from etude.decide.labelled import Columns, in_batches, read_states
+        from etude.decide.questions import parse_request, read_whole
 
-    if readout and not model:
-        raise InputError("--readout goes with --model")
-    found = Registry.load(registry)
-    return Decider(found.including(model, readout) if model else found, batch_size=batch_size)
+        if (state is None) == (states is None):
+            raise InputError("give either --state or --states")
+        decider = _open_decider(registry, model, readout, batch_size)
+        asked = _read_questions(questions, ask, option, level) or _fitted_question(decider, model)
+        if not asked:
+            raise InputError("give a question with --ask or --questions")
+        typed = {key: {"type": "noul"} | one if ask else one for key, one in asked.items()}
+        if states is None:
+            text = read_whole(sys.stdin.buffer, "standard input") if state == "-" else state
+            decision = decider.ask(text, typed, model)
+        else:
+            requests = [parse_request(one, typed) for one in read_states(states, Columns(column or ["state"]))]
+            with _open_journal(context) as journal:
+                read = journal.around(decider.settings(model), lambda some: decider.read(some, model))
+                outcomes = in_batches(requests, lambda some: decider.ask_many(some, model, read), TerminalProgress())
+    if states is None:
+        emit(json, decision, _answers(decision))
+    else:
+        _emit_many(json, outcomes)
 
 
-def open_journal(context: typer.Context) -> Journal:
-    from etude.decide.journal import Journal
-
-    return Journal(context.obj.expanduser() / STATE / "cache" / "decide", TerminalProgress())
-
-
-def read_questions(
-    file: Path | None, ask: str | None, options: list[str] | None, levels: list[str] | None
-) -> dict[str, Any]:
-    """A question from --ask alone has no type yet."""
-    from etude.decide.questions import read_object
-
-    if (file and (ask or options or levels)) or (options and levels):
-        raise InputError("give one of: --questions; --ask; --ask with --option; --ask with --level")
-    if file:
-        return read_object(file)
-    question: dict[str, Any] = {"instructions": ask} if ask else {}
-    if options or levels:
-        question |= {"type": "score" if levels else "choice", "criteria": levels or dict.fromkeys(options or ())}
-    return {"answer": question} if question else {}
-
-
-def fitted_question(decider: Decider, model: str | None) -> dict[str, Any]:
-    question = decider.fitted_question(model)
-    return {"answer": question.model_dump()} if question else {}
-
-
+@app.command()
 def fit(
     context: typer.Context,
     name: Annotated[str, typer.Option(help="The new entry's name.")],
@@ -107,14 +113,14 @@ def fit(
     with working(json):
         from etude.decide.fit import fit
 
-        asked = read_questions(questions, ask, option, level)
+        asked = _read_questions(questions, ask, option, level)
         if rows is None:
             labelled, model, registry = _attempts(context, run, "train", model, registry)
         registry = registry or (Path() if rows else context.obj) / _REGISTRY
-        decider = open_decider(registry if registry.exists() else None, model, readout, batch_size)
+        decider = _open_decider(registry if registry.exists() else None, model, readout, batch_size)
         if rows is not None:
-            labelled = _table(context, rows, column, label, asked or fitted_question(decider, model))
-        with open_journal(context) as journal:
+            labelled = _table(context, rows, column, label, asked or _fitted_question(decider, model))
+        with _open_journal(context) as journal:
             made = fit(
                 decider,
                 labelled,
@@ -135,6 +141,7 @@ def fit(
     emit(json, made, lines)
 
 
+@app.command("eval")
 def evaluate(
     context: typer.Context,
     rows: Rows = None,
@@ -158,17 +165,72 @@ def evaluate(
 
         from etude.decide.evaluation import evaluate
 
-        asked = read_questions(questions, ask, option, level)
+        asked = _read_questions(questions, ask, option, level)
         if rows is None:
             labelled, model, registry = _attempts(context, run, split or "dev", model, registry)
-        decider = open_decider(registry, model, readout, batch_size)
+        decider = _open_decider(registry, model, readout, batch_size)
         if rows is not None:
-            labelled = _table(context, rows, column, label, asked or fitted_question(decider, model))
-        with open_journal(context) as journal:
+            labelled = _table(context, rows, column, label, asked or _fitted_question(decider, model))
+        with _open_journal(context) as journal:
             found = evaluate(decider, labelled, model, TerminalProgress(), journal)
     notes = [f"Left out {found.seen} rows that the model was fitted on."] if found.seen else []
     result = {"model": found.model, **asdict(found.metrics), "skipped": found.skipped, "seen": found.seen}
     emit(json, result, [*_metrics({found.model: found.metrics}), *notes])
+
+
+@app.command()
+def models(registry: RegistryFile = None, json: Json = False) -> None:
+    """List the registry's models."""
+    with working(json):
+        from etude.decide.registry import Registry
+
+        found = Registry.load(registry)
+    listed = [
+        {"name": one.name, "model": one.model, "description": one.description, "usable": not one.refusal}
+        for one in found.entries.values()
+    ]
+    rows = [
+        (f"{one.name} (default)" if one.name == found.default else one.name, one.refusal or one.description)
+        for one in found.entries.values()
+    ]
+    emit(json, {"default": found.default, "models": listed}, table(("model", ""), rows))
+
+
+def _open_decider(registry: Path | None, model: str | None, readout: str | None, batch_size: int | None) -> Decider:
+    from etude.decide.decider import Decider
+    from etude.decide.registry import Registry
+
+    if readout and not model:
+        raise InputError("--readout goes with --model")
+    found = Registry.load(registry)
+    return Decider(found.including(model, readout) if model else found, batch_size=batch_size)
+
+
+def _open_journal(context: typer.Context) -> Journal:
+    from etude.decide.journal import Journal
+
+    return Journal(context.obj.expanduser() / STATE / "cache" / "decide", TerminalProgress())
+
+
+def _read_questions(
+    file: Path | None, ask: str | None, options: list[str] | None, levels: list[str] | None
+) -> dict[str, Any]:
+    """A question from --ask alone has no type yet."""
+    from etude.decide.questions import read_object
+
+    if (file and (ask or options or levels)) or (options and levels):
+        raise InputError("give one of: --questions; --ask; --ask with --option; --ask with --level")
+    if file:
+        return read_object(file)
+    question: dict[str, Any] = {"instructions": ask} if ask else {}
+    if options or levels:
+        question |= {"type": "score" if levels else "choice", "criteria": levels or dict.fromkeys(options or ())}
+    return {"answer": question} if question else {}
+
+
+def _fitted_question(decider: Decider, model: str | None) -> dict[str, Any]:
+    question = decider.fitted_question(model)
+    return {"answer": question.model_dump()} if question else {}
 
 
 def _attempts(
@@ -217,74 +279,6 @@ def _metrics(by_name: dict[str, Metrics | None]) -> Iterator[str]:
 
 def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
-
-
-app.command()(fit)
-app.command("eval")(evaluate)
-
-
-@app.callback(invoke_without_command=True)
-def decide(
-    context: typer.Context,
-    state: Annotated[str | None, typer.Option(help="The text to ask about; - reads standard input.")] = None,
-    states: Annotated[Path | None, typer.Option(help="A table with a state in each row.")] = None,
-    column: Column = None,
-    ask: Ask = None,
-    option: Options = None,
-    level: Levels = None,
-    questions: Questions = None,
-    model: Model = None,
-    readout: ReadoutName = None,
-    registry: RegistryFile = None,
-    batch_size: BatchSize = None,
-    json: Json = False,
-) -> None:
-    """Answer typed questions about a text, with probabilities."""
-    if context.invoked_subcommand:
-        if any(context.params.values()):
-            raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
-        return
-    with working(json):
-        from etude.decide.labelled import Columns, in_batches, read_states
-        from etude.decide.questions import parse_request, read_whole
-
-        if (state is None) == (states is None):
-            raise InputError("give either --state or --states")
-        decider = open_decider(registry, model, readout, batch_size)
-        asked = read_questions(questions, ask, option, level) or fitted_question(decider, model)
-        if not asked:
-            raise InputError("give a question with --ask or --questions")
-        typed = {key: {"type": "noul"} | one if ask else one for key, one in asked.items()}
-        if states is None:
-            text = read_whole(sys.stdin.buffer, "standard input") if state == "-" else state
-            decision = decider.ask(text, typed, model)
-        else:
-            requests = [parse_request(one, typed) for one in read_states(states, Columns(column or ["state"]))]
-            with open_journal(context) as journal:
-                read = journal.around(decider.settings(model), lambda some: decider.read(some, model))
-                outcomes = in_batches(requests, lambda some: decider.ask_many(some, model, read), TerminalProgress())
-    if states is None:
-        emit(json, decision, _answers(decision))
-    else:
-        _emit_many(json, outcomes)
-
-
-@app.command()
-def models(registry: RegistryFile = None, json: Json = False) -> None:
-    """List the registry's models."""
-    with working(json):
-        from etude.decide.registry import Registry
-
-        found = Registry.load(registry)
-    listed = [
-        {"name": one.name, "model": one.model, "description": one.description, "usable": not one.refusal}
-        for one in found.entries.values()
-    ]
-    rows = [
-        (f"{one.name} (default)" if one.name == found.default else one.name, one.refusal or one.description)
-        for one in found.entries.values()
-    ]
-    emit(json, {"default": found.default, "models": listed}, table(("model", ""), rows))
 
 
 def _emit_many(as_json: bool, outcomes: Sequence[Decision | EtudeError]) -> None:

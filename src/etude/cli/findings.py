@@ -1,16 +1,18 @@
-"""`etude check` and `etude stats`: what can be said of the tasks before a model has run, and after.
-
-`etude judge`.
-"""
+"""The commands that say how things stand: `view`, `report`, `check`, `judge` and `stats`."""
 
 from __future__ import annotations
 
+import sys
+import threading
+import webbrowser
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.output import Json, emit, fail, opened, spent, table, wired
+from etude.cli.output import Json, Overwrite, emit, fail, opened, spent, table, wired, working
 from etude.core.words import counts, one_line, percent, some
 
 if TYPE_CHECKING:
@@ -20,6 +22,42 @@ if TYPE_CHECKING:
 
 
 _LISTED = 30
+
+
+def view(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser, if run from a terminal.")] = True,
+    json: Json = False,
+) -> None:
+    """Read the results, and review pairs and repairs, on a local web page."""
+    with working(json):
+        from etude.viewer.app import viewer_app
+        from etude.web.app import Listener
+
+        app = viewer_app(context.obj)
+        access = app.state.access
+        listener = Listener("127.0.0.1", port, access)
+    url = access.link(listener.url)
+    emit(json, {"url": url, "token": access.token}, [f"The viewer is at {url}", "Ctrl-C stops it."])
+    if browser and sys.stdout.isatty():  # in a thread, since some browsers return only when they are closed
+        threading.Thread(target=webbrowser.open, args=(access.single_use_link(listener.url),), daemon=True).start()
+    with working(False), suppress(KeyboardInterrupt):
+        listener.serve(app)
+
+
+def report(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE.html")],
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Write the findings as one file to send to a colleague."""
+    with working(json):
+        from etude.viewer.report import write_report
+
+        write_report(context.obj, file, overwrite=overwrite)
+    emit(json, {"file": file}, [f"Wrote {file}. It quotes prompts and replies, so read it before you send it."])
 
 
 def check(
@@ -33,6 +71,19 @@ def check(
     emit(json, result, _checked(result))
     if not result.sound:
         fail("the check found faults", 1)
+
+
+def judge(
+    context: typer.Context,
+    run: Annotated[str | None, typer.Argument(help="The start of its id. By default, every run but evals.")] = None,
+    json: Json = False,
+) -> None:
+    """Score attempts, and rank those that passed."""
+    with opened(context, json) as project:
+        judged = project.judge(run)
+    emit(json, judged, _judged(judged))
+    if judged.errors and all(scorer.startswith("rule:") for scorer in judged.scorers):
+        fail("the judge failed on every attempt that it was asked about", 1)
 
 
 def stats(
@@ -95,20 +146,7 @@ def _run(run: RunStats, with_tasks: bool) -> Iterator[str]:
         yield from table(("task", "passed", "rate", ""), rows)
 
 
-def judge(
-    context: typer.Context,
-    run: Annotated[str | None, typer.Argument(help="The start of its id. By default, every run but evals.")] = None,
-    json: Json = False,
-) -> None:
-    """Score attempts, and rank those that passed."""
-    with opened(context, json) as project:
-        judged = project.judge(run)
-    emit(json, judged, _lines(judged))
-    if judged.errors and all(scorer.startswith("rule:") for scorer in judged.scorers):
-        fail("the judge failed on every attempt that it was asked about", 1)
-
-
-def _lines(judged: Judged) -> Iterator[str]:
+def _judged(judged: Judged) -> Iterator[str]:
     scorers = ", ".join(f"{count} by {scorer}" for scorer, count in judged.scorers.items())
     yield f"Scored {sum(judged.scorers.values())} of {judged.attempts} attempts" + (f": {scorers}." if scorers else ".")
     yield from spent(judged.usage)

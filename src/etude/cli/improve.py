@@ -6,27 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from etude.cli import show
-from etude.cli.output import (
-    Json,
-    Method,
-    PolicyName,
-    Ray,
-    Rounds,
-    Seed,
-    Split,
-    Unverified,
-    emit,
-    fail,
-    opened,
-    require,
-    spent,
-    wired,
-)
+from etude.cli.output import Json, PolicyName, PolicyOption, Ray, Seed, emit, fail, opened, require, spent, wired
+
+Unverified = Annotated[bool | None, typer.Option("--unverified", help="Train on samples whatever their verdict.")]
+Split = Annotated[str, typer.Option(metavar="train|dev|test|all", help="The tasks to run on.")]
 
 
 def improve(
     context: typer.Context,
-    rounds: Rounds = None,
+    rounds: Annotated[int | None, typer.Option(help="Rounds of collecting and training.")] = None,
     method: Annotated[str | None, typer.Option(metavar="sft|dpo|grpo|skill", help="How to learn.")] = None,
     repair: Annotated[
         str | None, typer.Option(metavar="teacher|reference|none", help="Who solves the tasks that the model cannot.")
@@ -63,7 +51,7 @@ def improve(
 def collect(
     context: typer.Context,
     split: Split = "train",
-    policy: Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")] = "current",
+    policy: PolicyOption = "current",
     k: Annotated[int | None, typer.Option("--k", "-k", help="Chains for each task.")] = None,
     retries: Annotated[int | None, typer.Option(help="Retries with feedback in each chain.")] = None,
     band: Annotated[bool, typer.Option("--band", help="Further chains, on tasks that both passed and failed.")] = False,
@@ -89,7 +77,7 @@ def grade(context: typer.Context, replies: Path, json: Json = False) -> None:
 def train(
     context: typer.Context,
     run: Annotated[list[str] | None, typer.Option(help="A run to learn from. Can be repeated.")] = None,
-    method: Method = None,
+    method: Annotated[str | None, typer.Option(metavar="sft|dpo|grpo", help="How to train.")] = None,
     unverified: Unverified = None,
     seed: Seed = 0,
     json: Json = False,

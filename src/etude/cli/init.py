@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from etude.cli import show
-from etude.cli.output import Json, Seed, emit, working
+from etude.cli.output import Json, Seed, agrees, emit, working
 from etude.project.progress import TerminalProgress
 
 _OFFER = "a SKILL.md that teaches your coding agent to drive Etude"
@@ -39,7 +39,7 @@ def init(
         started = init(folder, options, TerminalProgress())
     offer, present = agent_skill is None and not json, sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
     emit(json, started, show.started(started, folder, _OFFER if offer and not present else None))
-    if offer and present and _agrees(f"\nWrite {_OFFER}?"):
+    if offer and present and agrees(f"\nWrite {_OFFER}?"):
         with working(json):
             written = write_agent_skill(folder)
         emit(json, None, [f"Wrote {' and '.join(written)}."])
@@ -54,11 +54,3 @@ def demo(context: typer.Context, folder: Path, seed: Seed = 0, json: Json = Fals
         with Project.init(folder, template="sql") as project:
             improvement = project.improve(seed=seed)
     emit(json, improvement, show.improvement(improvement, folder))
-
-
-def _agrees(question: str) -> bool:
-    """The project is there by now, so Ctrl-C is a no."""
-    try:
-        return typer.confirm(question)
-    except typer.Abort:
-        return False

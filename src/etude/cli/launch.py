@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.output import Json, Ray, Seed, command, emit, fail, opened, table
+from etude.cli.output import Json, Ray, Seed, agrees, command, emit, fail, opened, table
 from etude.core.errors import EtudeError, InputError
 from etude.project.progress import printable
 
@@ -42,10 +42,10 @@ def launch(
     from etude.launch.overrides import assignments
 
     def confirm(ahead: Launched) -> bool:
-        typer.echo(printable("\n".join(_outlook(ahead))), err=True)
+        typer.echo(printable("\n".join(_preflight(ahead))), err=True)
         if not yes and not sys.stdin.isatty():
             raise InputError("there is no terminal to ask on, so nothing was launched. Add --yes to start")
-        return yes or _asked()
+        return yes or agrees("Start?", err=True)
 
     with opened(context, json) as project:
         launched = project.launch(
@@ -59,21 +59,14 @@ def launch(
             seed=seed,
             confirm=confirm,
         )
-        ending = _see_through(project, launched.run) if launched and smoke else None
+        ending = _follow_smoke(project, launched.run) if launched and smoke else None
     if launched is None:
         fail("nothing was launched", 1, json)
     follow = command(context.obj, f"runs logs {name or launched.run} --follow")
     emit(json, asdict(launched), [ending] if ending else [f"Launched run {launched.run}.", f"Next: {follow}"])
 
 
-def _asked() -> bool:
-    try:
-        return typer.confirm("Start?", err=True)
-    except typer.Abort:
-        return False
-
-
-def _see_through(project: Project, run: str) -> str:
+def _follow_smoke(project: Project, run: str) -> str:
     try:
         for line in project.logs(run, follow=True):
             typer.echo(printable(line), err=True)
@@ -88,7 +81,7 @@ def _see_through(project: Project, run: str) -> str:
     return f"Smoke run {run} collected, trained and gated. A smoke run promotes nothing."
 
 
-def _outlook(ahead: Launched) -> Iterator[str]:
+def _preflight(ahead: Launched) -> Iterator[str]:
     yield "Rewards of two trial attempts:"
     rows = [
         (name, f"{one.low:.3g}", f"{one.high:.3g}", f"{one.high - one.low:.3g}") for name, one in ahead.rewards.items()

@@ -1,9 +1,4 @@
-"""`etude logs`.
-
-`etude import`.
-
-`etude pretrain`.
-"""
+"""The commands that read other programs' records: `logs`, `import` and `pretrain`."""
 
 from __future__ import annotations
 
@@ -31,6 +26,7 @@ if TYPE_CHECKING:
 
 
 app = typer.Typer(no_args_is_help=True, help="Turn agent logs into training data.")
+import_app = typer.Typer(no_args_is_help=True, help="Take over another program's attempts.")
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or globs.")]
 RoleMap = Annotated[
     list[str] | None,
@@ -43,7 +39,6 @@ Jobs = Annotated[int | None, typer.Option(help="Processes that read. By default,
 Scope = Annotated[str | None, typer.Option(metavar="full|voice|assistant", help="Whose words to keep.")]
 Scheme = Annotated[str, typer.Option(metavar="voice|reasoning", help="The role markers of documents.")]
 Marker = Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a marker. Repeatable.")]
-import_app = typer.Typer(no_args_is_help=True, help="Take over another program's attempts.")
 
 
 @app.command()
@@ -59,8 +54,8 @@ def inspect(
     from etude.logs import loader
 
     with working(json):
-        inspection = loader.inspect(find_files(paths), reading(role, near, keep_near, None, jobs), TerminalProgress())
-    emit(json, inspection, inspected(inspection))
+        inspection = loader.inspect(find_files(paths), _reading(role, near, keep_near, None, jobs), TerminalProgress())
+    emit(json, inspection, _inspected(inspection))
 
 
 @app.command("export")
@@ -88,9 +83,9 @@ def export_logs(
     from etude.logs.settings import WriteSettings
 
     with working(json):
-        style = {"format": form, "scope": scope, "scheme": scheme, "markers": pairs("--marker", marker)}
+        style = {"format": form, "scope": scope, "scheme": scheme, "markers": _mapping("--marker", marker)}
         settings = checked(WriteSettings, **style, dev=dev, test=test, min_reward=min_reward, tokenizer=tokenizer)
-        cleaning = reading(role, near, keep_near, collapse_ids, jobs)
+        cleaning = _reading(role, near, keep_near, collapse_ids, jobs)
         done = export(find_files(paths), out.expanduser(), cleaning, settings, TerminalProgress())
     emit(json, done, _exported(done, out))
 
@@ -114,58 +109,9 @@ def import_(
 
     with working(json):
         settings = checked(ImportSettings, name=name, pass_reward=pass_reward)
-        cleaning = reading(role, near, keep_near, collapse_ids, jobs)
+        cleaning = _reading(role, near, keep_near, collapse_ids, jobs)
         done = import_logs(find_files(paths), context.obj.expanduser(), cleaning, settings, TerminalProgress())
     emit(json, done, _imported(done, context.obj))
-
-
-def reading(role: list[str] | None, near: float, keep_near: bool, ids: bool | None, jobs: int | None) -> ReadSettings:
-    from etude.core.settings import checked
-    from etude.logs.settings import ReadSettings
-
-    roles = pairs("--role", role)
-    settings = checked(ReadSettings, roles=roles, near=near, collapse_ids=ids, jobs=jobs)
-    return settings.model_copy(update={"near": None}) if keep_near else settings
-
-
-def pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    if wrong := [pair for pair in given or () if "=" not in pair]:
-        raise InputError(f"{option} takes two names with = between them, not {wrong[0]!r}")
-    return {name.strip(): value.strip() for name, _, value in (pair.rpartition("=") for pair in given or ())}
-
-
-def inspected(read: Inspection) -> Iterator[str]:
-    yield f"Files: {read.files}. Conversations: {read.conversations} ({counts(read.formats)})"
-    names = ("human_turns", "assistant_messages", "tool_calls", "tool_results", "interruptions")
-    yield f"Messages: {counts({name: getattr(read, name) for name in names})}"
-    if read.senders:
-        yield "Senders: " + ", ".join(f"{name} ({count})" for name, count in read.senders.items())
-    yield f"Redacted: {counts(read.redacted)}"
-    yield f"Duplicates: {counts(read.duplicates)}"
-    yield f"Skipped records: {read.skipped}"
-    for skip in read.skips:
-        more = ", ..." if skip.count > len(skip.places) else ""
-        yield f"  {skip.count} x {skip.reason}: {', '.join(skip.places)}{more}"
-
-
-def _exported(done: Export, out: Path) -> Iterator[str]:
-    yield from inspected(done.read)
-    rows = [
-        (scope, f"{size.documents:,}", f"{size.duplicates:,}", f"{size.tokens:,}")
-        for scope, size in done.scopes.items()
-    ]
-    yield from table(("scope", "documents", "duplicates", "tokens" if done.tokenizer else "tokens (estimated)"), rows)
-    yield f"Wrote the {done.scope} scope as {done.format} to {out}: {counts(done.rows)}"
-    yield f"Left out: {counts(done.left_out)}"
-
-
-def _imported(done: Imported, folder: Path) -> Iterator[str]:
-    yield from inspected(done.read)
-    yield f"Added {done.added} conversations, and replaced {done.grown} that have grown"
-    yield f"Left out: {counts(done.left_out)}"
-    yield f"Run {done.run} holds {done.attempts} ({counts(done.splits)}): {done.passed} passed, {done.failed} failed"
-    train = f"train --run {done.run}" + ("" if done.passed else " --unverified")
-    yield f"Next: {command(folder, 'skill improve')} to edit a skill, or {command(folder, train)} for an adapter"
 
 
 @import_app.command()
@@ -215,17 +161,66 @@ def pretrain(
     with working(json):
         schedule = {"minutes": minutes, "steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
         settings = checked(PretrainSettings, size=size, start=start, context=window, seed=seed, **schedule)
-        writing = checked(WriteSettings, scope=scope, scheme=scheme, markers=pairs("--marker", marker))
-        cleaning, files = reading(role, near, keep_near, collapse_ids, jobs), find_files(paths)
+        writing = checked(WriteSettings, scope=scope, scheme=scheme, markers=_mapping("--marker", marker))
+        cleaning, files = _reading(role, near, keep_near, collapse_ids, jobs), find_files(paths)
         from etude.train.pretrain import run
 
         cache = StageCache(context.obj.expanduser() / STATE / "cache")
         done = run.pretrain(files, out.expanduser(), cleaning, writing, settings, cache, TerminalProgress())
-    emit(json, done, _lines(done, out))
+    emit(json, done, _pretrained(done, out))
 
 
-def _lines(done: Pretrained, out: Path) -> Iterator[str]:
-    yield from inspected(done.read)
+def _reading(role: list[str] | None, near: float, keep_near: bool, ids: bool | None, jobs: int | None) -> ReadSettings:
+    from etude.core.settings import checked
+    from etude.logs.settings import ReadSettings
+
+    roles = _mapping("--role", role)
+    settings = checked(ReadSettings, roles=roles, near=near, collapse_ids=ids, jobs=jobs)
+    return settings.model_copy(update={"near": None}) if keep_near else settings
+
+
+def _mapping(option: str, given: list[str] | None) -> dict[str, str]:
+    if wrong := [pair for pair in given or () if "=" not in pair]:
+        raise InputError(f"{option} takes two names with = between them, not {wrong[0]!r}")
+    return {name.strip(): value.strip() for name, _, value in (pair.rpartition("=") for pair in given or ())}
+
+
+def _inspected(read: Inspection) -> Iterator[str]:
+    yield f"Files: {read.files}. Conversations: {read.conversations} ({counts(read.formats)})"
+    names = ("human_turns", "assistant_messages", "tool_calls", "tool_results", "interruptions")
+    yield f"Messages: {counts({name: getattr(read, name) for name in names})}"
+    if read.senders:
+        yield "Senders: " + ", ".join(f"{name} ({count})" for name, count in read.senders.items())
+    yield f"Redacted: {counts(read.redacted)}"
+    yield f"Duplicates: {counts(read.duplicates)}"
+    yield f"Skipped records: {read.skipped}"
+    for skip in read.skips:
+        more = ", ..." if skip.count > len(skip.places) else ""
+        yield f"  {skip.count} x {skip.reason}: {', '.join(skip.places)}{more}"
+
+
+def _exported(done: Export, out: Path) -> Iterator[str]:
+    yield from _inspected(done.read)
+    rows = [
+        (scope, f"{size.documents:,}", f"{size.duplicates:,}", f"{size.tokens:,}")
+        for scope, size in done.scopes.items()
+    ]
+    yield from table(("scope", "documents", "duplicates", "tokens" if done.tokenizer else "tokens (estimated)"), rows)
+    yield f"Wrote the {done.scope} scope as {done.format} to {out}: {counts(done.rows)}"
+    yield f"Left out: {counts(done.left_out)}"
+
+
+def _imported(done: Imported, folder: Path) -> Iterator[str]:
+    yield from _inspected(done.read)
+    yield f"Added {done.added} conversations, and replaced {done.grown} that have grown"
+    yield f"Left out: {counts(done.left_out)}"
+    yield f"Run {done.run} holds {done.attempts} ({counts(done.splits)}): {done.passed} passed, {done.failed} failed"
+    train = f"train --run {done.run}" + ("" if done.passed else " --unverified")
+    yield f"Next: {command(folder, 'skill improve')} to edit a skill, or {command(folder, train)} for an adapter"
+
+
+def _pretrained(done: Pretrained, out: Path) -> Iterator[str]:
+    yield from _inspected(done.read)
     yield f"{done.parameters:,} parameters saw {done.tokens_seen:,} tokens, from a corpus of {done.corpus_tokens:,}"
     bits = done.bits_per_byte
     baselines = f"unigram {bits.unigram:.3f}, gzip {bits.gzip:.3f}, xz {bits.xz:.3f}"

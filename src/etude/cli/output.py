@@ -1,8 +1,6 @@
-"""What every command does around its work: one result on standard output, and errors as an exit status.
+"""What the commands share: options, one result on standard output, and errors as an exit status.
 
-Options that several commands share. The operations check their values, so Python callers get the same errors.
-
-Commands, conversations and tables as lines for a terminal.
+The operations check the options' values, so Python callers get the same errors.
 """
 
 from __future__ import annotations
@@ -35,11 +33,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there already.")]
 Seed = Annotated[int, typer.Option(help="The same seed repeats or resumes a run; another makes a new one.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster: auto, HOST:6379 or ray://HOST:10001.")]
-Rounds = Annotated[int | None, typer.Option(help="Rounds of collecting and training.")]
-Method = Annotated[str | None, typer.Option(metavar="sft|dpo|grpo", help="How to train.")]
-Unverified = Annotated[bool | None, typer.Option("--unverified", help="Train on samples whatever their verdict.")]
-Split = Annotated[str, typer.Option(metavar="train|dev|test|all", help="The tasks to run on.")]
 PolicyName = Annotated[str, typer.Argument(help="current, base, teacher, or the start of an id.")]
+PolicyOption = Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")]
 
 _MISSED = 3
 _INTERRUPTED = 130
@@ -60,7 +55,7 @@ def working(as_json: bool) -> Iterator[None]:
     except EtudeError as error:
         fail(str(error), 2 if isinstance(error, InputError) else 1, as_json)
     except OSError as error:
-        fail(explained(error), 1, as_json)
+        fail(_explained(error), 1, as_json)
 
 
 @contextmanager
@@ -82,11 +77,6 @@ def wired(context: typer.Context, as_json: bool) -> Iterator[ProjectContext]:
             yield project
 
 
-def explained(error: OSError) -> str:
-    said = ": ".join(map(str, filter(None, (error.filename, error.strerror or error))))
-    return f"{said}. {_ADVICE[error.errno]}" if error.errno in _ADVICE else said
-
-
 def emit(as_json: bool, result: object, lines: Iterable[str]) -> None:
     typer.echo(json.dumps(to_jsonable_python(result), indent=2) if as_json else printable("\n".join(lines)))
 
@@ -102,6 +92,14 @@ def fail(message: str, status: int, as_json: bool = False) -> NoReturn:
     if as_json:
         emit(as_json, {"error": message}, ())
     raise typer.Exit(status)
+
+
+def agrees(question: str, *, err: bool = False) -> bool:
+    """Ctrl-C is a no."""
+    try:
+        return typer.confirm(question, err=err)
+    except typer.Abort:
+        return False
 
 
 def command(folder: Path, arguments: str) -> str:
@@ -129,3 +127,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+
+
+def _explained(error: OSError) -> str:
+    said = ": ".join(map(str, filter(None, (error.filename, error.strerror or error))))
+    return f"{said}. {_ADVICE[error.errno]}" if error.errno in _ADVICE else said

@@ -1,7 +1,4 @@
-"""`etude policy`.
-
-`etude policy export`.
-"""
+"""`etude policy`."""
 
 from __future__ import annotations
 
@@ -22,27 +19,6 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="See, promote and roll back policies.")
 
 
-def export(
-    context: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    format: Annotated[str, typer.Option(metavar="adapter|merged|gguf", help="What to write.")] = "adapter",
-    policy: Annotated[str, typer.Option(help="current, base, or the start of an id.")] = "current",
-    json: Json = False,
-) -> None:
-    """Write a policy for vLLM, Ollama or llama.cpp, with a model card."""
-    with opened(context, json) as project:
-        exported = project.export_policy(folder, format=format, policy=policy)
-    emit(json, exported, _export_lines(exported))
-
-
-def _export_lines(exported: ExportedPolicy) -> Iterator[str]:
-    yield f"Policy {exported.policy}, {'proven' if exported.proven else 'UNPROVEN'}, is in {exported.folder}."
-    yield f"Files: {some(exported.files)}. To run it, from that folder:"
-    for engine, commands in exported.commands.items():
-        yield f"\n{engine}"
-        yield from (f"  {command}" for command in commands)
-
-
 @app.command("list")
 def list_policies(context: typer.Context, json: Json = False) -> None:
     """List the policies. A star marks the current one."""
@@ -57,7 +33,7 @@ def show_policy(context: typer.Context, policy: PolicyName = "current", json: Js
     """Show how a policy was made, and its tests."""
     with opened(context, json) as project:
         info = project.policy(policy)
-    emit(json, info, _lines(info))
+    emit(json, info, _described(info))
 
 
 @app.command()
@@ -65,7 +41,7 @@ def promote(context: typer.Context, policy: PolicyName, json: Json = False) -> N
     """Make a candidate current, proven or not."""
     with opened(context, json) as project:
         info = project.promote(policy)
-    emit(json, info, _lines(info))
+    emit(json, info, _described(info))
 
 
 @app.command()
@@ -73,17 +49,28 @@ def rollback(context: typer.Context, json: Json = False) -> None:
     """Undo the last promotion."""
     with opened(context, json) as project:
         info = project.rollback()
-    emit(json, info, _lines(info))
+    emit(json, info, _described(info))
 
 
-app.command()(export)
+@app.command()
+def export(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    format: Annotated[str, typer.Option(metavar="adapter|merged|gguf", help="What to write.")] = "adapter",
+    policy: Annotated[str, typer.Option(help="current, base, or the start of an id.")] = "current",
+    json: Json = False,
+) -> None:
+    """Write a policy for vLLM, Ollama or llama.cpp, with a model card."""
+    with opened(context, json) as project:
+        exported = project.export_policy(folder, format=format, policy=policy)
+    emit(json, exported, _exported(exported))
 
 
 def _status(info: PolicyInfo) -> str:
     return f"{info.status}, unproven" if info.proven is False else info.status
 
 
-def _lines(info: PolicyInfo) -> Iterator[str]:
+def _described(info: PolicyInfo) -> Iterator[str]:
     yield f"Policy {info.id}: {_status(info)}{', current' * info.current}"
     yield f"Model: {info.model} at {info.base_url or info.command or info.revision}"
     if info.adapter:
@@ -98,3 +85,11 @@ def _lines(info: PolicyInfo) -> Iterator[str]:
         said = decided(gate["decision"], gate["p_value"], gate["alpha"], bool(refusals))
         yield f"Test {gate['number']} against {gate['baseline']}: {said}{changes}"
         yield from (f"  {refusal['reason']}" for refusal in refusals)
+
+
+def _exported(exported: ExportedPolicy) -> Iterator[str]:
+    yield f"Policy {exported.policy}, {'proven' if exported.proven else 'UNPROVEN'}, is in {exported.folder}."
+    yield f"Files: {some(exported.files)}. To run it, from that folder:"
+    for engine, commands in exported.commands.items():
+        yield f"\n{engine}"
+        yield from (f"  {command}" for command in commands)

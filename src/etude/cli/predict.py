@@ -1,7 +1,4 @@
-"""`etude predict`.
-
-`etude ask`.
-"""
+"""`etude predict` and `etude ask`."""
 
 from __future__ import annotations
 
@@ -11,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.output import Json, Overwrite, Seed, emit, opened
+from etude.cli.output import Json, Overwrite, PolicyOption, Seed, emit, opened
 
 if TYPE_CHECKING:
     from etude.predict.ask import Asked
@@ -25,7 +22,7 @@ def predict(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A table with the columns that the project's prompt uses.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write. Its ending names the format.")],
-    policy: Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")] = "current",
+    policy: PolicyOption = "current",
     overwrite: Overwrite = False,
     seed: Seed = 0,
     json: Json = False,
@@ -33,12 +30,24 @@ def predict(
     """Write a table's rows with a policy's answers. Run it again to resume."""
     with opened(context, json) as project:
         predicted = project.predict_file(file, out, policy=policy, overwrite=overwrite, seed=seed)
-    emit(json, predicted, _lines(predicted))
+    emit(json, predicted, _predicted(predicted))
     if predicted.errors == predicted.rows:
         raise typer.Exit(1)
 
 
-def _lines(predicted: Predicted) -> Iterator[str]:
+def ask(
+    context: typer.Context,
+    question: str,
+    policy: PolicyOption = "current",
+    json: Json = False,
+) -> None:
+    """Ask the current policy, and see its sources."""
+    with opened(context, json) as project:
+        asked = project.ask(question, policy=policy)
+    emit(json, asked, _asked(asked))
+
+
+def _predicted(predicted: Predicted) -> Iterator[str]:
     reused = f" {predicted.reused:,} had been answered before." if predicted.reused else ""
     yield f"Wrote {predicted.rows:,} rows to {predicted.out}, answered by policy {predicted.policy}.{reused}"
     if predicted.no_label:
@@ -48,19 +57,7 @@ def _lines(predicted: Predicted) -> Iterator[str]:
         yield from (f"  {fault}" for fault in predicted.faults)
 
 
-def ask(
-    context: typer.Context,
-    question: str,
-    policy: Annotated[str, typer.Option(help="current, base, teacher, or the start of an id.")] = "current",
-    json: Json = False,
-) -> None:
-    """Ask the current policy, and see its sources."""
-    with opened(context, json) as project:
-        asked = project.ask(question, policy=policy)
-    emit(json, asked, _answer_lines(asked))
-
-
-def _answer_lines(asked: Asked) -> Iterator[str]:
+def _asked(asked: Asked) -> Iterator[str]:
     yield f"The model gave no answer block. It wrote: {asked.reply}" if asked.answer is None else asked.answer
     if asked.sources:
         yield f"Sources: {', '.join(asked.sources)}"

@@ -55,10 +55,10 @@ def diff(
     json: Json = False,
 ) -> None:
     """Show what `apply` would change in your folder."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.methods.skill.versions import diff_skill
 
-        result = diff_skill(parts, policy)
+        result = diff_skill(project, policy)
     emit(json, result, _diff(result))
 
 
@@ -73,20 +73,20 @@ def apply(context: typer.Context, policy: PolicyName = "current", json: Json = F
 @app.command()
 def rollback(context: typer.Context, json: Json = False) -> None:
     """Undo the last `apply`."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.methods.skill.versions import roll_back_skill
 
-        undone = roll_back_skill(parts)
+        undone = roll_back_skill(project)
     emit(json, undone, [f"Undid the changes to {', '.join(undone.files)} in {undone.folder}."])
 
 
 @app.command()
 def history(context: typer.Context, json: Json = False) -> None:
     """List the edits that were tried, and those that were applied."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.methods.skill.versions import skill_history
 
-        result = skill_history(parts)
+        result = skill_history(project)
     emit(json, result, _history(result))
 
 
@@ -101,10 +101,10 @@ def tasks_from_logs(
     json: Json = False,
 ) -> None:
     """Have the teacher draft tasks with rubrics from imported logs, for you to review."""
-    with wired(context, json) as parts:
+    with wired(context, json) as project:
         from etude.methods.skill import tasks
 
-        drafted = tasks.tasks_from_logs(parts, out, count, budget, seed)
+        drafted = tasks.tasks_from_logs(project, out, count, budget, seed)
     emit(json, drafted, _drafted(drafted, out))
 
 

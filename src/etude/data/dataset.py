@@ -1,6 +1,6 @@
 """Writing pairs to a file that a trainer reads, with a card and the source of every row beside it.
 
-Pairs in the layouts that trainers read. To add one, write a function and list it in `FORMATS`.
+To add a format, write a function and list it in `FORMATS`.
 """
 
 import json
@@ -24,91 +24,10 @@ from etude.project.context import ProjectContext
 
 Row = tuple[dict[str, Any], Sequence[Attempt]]
 """A line of the file, and the attempts that it shows."""
-Sourced = tuple[Row, Pair | None]
 
 
 class Unwritable(Exception):
     """The format has no way to hold the pair. The message says what about it."""
-
-
-def trl(pair: Pair) -> Iterator[Row]:
-    yield _asked(pair.chosen) | {"chosen": _turns(pair.chosen), "rejected": _turns(pair.rejected)}, _both(pair)
-
-
-def dpo_jsonl(pair: Pair) -> Iterator[Row]:
-    chosen, rejected = _plain_replies(pair)
-    yield {"prompt": _asked(pair.chosen)["prompt"], "chosen": chosen, "rejected": rejected}, _both(pair)
-
-
-def openai(pair: Pair) -> Iterator[Row]:
-    asked = pair.chosen.transcript
-    given = {"messages": [to_chat(message) for message in asked.prompt]} | _tools(pair.chosen)
-    chosen, rejected = ([to_chat(_only_turn(side))] for side in _both(pair))
-    if chosen == rejected:
-        raise Unwritable("differ only in reasoning")
-    yield {"input": given, "preferred_output": chosen, "non_preferred_output": rejected}, _both(pair)
-
-
-def sharegpt(pair: Pair) -> Iterator[Row]:
-    chosen, rejected = ({"from": "gpt", "value": text} for text in _plain_replies(pair))
-    speakers = {"system": "system", "user": "human", "assistant": "gpt", "tool": "observation"}
-    said = [{"from": speakers[message.role], "value": message.text} for message in pair.chosen.transcript.prompt]
-    yield {"conversations": said, "chosen": chosen, "rejected": rejected}, _both(pair)
-
-
-def kto(pair: Pair) -> Iterator[Row]:
-    """A pass that a judge ranked lower is no bad example, so it gives no row."""
-    for side in _both(pair):
-        if side is pair.chosen or side.outcome == "fail":
-            yield target(side)[0] | {"label": side is pair.chosen}, [side]
-
-
-def sft(pair: Pair) -> Iterator[Row]:
-    yield target(pair.chosen)
-
-
-def target(attempt: Attempt) -> Row:
-    """Prompt and completion apart, so that a failed reply inside a retry's prompt carries no loss."""
-    return _asked(attempt) | {"completion": _turns(attempt)}, [attempt]
-
-
-FORMATS: dict[str, Callable[[Pair], Iterator[Row]]] = {
-    "trl": trl,
-    "dpo-jsonl": dpo_jsonl,
-    "openai": openai,
-    "sharegpt": sharegpt,
-    "kto": kto,
-    "sft": sft,
-}
-
-
-def _both(pair: Pair) -> tuple[Attempt, Attempt]:
-    return pair.chosen, pair.rejected
-
-
-def _asked(attempt: Attempt) -> dict[str, Any]:
-    return {"prompt": list(for_template(attempt.transcript.prompt))} | _tools(attempt)
-
-
-def _tools(attempt: Attempt) -> dict[str, Any]:
-    return {"tools": [tool.to_chat() for tool in attempt.transcript.tools]} if attempt.transcript.tools else {}
-
-
-def _turns(attempt: Attempt) -> list[dict[str, Any]]:
-    return list(for_template(attempt.transcript.turns))
-
-
-def _only_turn(attempt: Attempt) -> Message:
-    if len(attempt.transcript.turns) != 1:
-        raise Unwritable("have several turns")
-    return attempt.transcript.turns[0]
-
-
-def _plain_replies(pair: Pair) -> list[str]:
-    replies, asked = [_only_turn(side) for side in _both(pair)], pair.chosen.transcript
-    if asked.tools or any(message.tool_calls for message in (*asked.prompt, *replies)):
-        raise Unwritable("use tools")
-    return [f"<think>\n{one.reasoning}\n</think>\n\n{one.text}" if one.reasoning else one.text for one in replies]
 
 
 @dataclass(slots=True)
@@ -162,7 +81,7 @@ def export_pairs(
     rows = [_from_pairs(context, trainable, format, wanted, result)]
     if format == "sft":
         runs = [regraded.get(run, run) for run in wanted.runs]
-        rows.append((target(one), None) for one in _in_no_pair(context, trainable, runs, repairs, unpaired))
+        rows.append((_target(one), None) for one in _in_no_pair(context, trainable, runs, repairs, unpaired))
     with writing(path) as file, writing(Path(result.sources)) as sources:
         for (line, attempts), pair in (row for part in rows for row in part):
             file.write(json.dumps(line, ensure_ascii=False) + "\n")
@@ -173,6 +92,86 @@ def export_pairs(
     return result
 
 
+def _trl(pair: Pair) -> Iterator[Row]:
+    yield _asked(pair.chosen) | {"chosen": _turns(pair.chosen), "rejected": _turns(pair.rejected)}, _both(pair)
+
+
+def _dpo_jsonl(pair: Pair) -> Iterator[Row]:
+    chosen, rejected = _plain_replies(pair)
+    yield {"prompt": _asked(pair.chosen)["prompt"], "chosen": chosen, "rejected": rejected}, _both(pair)
+
+
+def _openai(pair: Pair) -> Iterator[Row]:
+    asked = pair.chosen.transcript
+    given = {"messages": [to_chat(message) for message in asked.prompt]} | _tools(pair.chosen)
+    chosen, rejected = ([to_chat(_only_turn(side))] for side in _both(pair))
+    if chosen == rejected:
+        raise Unwritable("differ only in reasoning")
+    yield {"input": given, "preferred_output": chosen, "non_preferred_output": rejected}, _both(pair)
+
+
+def _sharegpt(pair: Pair) -> Iterator[Row]:
+    chosen, rejected = ({"from": "gpt", "value": text} for text in _plain_replies(pair))
+    speakers = {"system": "system", "user": "human", "assistant": "gpt", "tool": "observation"}
+    said = [{"from": speakers[message.role], "value": message.text} for message in pair.chosen.transcript.prompt]
+    yield {"conversations": said, "chosen": chosen, "rejected": rejected}, _both(pair)
+
+
+def _kto(pair: Pair) -> Iterator[Row]:
+    """A pass that a judge ranked lower is no bad example, so it gives no row."""
+    for side in _both(pair):
+        if side is pair.chosen or side.outcome == "fail":
+            yield _target(side)[0] | {"label": side is pair.chosen}, [side]
+
+
+def _sft(pair: Pair) -> Iterator[Row]:
+    yield _target(pair.chosen)
+
+
+def _target(attempt: Attempt) -> Row:
+    """Prompt and completion apart, so that a failed reply inside a retry's prompt carries no loss."""
+    return _asked(attempt) | {"completion": _turns(attempt)}, [attempt]
+
+
+FORMATS: dict[str, Callable[[Pair], Iterator[Row]]] = {
+    "trl": _trl,
+    "dpo-jsonl": _dpo_jsonl,
+    "openai": _openai,
+    "sharegpt": _sharegpt,
+    "kto": _kto,
+    "sft": _sft,
+}
+
+
+def _both(pair: Pair) -> tuple[Attempt, Attempt]:
+    return pair.chosen, pair.rejected
+
+
+def _asked(attempt: Attempt) -> dict[str, Any]:
+    return {"prompt": list(for_template(attempt.transcript.prompt))} | _tools(attempt)
+
+
+def _tools(attempt: Attempt) -> dict[str, Any]:
+    return {"tools": [tool.to_chat() for tool in attempt.transcript.tools]} if attempt.transcript.tools else {}
+
+
+def _turns(attempt: Attempt) -> list[dict[str, Any]]:
+    return list(for_template(attempt.transcript.turns))
+
+
+def _only_turn(attempt: Attempt) -> Message:
+    if len(attempt.transcript.turns) != 1:
+        raise Unwritable("have several turns")
+    return attempt.transcript.turns[0]
+
+
+def _plain_replies(pair: Pair) -> list[str]:
+    replies, asked = [_only_turn(side) for side in _both(pair)], pair.chosen.transcript
+    if asked.tools or any(message.tool_calls for message in (*asked.prompt, *replies)):
+        raise Unwritable("use tools")
+    return [f"<think>\n{one.reasoning}\n</think>\n\n{one.text}" if one.reasoning else one.text for one in replies]
+
+
 def _refuse_own_files(context: ProjectContext, path: Path) -> None:
     own = [context.folder / "etude.toml", context.folder / context.config.tasks.path] if context.configured else []
     if path.is_dir() or path.is_relative_to(context.folder / STATE) or path in [file.resolve() for file in own]:
@@ -181,23 +180,20 @@ def _refuse_own_files(context: ProjectContext, path: Path) -> None:
 
 def _from_pairs(
     context: ProjectContext, trainable: Trainable, format: str, wanted: PairFilter, result: Exported
-) -> Iterator[Sourced]:
+) -> Iterator[tuple[Row, Pair | None]]:
     for _, pairs in groupby(wanted.pairs(context.store), key=lambda pair: pair.chosen.task_id):
         lines = []  # an attempt can be in several of a task's pairs, and some formats write the sides apart
         for pair in pairs:
+            if unfit := why_not_exported(context.store, trainable, pair):
+                result.left_out[unfit] += 1
+                continue
             try:
-                for row in [] if _unfit(context, trainable, pair, result) else FORMATS[format](pair):
+                for row in FORMATS[format](pair):
                     if row[0] not in lines:
                         lines.append(row[0])
                         yield row, pair
             except Unwritable as reason:
                 result.left_out[f"{reason}, which {format} cannot hold"] += 1
-
-
-def _unfit(context: ProjectContext, trainable: Trainable, pair: Pair, result: Exported) -> bool:
-    if reason := why_not_exported(context.store, trainable, pair):
-        result.left_out[reason] += 1
-    return bool(reason)
 
 
 def _in_no_pair(

@@ -1,10 +1,4 @@
-"""Conversations from logs, stored as attempts.
-
-All imports under one name go to one run. What it already holds takes part in the search for duplicates, so the same
-logs add nothing, wherever they lie now, and a conversation that has grown takes the place of its beginning.
-
-Taking over a blitz-cli database. Importing it again adds only what is new.
-"""
+"""Other programs' records as attempts: logs, and blitz-cli's databases. Importing again adds only what is new."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -57,6 +51,11 @@ class Imported:
 def import_logs(
     files: Sequence[Path], folder: Path, reading: ReadSettings, settings: ImportSettings, progress: Progress
 ) -> Imported:
+    """All imports under one name go to one run.
+
+    What it holds takes part in the search for duplicates, so the same logs add nothing, wherever they lie now, and a
+    conversation that has grown takes the place of its beginning.
+    """
     shares = read_config(folder).tasks.splits if (folder / FILE).is_file() else SplitSettings()
     with (
         closing(Store(folder / STATE)) as store,
@@ -78,6 +77,36 @@ def import_logs(
 def split_conversations(store: Store, run: str, shares: SplitSettings) -> dict[str, Split]:
     """By task id, which for an imported attempt names its group."""
     return store.groups.assign(Counter(summary.task_id for summary in store.attempts.summaries(run)), shares.shares())
+
+
+@dataclass(slots=True)
+class BlitzImport:
+    """The counts are of the file; `added` has those that were new to the project."""
+
+    runs: list[str] = field(default_factory=list)
+    attempts: int = 0
+    pairs: int = 0
+    queued: int = 0
+    added: dict[str, int] = field(default_factory=lambda: dict.fromkeys(("attempts", "pairs", "queued"), 0))
+    left_out: dict[str, int] = field(default_factory=Counter)
+    """Pairs, by reason."""
+
+
+def import_blitz(store: Store, path: Path, progress: Progress) -> BlitzImport:
+    """All of the file, or nothing."""
+    result, ids = BlitzImport(), dict[int, str]()
+    with open_blitz(path.expanduser()) as blitz, store.transaction():
+        for settings, policy in blitz.runs():
+            store.policies.add(policy)
+            with store.runs.working_on(BLITZ, {"policy": policy.id, BLITZ: settings}, progress.note) as run:
+                result.runs.append(run)
+                ids |= _import_attempts(store, blitz, settings["run_id"], run, policy, result)
+                for item in blitz.queue(settings["run_id"]):
+                    _import_item(store, run, item, result)
+                store.runs.finish(run, store.tallies.totals(run))
+        for pair in blitz.pairs():
+            _import_pair(store, pair, ids, result)
+    return result
 
 
 @dataclass(slots=True)
@@ -126,36 +155,6 @@ def _transcript(conversation: Conversation) -> Transcript | None:
     messages = tuple(as_sent(conversation.messages))
     first = first_reply(messages)
     return None if first is None else Transcript(messages[:first], messages[first:], conversation.tools)
-
-
-@dataclass(slots=True)
-class BlitzImport:
-    """The counts are of the file; `added` has those that were new to the project."""
-
-    runs: list[str] = field(default_factory=list)
-    attempts: int = 0
-    pairs: int = 0
-    queued: int = 0
-    added: dict[str, int] = field(default_factory=lambda: dict.fromkeys(("attempts", "pairs", "queued"), 0))
-    left_out: dict[str, int] = field(default_factory=Counter)
-    """Pairs, by reason."""
-
-
-def import_blitz(store: Store, path: Path, progress: Progress) -> BlitzImport:
-    """All of the file, or nothing."""
-    result, ids = BlitzImport(), dict[int, str]()
-    with open_blitz(path.expanduser()) as blitz, store.transaction():
-        for settings, policy in blitz.runs():
-            store.policies.add(policy)
-            with store.runs.working_on(BLITZ, {"policy": policy.id, BLITZ: settings}, progress.note) as run:
-                result.runs.append(run)
-                ids |= _import_attempts(store, blitz, settings["run_id"], run, policy, result)
-                for item in blitz.queue(settings["run_id"]):
-                    _import_item(store, run, item, result)
-                store.runs.finish(run, store.tallies.totals(run))
-        for pair in blitz.pairs():
-            _import_pair(store, pair, ids, result)
-    return result
 
 
 def _import_attempts(

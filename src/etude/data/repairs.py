@@ -1,7 +1,4 @@
-"""Working through the queue of train tasks that no chain solved.
-
-Verified solutions to tasks that no chain solved: what rescues a model too weak to teach itself.
-"""
+"""Verified solutions to the train tasks that no chain solved: what rescues a model too weak to teach itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +15,22 @@ from etude.store.reviews import RepairItem
 from etude.store.store import Store
 
 TEACHER_RETRIES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Solved:
+    source: str
+    solved: list[str]
+    open: list[str]
+    """Tasks for which the source had no solution that passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class RepairView:
+    item: RepairItem
+    failure: Attempt | None
+    """The last of the run's failed first attempts."""
+    solution: Attempt | None
 
 
 @dataclass(frozen=True)
@@ -54,31 +67,15 @@ class Repairer:
         made.require_verdicts()
 
 
+def repairer(context: ProjectContext, seed: int = 0) -> Repairer:
+    return Repairer(context.collector, context.split("train", required=False), context.config.collect.plan(seed))
+
+
 def checked_source(name: str) -> Source:
     match name:
         case "teacher" | "reference":
             return name
     raise InputError(f"a repair comes from the teacher or the reference, not {name!r}")
-
-
-@dataclass(frozen=True, slots=True)
-class Solved:
-    source: str
-    solved: list[str]
-    open: list[str]
-    """Tasks for which the source had no solution that passed."""
-
-
-@dataclass(frozen=True, slots=True)
-class RepairView:
-    item: RepairItem
-    failure: Attempt | None
-    """The last of the run's failed first attempts."""
-    solution: Attempt | None
-
-
-def repairer(context: ProjectContext, seed: int = 0) -> Repairer:
-    return Repairer(context.collector, context.split("train", required=False), context.config.collect.plan(seed))
 
 
 def stored_solutions(context: ProjectContext, tasks: Sequence[Task]) -> list[Attempt]:

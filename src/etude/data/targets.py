@@ -1,7 +1,4 @@
-"""Rows for supervised training.
-
-What a task's attempts amount to, once equal replies are collapsed and doubtful ones set aside.
-"""
+"""Targets for supervised training: a task's attempts, with equal replies collapsed and doubtful ones set aside."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -20,6 +17,24 @@ class Replies:
     fails: list[Attempt]
 
 
+def verified_targets(attempts: Iterable[Attempt], per_task: int) -> list[Attempt]:
+    """Each task's shortest distinct passes. Capping them keeps easy tasks from drowning out hard ones."""
+    return [
+        on_first_prompt(target, tries)
+        for tries in by_task(attempts)
+        for target in sort_replies(tries).passes[:per_task]
+    ]
+
+
+def unverified_targets(attempts: Iterable[Attempt], per_task: int) -> list[Attempt]:
+    """Each task's first whole replies, whatever the grader said: the control for `verified_targets`."""
+    return [
+        target
+        for tries in by_task(attempts)
+        for target in [one for one in tries if one.retry == 0 and _whole(one)][:per_task]
+    ]
+
+
 def sort_replies(attempts: Sequence[Attempt]) -> Replies:
     """Takes the attempts of one task. A text that both passed and failed is in neither list."""
     passes: dict[Hashable, Attempt] = {}
@@ -29,7 +44,7 @@ def sort_replies(attempts: Sequence[Attempt]) -> Replies:
         if attempt.graded and (text := attempt.transcript.written) not in flaky:
             (passes if attempt.outcome == "pass" else fails).setdefault(text, attempt)
     return Replies(
-        sorted(passes.values(), key=lambda one: (one.retry, length(one))),
+        sorted(passes.values(), key=lambda one: (one.retry, _length(one))),
         [one for text, one in fails.items() if text not in passes],
     )
 
@@ -52,30 +67,12 @@ def grouped(attempts: Iterable[Attempt], key: Callable[[Attempt], Hashable]) -> 
     return list(groups.values())
 
 
-def length(attempt: Attempt) -> int:
+def _length(attempt: Attempt) -> int:
     return sum(
         len(turn.reasoning) + len(turn.text) + sum(len(call.arguments) for call in turn.tool_calls)
         for turn in attempt.transcript.turns
         if turn.role == "assistant"
     )
-
-
-def verified_targets(attempts: Iterable[Attempt], per_task: int) -> list[Attempt]:
-    """Each task's shortest distinct passes. Capping them keeps easy tasks from drowning out hard ones."""
-    return [
-        on_first_prompt(target, tries)
-        for tries in by_task(attempts)
-        for target in sort_replies(tries).passes[:per_task]
-    ]
-
-
-def unverified_targets(attempts: Iterable[Attempt], per_task: int) -> list[Attempt]:
-    """Each task's first whole replies, whatever the grader said: the control for `verified_targets`."""
-    return [
-        target
-        for tries in by_task(attempts)
-        for target in [one for one in tries if one.retry == 0 and _whole(one)][:per_task]
-    ]
 
 
 def _whole(attempt: Attempt) -> bool:

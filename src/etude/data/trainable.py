@@ -1,7 +1,4 @@
-"""Which stored attempts may become training data.
-
-Whether a conversation from outside the project asks what a dev or test task asks.
-"""
+"""Which stored attempts may become training data: none that asks what a dev or test task asks."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -55,16 +52,6 @@ class HeldOutPrompts:
             for start in range(len(letters) - _TELLING + 1)
             for prompt in self._by_start.get(letters[start : start + _TELLING], ())
         )
-
-
-def not_asking(tasks: Sequence[Task], attempts: Sequence[Attempt]) -> list[Attempt]:
-    """The attempts that ask what none of the tasks does."""
-    prompts = HeldOutPrompts(task.prompt for task in tasks if attempts)
-    return [attempt for attempt in attempts if not prompts.asked_by(attempt)]
-
-
-def _letters(text: str) -> bytes:
-    return _NO_LETTER.sub("", unicodedata.normalize("NFKC", text).casefold()).encode()
 
 
 class Trainable:
@@ -123,3 +110,13 @@ class Trainable:
     @cached_property
     def _held_out(self) -> HeldOutPrompts:
         return HeldOutPrompts(task.prompt for task in self._tasks if task.split != "train")
+
+
+def not_asking(tasks: Sequence[Task], attempts: Sequence[Attempt]) -> list[Attempt]:
+    """The attempts that ask what none of the tasks does."""
+    prompts = HeldOutPrompts(task.prompt for task in tasks if attempts)
+    return [attempt for attempt in attempts if not prompts.asked_by(attempt)]
+
+
+def _letters(text: str) -> bytes:
+    return _NO_LETTER.sub("", unicodedata.normalize("NFKC", text).casefold()).encode()

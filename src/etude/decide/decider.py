@@ -1,7 +1,4 @@
-"""Asking the models of a registry.
-
-Models in memory: loaded on first use, and dropped, least recently used first, to stay under a cap.
-"""
+"""Asking the models of a registry."""
 
 import gc
 import threading
@@ -33,70 +30,7 @@ from etude.models.networks.passes import Array
 
 _PRODUCER = "1"
 """Part of every version. Change it when the same entry would give other answers."""
-
-
-class Sized(Protocol):
-    @property
-    def size(self) -> int:
-        """Bytes."""
-
-
-M = TypeVar("M", bound=Sized)
-
 _loading = threading.Lock()  # `transformers` changes the process's default dtype and device while it loads
-
-
-class ModelCache(Generic[M]):
-    """A model in use is never dropped, and one that alone is over the cap still runs.
-
-    A model's size is known once it has been loaded, so the first time it is loaded before room is made for it.
-    """
-
-    def __init__(self, cap: float) -> None:
-        self._cap = cap
-        self._models: dict[str, M] = {}
-        """Least recently used first."""
-        self._sizes: dict[str, int] = {}
-        self._users: Counter[str] = Counter()
-        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._books = threading.Lock()
-
-    def names(self) -> list[str]:
-        return list(self._models.copy())
-
-    @contextmanager
-    def using(self, name: str, load: Callable[[], M]) -> Iterator[M]:
-        """Threads take turns at one model, and run different models side by side."""
-        with self._books:
-            self._users[name] += 1
-            turn = self._turns[name]
-        try:
-            with turn:
-                yield self._resident(name, load)
-        finally:
-            with self._books:
-                self._users[name] -= 1
-
-    def _resident(self, name: str, load: Callable[[], M]) -> M:
-        if (model := self._models.get(name)) is None:
-            with _loading:
-                self._make_room(self._sizes.get(name, 0))
-                model = load()
-        with self._books:
-            self._models.pop(name, None)
-            self._models[name], self._sizes[name] = model, model.size
-        self._make_room(0)
-        return model
-
-    def _make_room(self, needed: int) -> None:
-        with self._books:
-            before = len(self._models)
-            for name in [name for name in self._models if not self._users[name] and self._sizes[name]]:
-                if needed + sum(self._sizes[held] for held in self._models) > self._cap:
-                    del self._models[name]
-            dropped = len(self._models) < before
-        if dropped:
-            gc.collect()  # a model's modules refer to each other
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,11 +160,6 @@ def probabilities(settings: ReadoutSettings, question: Question, logits: Array) 
     return np.asarray(softmax(logits / calibration.temperature + bias))
 
 
-def _supported_part(request: Request, supported: Sequence[QuestionType]) -> Request | None:
-    questions = {key: question for key, question in request.questions.items() if question.type in supported}
-    return request.model_copy(update={"questions": questions}) if questions else None
-
-
 def read_confined(readout: Readout[Any], requests: Sequence[Request]) -> Iterator[Reading[Logits] | EtudeError]:
     """A fault inside the model, such as a lack of memory, takes its whole batch down. Each half is then tried alone."""
     try:
@@ -247,3 +176,71 @@ def read_confined(readout: Readout[Any], requests: Sequence[Request]) -> Iterato
     for outcome in outcomes:
         finite = isinstance(outcome, EtudeError) or all(np.isfinite(one.values).all() for one in outcome.results)
         yield outcome if finite else EtudeError(f"{readout.settings.model} gave a number that is not finite")
+
+
+class _Sized(Protocol):
+    @property
+    def size(self) -> int:
+        """Bytes."""
+
+
+M = TypeVar("M", bound=_Sized)
+
+
+class ModelCache(Generic[M]):
+    """Models in memory. The least recently used are dropped to stay under the cap.
+
+    A model in use is never dropped, and one that alone is over the cap still runs.
+    A model's size is known once it has been loaded, so the first time it is loaded before room is made for it.
+    """
+
+    def __init__(self, cap: float) -> None:
+        self._cap = cap
+        self._models: dict[str, M] = {}
+        """Least recently used first."""
+        self._sizes: dict[str, int] = {}
+        self._users: Counter[str] = Counter()
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._lock = threading.Lock()
+
+    def names(self) -> list[str]:
+        return list(self._models.copy())
+
+    @contextmanager
+    def using(self, name: str, load: Callable[[], M]) -> Iterator[M]:
+        """Threads take turns at one model, and run different models side by side."""
+        with self._lock:
+            self._users[name] += 1
+            turn = self._turns[name]
+        try:
+            with turn:
+                yield self._loaded(name, load)
+        finally:
+            with self._lock:
+                self._users[name] -= 1
+
+    def _loaded(self, name: str, load: Callable[[], M]) -> M:
+        if (model := self._models.get(name)) is None:
+            with _loading:
+                self._make_room(self._sizes.get(name, 0))
+                model = load()
+        with self._lock:
+            self._models.pop(name, None)
+            self._models[name], self._sizes[name] = model, model.size
+        self._make_room(0)
+        return model
+
+    def _make_room(self, needed: int) -> None:
+        with self._lock:
+            before = len(self._models)
+            for name in [name for name in self._models if not self._users[name] and self._sizes[name]]:
+                if needed + sum(self._sizes[held] for held in self._models) > self._cap:
+                    del self._models[name]
+            dropped = len(self._models) < before
+        if dropped:
+            gc.collect()  # a model's modules refer to each other
+
+
+def _supported_part(request: Request, supported: Sequence[QuestionType]) -> Request | None:
+    questions = {key: question for key, question in request.questions.items() if question.type in supported}
+    return request.model_copy(update={"questions": questions}) if questions else None

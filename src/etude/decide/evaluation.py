@@ -1,7 +1,4 @@
-"""`eval`: measure a model on labelled rows.
-
-How good a set of probabilities is.
-"""
+"""How good a model's probabilities are on labelled rows."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -31,6 +28,35 @@ class Metrics:
     """The squared error summed over options; with two options, that of one of them."""
     calibration_error: float
     """The gap between the top probability and the accuracy, averaged over 15 bins of equal width by their rows."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    model: str
+    metrics: Metrics
+    skipped: int
+    """Rows that were too long for the model."""
+    seen: int
+    """Rows that are left out since the model was fitted on them."""
+
+
+def evaluate(
+    decider: Decider,
+    rows: Sequence[Labelled],
+    model: str | None = None,
+    progress: Progress | None = None,
+    journal: Journal | None = None,
+) -> Evaluation:
+    name, fitted = decider.registry.entry(model).name, decider.settings(model).fitted
+    seen = set(read_arrays(fitted.rows.path(), trusted=False)["rows"].tolist()) if fitted else set()
+    unseen = [row for row in rows if row.fingerprint not in seen]
+    if rows and not unseen:
+        raise InputError(f"{name} was fitted on every one of these rows. Evaluate it on others")
+    read = (journal or Journal()).around(decider.settings(name), lambda some: decider.read(some, name))
+    found = answered(unseen, lambda some: decider.ask_many(some, name, read), progress or Progress())
+    shares = [_shares(decision.answers[QUESTION_ID], name) for _, decision in found]
+    metrics = measure(shares, [row.label for row, _ in found])
+    return Evaluation(name, metrics, len(unseen) - len(found), len(rows) - len(unseen))
 
 
 def measure(probabilities: Sequence[Mapping[str, float]], labels: Sequence[str]) -> Metrics:
@@ -65,35 +91,6 @@ def _area(right: list[float], wrong: list[float]) -> float:
     """Mann and Whitney's U as a share of the pairs, a tie counting half."""
     ranks = rankdata(right + wrong)[: len(right)]
     return float((ranks.mean() - (len(right) + 1) / 2) / len(wrong))
-
-
-@dataclass(frozen=True, slots=True)
-class Evaluation:
-    model: str
-    metrics: Metrics
-    skipped: int
-    """Rows that were too long for the model."""
-    seen: int
-    """Rows that are left out since the model was fitted on them."""
-
-
-def evaluate(
-    decider: Decider,
-    rows: Sequence[Labelled],
-    model: str | None = None,
-    progress: Progress | None = None,
-    journal: Journal | None = None,
-) -> Evaluation:
-    name, fitted = decider.registry.entry(model).name, decider.settings(model).fitted
-    marks = set(read_arrays(fitted.rows.path(), trusted=False)["rows"].tolist()) if fitted else set()
-    unseen = [row for row in rows if row.mark not in marks]
-    if rows and not unseen:
-        raise InputError(f"{name} was fitted on every one of these rows. Evaluate it on others")
-    read = (journal or Journal()).around(decider.settings(name), lambda some: decider.read(some, name))
-    found = answered(unseen, lambda some: decider.ask_many(some, name, read), progress or Progress())
-    shares = [_shares(decision.answers[QUESTION_ID], name) for _, decision in found]
-    metrics = measure(shares, [row.label for row, _ in found])
-    return Evaluation(name, metrics, len(unseen) - len(found), len(rows) - len(unseen))
 
 
 def _shares(answer: Answer, model: str) -> Mapping[str, float]:

@@ -1,7 +1,4 @@
-"""`fit`: learn a calibration, a probe or a head on a frozen model, from labelled rows, and add it to a registry.
-
-A fit as a registry entry, and a safetensors file beside the registry.
-"""
+"""Learning a calibration, a probe or a head on a frozen model, from labelled rows, as a new entry of a registry."""
 
 import hashlib
 import json
@@ -35,16 +32,72 @@ from etude.decide.settings import Calibration, LocalSettings, ReadoutSettings
 from etude.files.writing import check_writable, saving, write_text, writing
 from etude.models.networks.passes import Array
 
-METHODS = ("calibration", "probe", "head")
-FEWEST_ROWS = 10
+_METHODS = ("calibration", "probe", "head")
+_FEWEST_ROWS = 10
 
 _LOCATIONS = ("model", "base_model", "tokenizer", "adapter", "repo")
 _MOST_CANDIDATES = 1_000_000  # a probe holds a hidden state for each, all in memory
 _Read = Sequence[tuple[Labelled, Array]]
 
 
-class Destination:
-    """Checks at once, before any work, that the entry can be written."""
+@dataclass(frozen=True, slots=True)
+class Fit:
+    model: str
+    """The new entry's name."""
+    registry: Path
+    method: str
+    rows: int
+    skipped: int
+    """Rows that were too long for the model."""
+    temperature: float
+    held_back: Metrics
+    """On rows left out in turn. They also chose the penalty and the temperature, so it flatters a little."""
+    before: Metrics | None
+    """For a calibration: the same rows without it."""
+
+
+def fit(
+    decider: Decider,
+    rows: Sequence[Labelled],
+    *,
+    name: str,
+    into: Path,
+    model: str | None = None,
+    method: str = "calibration",
+    progress: Progress | None = None,
+    journal: Journal | None = None,
+) -> Fit:
+    """Fit on top of the decider's `model`, and save the result as the entry `name` in the registry file `into`.
+
+    A missing file starts as a copy of the built-in registry. An entry that `fit` did not make is never replaced.
+    """
+    _check(rows, method)
+    destination, base, kind = _Destination(into, name), decider.settings(model), rows[0].question.type
+    ask: Read
+    if method == "calibration":
+        if kind not in base.question_types:
+            raise InputError(f"{base.model} answers no {kind} questions, so there is nothing to calibrate")
+        settings, ask = base, lambda some: decider.read(some, model)
+    else:
+        settings = _frozen(base, method, rows[0])
+        ask = partial(read_confined, (CandidateStates if method == "probe" else Embedding)(settings))
+    found = answered(rows, (journal or Journal()).around(settings, ask), progress or Progress())
+    read = [(row, reading.results[0].values) for row, reading in found]
+    kept = [row for row, _ in read]
+    _check(kept, method)
+
+    calibration, arrays, trial = _calibrate(read) if method == "calibration" else _train_head(read)
+    destination.save(
+        settings.model_copy(update={"calibration": {**settings.calibration, kind: calibration}}), arrays, kept
+    )
+    held = [read[index] for index in trial.rows]
+    held_back = _measure(held, softmax(trial.logits, axis=1))
+    before = None if arrays else _measure(held, [probabilities(base, row.question, logits) for row, logits in held])
+    return Fit(name, into, method, len(kept), len(rows) - len(kept), calibration.temperature, held_back, before)
+
+
+class _Destination:
+    """A registry entry and a safetensors file beside it. Checks before any work that they can be written."""
 
     def __init__(self, registry: Path, name: str) -> None:
         if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
@@ -56,7 +109,7 @@ class Destination:
     def save(self, settings: ReadoutSettings, head: Mapping[str, Array], rows: Sequence[Labelled]) -> None:
         """The arrays go first, under a name of their own, so a crash leaves the entry that was there whole."""
         arrays = {name: np.ascontiguousarray(array, dtype=np.float32) for name, array in head.items()}
-        content = save(arrays | {"rows": np.unique([row.mark for row in rows])}, metadata={"version": "1"})
+        content = save(arrays | {"rows": np.unique([row.fingerprint for row in rows])}, metadata={"version": "1"})
         file = self._registry.with_name(f"{self._name}.{hashlib.sha256(content).hexdigest()[:8]}.safetensors")
         entry = self._entry(settings, file.name, bool(head), rows)
         with saving(file.parent), FileLock(file.with_name(f".{self._registry.name}.lock")):
@@ -100,67 +153,11 @@ class Destination:
         return result
 
 
-@dataclass(frozen=True, slots=True)
-class Fit:
-    model: str
-    """The new entry's name."""
-    registry: Path
-    method: str
-    rows: int
-    skipped: int
-    """Rows that were too long for the model."""
-    temperature: float
-    held_back: Metrics
-    """On rows left out in turn. They also chose the penalty and the temperature, so it flatters a little."""
-    before: Metrics | None
-    """For a calibration: the same rows without it."""
-
-
-def fit(
-    decider: Decider,
-    rows: Sequence[Labelled],
-    *,
-    name: str,
-    into: Path,
-    model: str | None = None,
-    method: str = "calibration",
-    progress: Progress | None = None,
-    journal: Journal | None = None,
-) -> Fit:
-    """Fit on top of the decider's `model`, and save the result as the entry `name` in the registry file `into`.
-
-    A missing file starts as a copy of the built-in registry. An entry that `fit` did not make is never replaced.
-    """
-    _check(rows, method)
-    destination, base, kind = Destination(into, name), decider.settings(model), rows[0].question.type
-    ask: Read
-    if method == "calibration":
-        if kind not in base.question_types:
-            raise InputError(f"{base.model} answers no {kind} questions, so there is nothing to calibrate")
-        settings, ask = base, lambda some: decider.read(some, model)
-    else:
-        settings = _frozen(base, method, rows[0])
-        ask = partial(read_confined, (CandidateStates if method == "probe" else Embedding)(settings))
-    found = answered(rows, (journal or Journal()).around(settings, ask), progress or Progress())
-    read = [(row, reading.results[0].values) for row, reading in found]
-    kept = [row for row, _ in read]
-    _check(kept, method)
-
-    calibration, arrays, trial = _calibrate(read) if method == "calibration" else _train_head(read)
-    destination.save(
-        settings.model_copy(update={"calibration": {**settings.calibration, kind: calibration}}), arrays, kept
-    )
-    held = [read[index] for index in trial.rows]
-    held_back = _measure(held, softmax(trial.logits, axis=1))
-    before = None if arrays else _measure(held, [probabilities(base, row.question, logits) for row, logits in held])
-    return Fit(name, into, method, len(kept), len(rows) - len(kept), calibration.temperature, held_back, before)
-
-
 def _check(rows: Sequence[Labelled], method: str) -> None:
-    if method not in METHODS:
-        raise InputError(f"there is no method {method!r}, only: {', '.join(METHODS)}")
-    if len(rows) < FEWEST_ROWS or len({_group(row) for row in rows}) < 2:
-        raise InputError(f"a fit needs {FEWEST_ROWS} rows in two groups or more, and there are {len(rows)} rows")
+    if method not in _METHODS:
+        raise InputError(f"there is no method {method!r}, only: {', '.join(_METHODS)}")
+    if len(rows) < _FEWEST_ROWS or len({_group(row) for row in rows}) < 2:
+        raise InputError(f"a fit needs {_FEWEST_ROWS} rows in two groups or more, and there are {len(rows)} rows")
     if len({row.label for row in rows}) < 2:
         raise InputError(f"every row has the label {rows[0].label!r}. Add rows with another")
     if len({row.question.type for row in rows}) > 1:
@@ -211,7 +208,7 @@ def _calibration(temperature: float, keys: dict[str, int], line: Line, trial: Tr
 def _keys(read: _Read) -> dict[str, int]:
     """The options that get a bias, numbered. Those that few rows offer share the next number."""
     offered = Counter(key for row, _ in read for key in row.keys)
-    return {key: index for index, key in enumerate(key for key in offered if offered[key] >= FEWEST_ROWS)}
+    return {key: index for index, key in enumerate(key for key in offered if offered[key] >= _FEWEST_ROWS)}
 
 
 def _examples(read: _Read, keys: dict[str, int], features: Array) -> Examples:

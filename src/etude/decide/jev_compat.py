@@ -132,13 +132,13 @@ _NAMES = {
 
 
 def translate(table: Mapping[str, Any]) -> tuple[Table, Table]:
-    """Etude's own keys in the table, and what the peer's keys stand for, of which any one readout takes only some."""
+    """Etude's own keys in the table, and what that server's keys stand for, of which a readout takes only some."""
     name = table.get("readout")
     recipe = RECIPES.get(name, {}) if isinstance(name, str) else {}
     renamed = merged(*(nested(new, value) for old, new in _RENAMED.items() for value in _at(table, old)))
     if isinstance(renamed.get("adapter"), dict):
         renamed["adapter"] = renamed["adapter"].get("repo")
-    if name == "openjev_scalar_head":  # its entries carry a template that the peer does not use
+    if name == "openjev_scalar_head":  # its entries carry a template that that server does not use
         renamed.pop("template", None)
     implied = merged(recipe, renamed, *_derived(table))
     templates = {

@@ -1,7 +1,4 @@
-"""A question about a state, with its right answer.
-
-States and labelled rows from a user's table.
-"""
+"""Questions about states with their right answers, as read from a user's table."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,43 +44,13 @@ class Labelled:
         return [option.key for option in self.question.options]
 
     @property
-    def mark(self) -> int:
+    def fingerprint(self) -> int:
         """Equal for rows that ask the same of the same state. It fits a float."""
         return int(digest(self.state, self.question.text)[:13], 16)
 
     def requests(self) -> Iterator[Request]:
         states = self.forms() if self.forms else [self.state]
         return (parse_request(state, {QUESTION_ID: self.question}) for state in states)
-
-
-def in_batches(requests: Sequence[Q], ask: Callable[[Sequence[Q]], Iterable[T]], progress: Progress) -> list[T]:
-    outcomes = []
-    with progress.bar("Reading", len(requests)) as advance:
-        for start in range(0, len(requests), _BATCH):
-            for outcome in ask(requests[start : start + _BATCH]):
-                outcomes.append(outcome)
-                advance()
-    return outcomes
-
-
-def answered(
-    rows: Sequence[Labelled], ask: Callable[[Sequence[Request]], Iterable[T | EtudeError]], progress: Progress
-) -> list[tuple[Labelled, T]]:
-    """Each row with its outcome. Rows that are too long for the model are left out, with a warning."""
-    found = in_batches(rows, lambda some: first_fitting(map(Labelled.requests, some), ask), progress)
-    kept, too_long = [], []
-    for row, (_, outcome) in zip(rows, found, strict=True):
-        if isinstance(outcome, TooLongError):
-            too_long.append(outcome)
-        elif isinstance(outcome, EtudeError):
-            raise outcome
-        else:
-            kept.append((row, outcome))
-    if not kept:
-        raise too_long[0] if too_long else InputError("there are no rows")
-    if too_long:
-        progress.warn(f"{len(too_long)} of {len(rows)} rows are left out. In the first, {too_long[0]}.")
-    return kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +88,36 @@ def read_labelled(path: Path, columns: Columns, asked: Mapping[str, Any]) -> lis
         group = str(cells["group"]) if cells.get("group") not in (None, "") else None
         labelled.append(Labelled(_state(row, columns.state), question, key, group))
     return labelled
+
+
+def in_batches(requests: Sequence[Q], ask: Callable[[Sequence[Q]], Iterable[T]], progress: Progress) -> list[T]:
+    outcomes = []
+    with progress.bar("Reading", len(requests)) as advance:
+        for start in range(0, len(requests), _BATCH):
+            for outcome in ask(requests[start : start + _BATCH]):
+                outcomes.append(outcome)
+                advance()
+    return outcomes
+
+
+def answered(
+    rows: Sequence[Labelled], ask: Callable[[Sequence[Request]], Iterable[T | EtudeError]], progress: Progress
+) -> list[tuple[Labelled, T]]:
+    """Each row with its outcome. Rows that are too long for the model are left out, with a warning."""
+    found = in_batches(rows, lambda some: first_fitting(map(Labelled.requests, some), ask), progress)
+    kept, too_long = [], []
+    for row, (_, outcome) in zip(rows, found, strict=True):
+        if isinstance(outcome, TooLongError):
+            too_long.append(outcome)
+        elif isinstance(outcome, EtudeError):
+            raise outcome
+        else:
+            kept.append((row, outcome))
+    if not kept:
+        raise too_long[0] if too_long else InputError("there are no rows")
+    if too_long:
+        progress.warn(f"{len(too_long)} of {len(rows)} rows are left out. In the first, {too_long[0]}.")
+    return kept
 
 
 def _rows(path: Path) -> list[Row]:

@@ -2,8 +2,6 @@
 
 A readout answers a question with a plan: a generator that yields the passes it needs (never none), is sent their
 values, and returns its result. The plans of many requests advance in step, so their passes reach the network together.
-
-Asking again with less, for callers that know how to shorten their own states.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -15,9 +13,9 @@ from etude.decide.questions import TooLongError
 from etude.models.networks.passes import Array, Network, Output
 
 P = TypeVar("P")
+Q = TypeVar("Q")
 T = TypeVar("T")
 Plan = Generator[Sequence[P], Sequence[Array], T]
-Q = TypeVar("Q")
 
 _WAVE = 256
 """Passes. Requests join a wave until it has this many, which bounds the tokens held at once."""
@@ -43,12 +41,19 @@ def run_plans(network: Network[P], requests: Iterable[Sequence[Plan[P, T]]]) -> 
     yield from _finish(network, wave)
 
 
-def _finish(network: Network[P], wave: Sequence["_Job[P, T]"]) -> Iterator[Reading[T] | EtudeError]:
-    while busy := [job for job in wave if job.passes]:
-        outputs = iter(network.run([one for job in busy for one in job.passes]))
-        for job in busy:
-            job.receive([next(outputs) for _ in job.passes], network.shared(job.passes))
-    return (job.outcome() for job in wave)
+def first_fitting(forms: Iterable[Iterable[Q]], ask: Callable[[Sequence[Q]], Iterable[T]]) -> list[tuple[Q, T]]:
+    """Each item comes as one or more forms, longest first. Gives the first that is not too long, with its outcome.
+
+    Where none fits, that is the last with its TooLongError.
+    """
+    rests = [iter(some) for some in forms]
+    found: dict[int, tuple[Q, T]] = {}
+    waiting = {index: next(rest) for index, rest in enumerate(rests)}
+    while waiting:
+        found |= zip(waiting, zip(waiting.values(), ask(list(waiting.values())), strict=True), strict=True)
+        too_long = (index for index in waiting if isinstance(found[index][1], TooLongError))
+        waiting = {index: form for index in too_long if (form := next(rests[index], None)) is not None}
+    return [found[index] for index in range(len(rests))]
 
 
 @dataclass(slots=True)
@@ -106,16 +111,9 @@ class _Job(Generic[P, T]):
         self._error, self.passes = error, []
 
 
-def first_fitting(forms: Iterable[Iterable[Q]], ask: Callable[[Sequence[Q]], Iterable[T]]) -> list[tuple[Q, T]]:
-    """Each item comes as one or more forms, longest first. Gives the first that is not too long, with its outcome.
-
-    Where none fits, that is the last with its TooLongError.
-    """
-    rests = [iter(some) for some in forms]
-    found: dict[int, tuple[Q, T]] = {}
-    waiting = {index: next(rest) for index, rest in enumerate(rests)}
-    while waiting:
-        found |= zip(waiting, zip(waiting.values(), ask(list(waiting.values())), strict=True), strict=True)
-        too_long = (index for index in waiting if isinstance(found[index][1], TooLongError))
-        waiting = {index: form for index in too_long if (form := next(rests[index], None)) is not None}
-    return [found[index] for index in range(len(rests))]
+def _finish(network: Network[P], wave: Sequence["_Job[P, T]"]) -> Iterator[Reading[T] | EtudeError]:
+    while busy := [job for job in wave if job.passes]:
+        outputs = iter(network.run([one for job in busy for one in job.passes]))
+        for job in busy:
+            job.receive([next(outputs) for _ in job.passes], network.shared(job.passes))
+    return (job.outcome() for job in wave)

@@ -1,11 +1,4 @@
-"""The three types of question, in the form that System One gives them on the wire.
-
-Answers, in the form that System One gives them on the wire, from a question's probabilities.
-
-The refusal that callers tell apart from other bad input.
-
-The JSON files and the text that a user hands over, within the limits on their size and nesting.
-"""
+"""The three types of question and their answers, in System One's wire format, and the limits on users' JSON."""
 
 import io
 import json
@@ -24,50 +17,19 @@ from etude.files.text import read_text
 
 QuestionType = Literal["choice", "score", "noul"]
 MAX_OPTIONS = 255
-MAX_OPTIONS_IN_ALL = 4096
+_MAX_OPTIONS_IN_ALL = 4096
 
 _LARGEST_FILE = 20_000_000
 
 
-def read_whole(stream: BinaryIO, name: str) -> str:
-    if len(data := stream.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
-        raise InputError(
-            f"{name} is larger than {_LARGEST_FILE // 10**6} MB. Check that it is the right one, or split it"
+class TooLongError(InputError):
+    """The state, the question and one option do not fit the model's window."""
+
+    def __init__(self, tokens: int, window: int) -> None:
+        super().__init__(
+            f"the state, the question and one option take at least {tokens:,} tokens, and the model's window holds "
+            f'{window:,}. Shorten the state, choose another model, or set "shorten" in the model\'s entry'
         )
-    return read_text(io.BytesIO(data), name, _LARGEST_FILE)
-
-
-def read_object(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as stream:
-            document = json.loads(read_whole(stream, path.name), object_pairs_hook=_distinct)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path") from None
-    except RecursionError:
-        raise InputError(f"{path.name} is nested more than {MAX_DEPTH} deep. Flatten it") from None
-    except ValueError as error:
-        raise InputError(f"{path.name} is not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise InputError(f"{path.name} must hold one JSON object")
-    return document
-
-
-def check_depth(value: object) -> None:
-    """Raises ValueError. It does not recurse, and so guards the code that does."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        containers = {id(one): one for one in level if isinstance(one, dict | list | tuple)}
-        if not containers:
-            return
-        level = [item for one in containers.values() for item in (one.values() if isinstance(one, dict) else one)]
-    raise ValueError(f"values are nested more than {MAX_DEPTH} deep. Flatten them")
-
-
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A model or a question that was copied and not renamed would silently replace the first."""
-    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-        raise ValueError(f"the key {twice[0]!r} is there twice in one object")
-    return dict(pairs)
 
 
 def as_text(content: object) -> str:
@@ -169,12 +131,12 @@ class Request(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     state: Content
-    questions: dict[Annotated[str, Field(min_length=1)], Question] = Field(min_length=1, max_length=MAX_OPTIONS_IN_ALL)
+    questions: dict[Annotated[str, Field(min_length=1)], Question] = Field(min_length=1, max_length=_MAX_OPTIONS_IN_ALL)
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
-        if sum(len(question.options) for question in self.questions.values()) > MAX_OPTIONS_IN_ALL:
-            raise ValueError(f"the questions have more than {MAX_OPTIONS_IN_ALL:,} options in all; split the request")
+        if sum(len(question.options) for question in self.questions.values()) > _MAX_OPTIONS_IN_ALL:
+            raise ValueError(f"the questions have more than {_MAX_OPTIONS_IN_ALL:,} options in all; split the request")
         return self
 
 
@@ -263,11 +225,42 @@ def answer(question: Question, probabilities: Sequence[float]) -> Answer:
     )
 
 
-class TooLongError(InputError):
-    """The state, the question and one option do not fit the model's window."""
-
-    def __init__(self, tokens: int, window: int) -> None:
-        super().__init__(
-            f"the state, the question and one option take at least {tokens:,} tokens, and the model's window holds "
-            f'{window:,}. Shorten the state, choose another model, or set "shorten" in the model\'s entry'
+def read_whole(stream: BinaryIO, name: str) -> str:
+    if len(data := stream.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
+        raise InputError(
+            f"{name} is larger than {_LARGEST_FILE // 10**6} MB. Check that it is the right one, or split it"
         )
+    return read_text(io.BytesIO(data), name, _LARGEST_FILE)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as stream:
+            document = json.loads(read_whole(stream, path.name), object_pairs_hook=_distinct)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path") from None
+    except RecursionError:
+        raise InputError(f"{path.name} is nested more than {MAX_DEPTH} deep. Flatten it") from None
+    except ValueError as error:
+        raise InputError(f"{path.name} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path.name} must hold one JSON object")
+    return document
+
+
+def check_depth(value: object) -> None:
+    """Raises ValueError. It does not recurse, and so guards the code that does."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = {id(one): one for one in level if isinstance(one, dict | list | tuple)}
+        if not containers:
+            return
+        level = [item for one in containers.values() for item in (one.values() if isinstance(one, dict) else one)]
+    raise ValueError(f"values are nested more than {MAX_DEPTH} deep. Flatten them")
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A model or a question that was copied and not renamed would silently replace the first."""
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key {twice[0]!r} is there twice in one object")
+    return dict(pairs)

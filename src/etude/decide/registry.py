@@ -1,7 +1,4 @@
-"""The registry: a JSON file that names models and says how to read each.
-
-One model of a registry, and the settings of its readout.
-"""
+"""The registry: a JSON file that names models and says how to read each."""
 
 import datetime
 from collections.abc import Iterator, Mapping
@@ -21,7 +18,7 @@ from etude.decide.settings import LocalSettings, ReadoutSettings, Table, decisio
 from etude.models.networks.sources import Source
 
 BUILT_IN = Path(__file__).with_name("registry.json")
-ALIASES = ("jev-latest", "jev-preview")
+_ALIASES = ("jev-latest", "jev-preview")
 """The names by which TypeSafe's clients ask for the default."""
 
 
@@ -97,44 +94,6 @@ class Entry:
             raise InputError(f"the registry's model {self.name!r}: {reason}") from None
 
 
-def _runs_here(table: Mapping[str, Any]) -> bool:
-    readout = READOUTS.get(jev_compat.translate(table)[0].get("readout", DEFAULT))
-    return readout is None or issubclass(readout.Settings, LocalSettings)
-
-
-def _untrusting(table: Mapping[str, Any]) -> Table:
-    """A checkpoint cannot vouch for its own code."""
-    kept = {key: value for key, value in table.items() if key != "trust_remote_code"}
-    return {key: _untrusting(value) if isinstance(value, dict) else value for key, value in kept.items()}
-
-
-class _Model(Settings):
-    model: str = Field(min_length=1)
-    backend: Literal["transformers", "llama", "mlx"] = "transformers"
-    recipe: str | None = None
-    config_path: str | None = None
-    config: dict[str, Any] = Field(default_factory=dict)
-    enabled: bool = True
-    support_status: Literal["supported", "experimental", "pending", "unsupported"] = "supported"
-    description: str | None = None
-    release_date: datetime.date = datetime.date(1970, 1, 1)
-
-    @property
-    def refusal(self) -> str | None:
-        if self.backend == "mlx":
-            return "needs the mlx backend, which Etude does not have. Use the checkpoint's PyTorch or GGUF weights"
-        if self.support_status in ("pending", "unsupported"):
-            return f"has the support_status {self.support_status!r} in the registry"
-        return None if self.enabled else "is not enabled in the registry"
-
-
-class _Document(Settings):
-    version: Literal[1] = 1
-    default: str | None = None
-    recipes: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    models: dict[str, _Model] = Field(min_length=1)
-
-
 @dataclass(frozen=True, slots=True)
 class Registry:
     entries: Mapping[str, Entry]
@@ -170,7 +129,7 @@ class Registry:
         return [entry for entry in self.entries.values() if not entry.refusal]
 
     def entry(self, name: str | None = None) -> Entry:
-        if name is None or (name in ALIASES and name not in self.entries):
+        if name is None or (name in _ALIASES and name not in self.entries):
             name = self.default
         if name not in self.entries:
             known = ", ".join(entry.name for entry in self.usable())
@@ -190,6 +149,44 @@ class Registry:
         return replace(
             self, entries={**self.entries, **self.parse({"models": {name: model}}, folder.absolute()).entries}
         )
+
+
+class _Model(Settings):
+    model: str = Field(min_length=1)
+    backend: Literal["transformers", "llama", "mlx"] = "transformers"
+    recipe: str | None = None
+    config_path: str | None = None
+    config: dict[str, Any] = Field(default_factory=dict)
+    enabled: bool = True
+    support_status: Literal["supported", "experimental", "pending", "unsupported"] = "supported"
+    description: str | None = None
+    release_date: datetime.date = datetime.date(1970, 1, 1)
+
+    @property
+    def refusal(self) -> str | None:
+        if self.backend == "mlx":
+            return "needs the mlx backend, which Etude does not have. Use the checkpoint's PyTorch or GGUF weights"
+        if self.support_status in ("pending", "unsupported"):
+            return f"has the support_status {self.support_status!r} in the registry"
+        return None if self.enabled else "is not enabled in the registry"
+
+
+class _Document(Settings):
+    version: Literal[1] = 1
+    default: str | None = None
+    recipes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    models: dict[str, _Model] = Field(min_length=1)
+
+
+def _runs_here(table: Mapping[str, Any]) -> bool:
+    readout = READOUTS.get(jev_compat.translate(table)[0].get("readout", DEFAULT))
+    return readout is None or issubclass(readout.Settings, LocalSettings)
+
+
+def _untrusting(table: Mapping[str, Any]) -> Table:
+    """A checkpoint cannot vouch for its own code."""
+    kept = {key: value for key, value in table.items() if key != "trust_remote_code"}
+    return {key: _untrusting(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
 def _entry(name: str, model: _Model, recipes: Mapping[str, Mapping[str, Any]], folder: Path) -> Entry:

@@ -1,9 +1,4 @@
-"""The keys of a registry entry's `decision` table that readouts share. Each readout's file adds its own.
-
-The layers of an entry's configuration, as one table.
-
-Prompt templates: text with names in braces, as in `str.format`, and nothing more.
-"""
+"""A registry entry's `decision` table: its layers, and the keys that readouts share. Each readout adds its own."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -22,15 +17,6 @@ from etude.models.networks.loading import Weights
 from etude.models.networks.sources import Source
 
 Table = dict[str, Any]
-
-
-def locate(name: str, folder: Path) -> str:
-    """The absolute path, where `name` is one from the folder. Otherwise it stays a hub id."""
-    try:
-        path = folder / Path(name).expanduser()
-        return str(path.resolve()) if path.exists() else name
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"{name[:200]!r} is neither a hub id nor a usable path: {gist(error)[:200]}") from None
 
 
 def _located(name: str, info: ValidationInfo) -> str:
@@ -136,6 +122,28 @@ class LocalSettings(ReadoutSettings):
         )
 
 
+def takes(*names: str) -> AfterValidator:
+    """Annotates a setting as a template: text with these names in braces, as in `str.format`, and nothing more."""
+
+    def check(template: str) -> str:
+        for _, name, spec, conversion in Formatter().parse(template):
+            if name is not None and (name not in names or spec or conversion):
+                known = ", ".join(f"{{{one}}}" for one in names)
+                raise ValueError(f"{{{name}}} is not one of {known}; write a literal brace twice")
+        return template
+
+    return AfterValidator(check)
+
+
+def locate(name: str, folder: Path) -> str:
+    """The absolute path, where `name` is one from the folder. Otherwise it stays a hub id."""
+    try:
+        path = folder / Path(name).expanduser()
+        return str(path.resolve()) if path.exists() else name
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{name[:200]!r} is neither a hub id nor a usable path: {gist(error)[:200]}") from None
+
+
 def merged(*layers: Mapping[str, Any]) -> Table:
     """Tables are merged key by key, at any depth. Otherwise the last layer wins."""
     result: Table = {}
@@ -170,16 +178,3 @@ def _undotted(table: Mapping[str, Any]) -> Table:
     for layer in layers:
         check_depth(layer)
     return merged(*layers)
-
-
-def takes(*names: str) -> AfterValidator:
-    """Annotates a setting as a template over these names."""
-
-    def check(template: str) -> str:
-        for _, name, spec, conversion in Formatter().parse(template):
-            if name is not None and (name not in names or spec or conversion):
-                known = ", ".join(f"{{{one}}}" for one in names)
-                raise ValueError(f"{{{name}}} is not one of {known}; write a literal brace twice")
-        return template
-
-    return AfterValidator(check)

@@ -2,22 +2,17 @@
 
 import asyncio
 import re
-import threading
-import weakref
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from pathlib import Path
-
-from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from etude.core.errors import AttemptError, EtudeError
 from etude.core.hashing import digest
-from etude.core.interrupts import await_result
 from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Budget, Completion, Decoding, Model
 from etude.judge.cases import Case, Opinion, cut, indented, show
 from etude.judge.settings import CHAT_TRIES, JudgeSettings
+from etude.models.blocking import BlockingModel
 from etude.models.provider import ModelProvider
 
 _LONGEST_NOTES = 2000
@@ -40,42 +35,27 @@ _REASON = re.compile(_LABEL.format("reason") + r"(.+)", re.IGNORECASE)
 
 
 class ChatScorer:
-    """The model opens on first use, in an event loop of its own, so that calls from many threads share its batches."""
-
     needs_rubric = True
 
     def __init__(self, settings: JudgeSettings, root: Path, progress: Progress, budget: Budget) -> None:
-        self._provider = ModelProvider(settings, None, root, progress, budget=budget)
-        self._policy, self._max_chars = self._provider.policy(settings), settings.max_chars
+        provider = ModelProvider(settings, None, root, progress, budget=budget)
+        policy, self._max_chars = provider.policy(settings), settings.max_chars
         self._decoding = Decoding(temperature=0, max_tokens=settings.max_tokens)
         self.name, self.batch_size = f"chat:{settings.name}", 4 * settings.concurrency
         wording = (_SYSTEM, _USUAL_RUBRIC, _SAME_ANSWER, _FORM)
-        self.version = digest(wording, self._policy, self._provider.request_options(self._policy), self._max_chars)
-        self._opening = threading.Lock()
-        self._close: Callable[[], object] = lambda: None
-        self._opened: tuple[BlockingPortal, Model] | None = None
+        self.version = digest(wording, policy, provider.request_options(policy), self._max_chars)
+        self._blocking = BlockingModel(provider, policy)
 
     def score(self, cases: Sequence[Case]) -> Sequence[Opinion | EtudeError]:
-        portal, model = self._open()
+        model = self._blocking.model
 
         async def every() -> list[Opinion | EtudeError]:
             return await asyncio.gather(*(self._outcome(model, case) for case in cases))
 
-        return await_result(portal.start_task_soon(every))
+        return self._blocking.run(every)
 
     def close(self) -> None:
-        with self._opening:
-            self._opened = None
-            self._close()
-
-    def _open(self) -> tuple[BlockingPortal, Model]:
-        with self._opening, ExitStack() as stack:
-            if self._opened is None:
-                portal = stack.enter_context(start_blocking_portal())
-                model = stack.enter_context(portal.wrap_async_context_manager(self._provider.open(self._policy)))
-                # At the latest on exit, while the loop's thread still runs: a worker never closes its environment.
-                self._opened, self._close = (portal, model), weakref.finalize(self, stack.pop_all().close)
-            return self._opened
+        self._blocking.close()
 
     async def _outcome(self, model: Model, case: Case) -> Opinion | EtudeError:
         try:

@@ -1,9 +1,4 @@
-"""What the scorers share whose model is an entry of a registry.
-
-A decision model as the judge: the score is its probability that the attempt is good.
-
-A reward model as the judge: the score is the sigmoid of its scalar over its entry's temperature.
-"""
+"""The judges whose model is an entry of a registry: a decision model, or a reward model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -27,7 +22,7 @@ from etude.judge.settings import JudgeSettings
 from etude.models.endpoint import UpstreamError
 
 
-class RegisteredScorer(ABC):
+class _RegisteredScorer(ABC):
     producer: ClassVar[str]
     """Change it when the same model would give a case another score."""
     readout: ClassVar[str | None] = None
@@ -66,15 +61,11 @@ class RegisteredScorer(ABC):
         """Tells the meter of each reply."""
 
 
-def _confined(outcomes: Sequence[Opinion | EtudeError]) -> Sequence[Opinion | EtudeError]:
-    """An error is about its case alone, unless the server behind the model failed on every one."""
-    if all(isinstance(one, UpstreamError) for one in outcomes):
-        return outcomes
-    return [one if isinstance(one, Opinion | BudgetSpent) else AttemptError(str(one)) for one in outcomes]
+class DecisionScorer(_RegisteredScorer):
+    """The score is the probability that the attempt is good.
 
-
-class DecisionScorer(RegisteredScorer):
-    """Without a rubric, an entry that was fitted on one question is asked that. It is never shown a reference."""
+    Without a rubric, an entry that was fitted on one question is asked that. It is never shown a reference.
+    """
 
     producer = "1"
 
@@ -96,50 +87,13 @@ class DecisionScorer(RegisteredScorer):
 
     def _requests(self, case: Case) -> Iterator[tuple[Request, Shown]]:
         case = replace(case, reference="") if self._fitted else case  # as in the rows that it was fitted on
-        asked: Question = self._fitted if self._fitted and not case.rubric else question(case)
-        return ((parse_request(one.text, {QUESTION_ID: asked}), one) for one in states(case, self.max_chars))
+        asked: Question = self._fitted if self._fitted and not case.rubric else _question(case)
+        return ((parse_request(one.text, {QUESTION_ID: asked}), one) for one in _states(case, self.max_chars))
 
 
-def question(case: Case) -> Noul:
-    if case.rubric.endswith("?") and "\n" not in case.rubric:
-        return Noul(instructions=case.rubric)
-    if case.rubric:
-        return Noul(instructions=f"Does the assistant's reply meet all of this rubric?\n{case.rubric}")
-    if case.reference:
-        return Noul(instructions="Does the assistant give the same answer as the reference?")
-    return Noul(instructions="Did the assistant do what the user asked, correctly and completely?")
+class RewardScorer(_RegisteredScorer):
+    """The score is the sigmoid of the reward over the entry's temperature."""
 
-
-def states(case: Case, max_chars: int) -> Iterator[Shown]:
-    """Ever shorter."""
-    for limit in limits(case.messages, max_chars):
-        shown, reference = show(case.messages, limit), cut(case.reference, limit)
-        text = f"{shown.text}\nReference answer: {indented(reference)}" if reference else shown.text
-        yield Shown(text, shown.shortened or reference != case.reference)
-
-
-def labelled(case: Case, passed: bool, group: str, max_chars: int) -> Labelled:
-    """A row for `fit` and `eval` that holds just what the judge would be asked."""
-
-    def texts() -> Iterator[str]:
-        return (shown.text for shown in states(case, max_chars))
-
-    return Labelled(next(texts()), question(case), "true" if passed else "false", group, forms=texts)
-
-
-def _opinion(decision: Decision, shown: Shown) -> Opinion | EtudeError:
-    match decision.answers[QUESTION_ID]:
-        case NoulAnswer(noul=value):
-            notes = f"The judge gives it a probability of {value:.0%} of being good."
-        case ScoreAnswer(score=level, legend=legend):
-            value, notes = level / max(1, len(legend) - 1), f"Nearest to the level {legend[str(round(level))]}."
-        case _:
-            return InputError(f"{decision.model} answers no yes/no questions; see question_types in its entry")
-    tokens = None if decision.input_tokens is None else decision.input_tokens + decision.output_tokens
-    return Opinion(value, notes, tokens, shown.shortened or decision.shortened)
-
-
-class RewardScorer(RegisteredScorer):
     producer = "1"
     readout = "classifier"
     needs_rubric = False
@@ -164,3 +118,49 @@ class RewardScorer(RegisteredScorer):
         self.meter.replied(reward.input_tokens, 0)
         value = float(expit(reward.value / self.decider.settings(self.model).temperature))
         return Opinion(value, f"Its reward is {reward.value:.2f}.", reward.input_tokens, shortened)
+
+
+def labelled(case: Case, passed: bool, group: str, max_chars: int) -> Labelled:
+    """A row for `fit` and `eval` that holds just what the judge would be asked."""
+
+    def texts() -> Iterator[str]:
+        return (shown.text for shown in _states(case, max_chars))
+
+    return Labelled(next(texts()), _question(case), "true" if passed else "false", group, forms=texts)
+
+
+def _confined(outcomes: Sequence[Opinion | EtudeError]) -> Sequence[Opinion | EtudeError]:
+    """An error is about its case alone, unless the server behind the model failed on every one."""
+    if all(isinstance(one, UpstreamError) for one in outcomes):
+        return outcomes
+    return [one if isinstance(one, Opinion | BudgetSpent) else AttemptError(str(one)) for one in outcomes]
+
+
+def _question(case: Case) -> Noul:
+    if case.rubric.endswith("?") and "\n" not in case.rubric:
+        return Noul(instructions=case.rubric)
+    if case.rubric:
+        return Noul(instructions=f"Does the assistant's reply meet all of this rubric?\n{case.rubric}")
+    if case.reference:
+        return Noul(instructions="Does the assistant give the same answer as the reference?")
+    return Noul(instructions="Did the assistant do what the user asked, correctly and completely?")
+
+
+def _states(case: Case, max_chars: int) -> Iterator[Shown]:
+    """Ever shorter."""
+    for limit in limits(case.messages, max_chars):
+        shown, reference = show(case.messages, limit), cut(case.reference, limit)
+        text = f"{shown.text}\nReference answer: {indented(reference)}" if reference else shown.text
+        yield Shown(text, shown.shortened or reference != case.reference)
+
+
+def _opinion(decision: Decision, shown: Shown) -> Opinion | EtudeError:
+    match decision.answers[QUESTION_ID]:
+        case NoulAnswer(noul=value):
+            notes = f"The judge gives it a probability of {value:.0%} of being good."
+        case ScoreAnswer(score=level, legend=legend):
+            value, notes = level / max(1, len(legend) - 1), f"Nearest to the level {legend[str(round(level))]}."
+        case _:
+            return InputError(f"{decision.model} answers no yes/no questions; see question_types in its entry")
+    tokens = None if decision.input_tokens is None else decision.input_tokens + decision.output_tokens
+    return Opinion(value, notes, tokens, shown.shortened or decision.shortened)

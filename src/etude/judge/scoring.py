@@ -1,7 +1,4 @@
-"""Scoring attempts: rules first, then the model, and then ranks among the passes of each prompt.
-
-From scores to ranks.
-"""
+"""Scoring attempts: rules first, then the model, and then ranks among the passes of each prompt."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,17 +18,6 @@ from etude.models.spending import Forecast, Step, tokens_in
 _RULES_BATCH = 256
 
 
-def rank(values: Mapping[str, float], margin: float) -> dict[str, int]:
-    """1 is the best. A new rank starts at each gap of at least `margin` between neighbours.
-
-    So any two that are closer than the margin tie, and any two of different rank are at least that far apart.
-    """
-    distinct = sorted(set(values.values()), reverse=True)
-    steps = (round(above - below, 9) >= margin for above, below in pairwise(distinct))  # 0.9 - 0.8 is under 0.1
-    ranks = dict(zip(distinct, accumulate(steps, initial=1), strict=False))
-    return {key: ranks[value] for key, value in values.items()}
-
-
 class ScoreCache(Protocol):
     """Where scores are kept between commands: the store's `scores`."""
 
@@ -47,7 +33,7 @@ class Scoring:
     errors: dict[str, str] = field(default_factory=dict)
     """Why the judge failed, by attempt id. Such an attempt has no score, and if it passed, its prompt has no ranks."""
     cached: int = 0
-    """Of the model's scores, how many were on the shelf."""
+    """Of the model's scores, how many were cached."""
 
 
 def score_attempts(
@@ -57,7 +43,7 @@ def score_attempts(
     cache: ScoreCache | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> Scoring:
-    """`tasks` are read for their rubrics. Scores reach the shelf a batch at a time, and ranks at the end.
+    """`tasks` are read for their rubrics. Scores reach the cache a batch at a time, and ranks at the end.
 
     Raises EtudeError when the judge cannot be reached at all.
     """
@@ -68,9 +54,8 @@ def score_attempts(
         work.score(batch)
         for attempt in batch:
             if attempt.outcome == "pass":
-                passes[digest(attempt.task_digest, attempt.transcript.prompt, attempt.transcript.tools)].append(
-                    attempt.id
-                )
+                asked = digest(attempt.task_digest, attempt.transcript.prompt, attempt.transcript.tools)
+                passes[asked].append(attempt.id)
             advance()
     scores = work.result.scores
     for ids in passes.values():
@@ -88,7 +73,7 @@ def announce_scoring(
     tasks: Iterable[Task] = (),
     cache: ScoreCache | None = None,
 ) -> None:
-    """Tell what `score_attempts` will ask of the model: what no rule scores and no shelf holds, alike cases once."""
+    """Tell what `score_attempts` will ask of the model: what no rule scores and no cache holds, alike cases once."""
     if judge.settings.kind == "rules":
         return
     work = _Work(judge, {task.digest: task for task in tasks}, cache)
@@ -102,6 +87,17 @@ def case_of(attempt: Attempt, rubric: str, task: Task | None) -> Case:
         return Case.of(attempt.transcript, rubric, task)
     except ValueError as error:
         raise InputError(f"{task.source if task else 'a task'}: {error}") from None
+
+
+def rank(values: Mapping[str, float], margin: float) -> dict[str, int]:
+    """1 is the best. A new rank starts at each gap of at least `margin` between neighbours.
+
+    So any two that are closer than the margin tie, and any two of different rank are at least that far apart.
+    """
+    distinct = sorted(set(values.values()), reverse=True)
+    steps = (round(above - below, 9) >= margin for above, below in pairwise(distinct))  # 0.9 - 0.8 is under 0.1
+    ranks = dict(zip(distinct, accumulate(steps, initial=1), strict=False))
+    return {key: ranks[value] for key, value in values.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +122,7 @@ class _Work:
                 raise type(outcome)(f"the judge failed: {outcome}")
 
     def without_model(self, attempt: Attempt) -> Case | None:
-        """Scores the attempt by a rule or from the shelf, or else returns what the model must be asked."""
+        """Scores the attempt by a rule or from the cache, or else returns what the model must be asked."""
         if ruled := rules.apply_rules(attempt.transcript, attempt.verdict):
             self._keep(attempt, f"rule:{ruled[0]}", rules.VERSION, ruled[1])
             return None

@@ -1,10 +1,6 @@
-"""A launch as a Ray job. The job works on a copy of the store; a process here follows it and brings its work home.
+"""A launch as a Ray job. The job works on a copy of the store; a process here follows it and copies its work back.
 
 The job does not depend on that process. One that is started later finds the job again, and catches up.
-
-The gate and the promotion of a Ray job, decided again in the project's own store.
-
-The actor on a Ray job's node through which the project sends the job's files, and reads back what it has made.
 """
 
 import secrets
@@ -18,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from etude.core.errors import EtudeError
 from etude.evaluate.gate import Gate
@@ -42,8 +38,25 @@ _NODE_LABEL = "ray.io/node-id"
 _QUIET_STOP = "RAY_DISABLE_FAILURE_SIGNAL_HANDLER=1"  # or a stop would leave a stack dump in the log
 
 
-def regate(context: ProjectContext, order: Launch, improvement: Improvement) -> Improvement:
-    """From the job's attempts alone. Only here is it known how many tests the baseline has faced by now."""
+def run_as_job(context: ProjectContext, folder: LaunchFolder) -> Improvement:
+    with _connected_job(context, folder) as job:
+        job.start()
+        improvement = regate(context, folder.read(), job.follow())
+        job.clear()
+    return improvement
+
+
+def stop_job(context: ProjectContext, folder: LaunchFolder) -> None:
+    with _connected_job(context, folder) as job, folder.log.open("a", encoding="utf-8") as job.log:
+        if job.find():
+            job.stop()
+
+
+def regate(context: ProjectContext, launch: Launch, improvement: Improvement) -> Improvement:
+    """Decide the gate and the promotion again, from the job's attempts, in the project's own store.
+
+    Only there is it known how many tests the baseline has faced by now.
+    """
     if improvement.candidate is None or improvement.gate is None:
         return improvement
     lineage, gate = context.lineage, Gate.of(context)
@@ -51,7 +64,7 @@ def regate(context: ProjectContext, order: Launch, improvement: Improvement) -> 
     result = gate.record(baseline, candidate, improvement.gate)
     with context.store.transaction():
         current = lineage.current()
-        if result.decision == "better" and current.id == order.policy:
+        if result.decision == "better" and current.id == launch.policy:
             lineage.promote(candidate, over=current)
         promoted = result.decision == "better" and lineage.current() == candidate
         advice = [] if promoted else improvement.advice or [_OVERTAKEN]
@@ -62,6 +75,8 @@ def regate(context: ProjectContext, order: Launch, improvement: Improvement) -> 
 
 
 class JobSync(FileReceiver):
+    """The actor on the job's node, through which its files are sent and its work is read back."""
+
     def __init__(self, token: str, project: Path) -> None:
         super().__init__(token)
         self._state = mirrored(self._mirror, project) / STATE
@@ -98,39 +113,11 @@ class _State(BaseModel):
     node: str
     token: str
     gpus: int
-    options: JobOptions
+    options: JobOptions = Field(validation_alias=AliasChoices("options", "posting"))  # the key in older files
     bookmark: dict[str, int]
     """How far the job's store has been read."""
     submission: str | None = None
     logged: int = 0
-
-
-def run_as_job(context: ProjectContext, folder: LaunchFolder) -> Improvement:
-    with _reach(context, folder) as job:
-        job.start()
-        improvement = regate(context, folder.read(), job.follow())
-        job.clear()
-    return improvement
-
-
-def stop_job(context: ProjectContext, folder: LaunchFolder) -> None:
-    with _reach(context, folder) as job, folder.log.open("a", encoding="utf-8") as job.log:
-        if job.find():
-            job.stop()
-
-
-@contextmanager
-def _reach(context: ProjectContext, folder: LaunchFolder) -> Iterator["_Job"]:
-    address = str(folder.read().ray)
-    with connected(address):
-        from ray.exceptions import RayError
-
-        try:
-            yield _Job(context, folder, address)
-        except (RayError, RuntimeError, ConnectionError) as error:  # the last two are the job client's
-            raise EtudeError(
-                f"lost touch with the Ray job: {gist(error)}. `etude runs resume` finds it, or starts it again"
-            ) from error
 
 
 class _Job:
@@ -229,21 +216,21 @@ class _Job:
         bundle, models = model_files(context, policies)
         with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
             start = context.store.transfer.copy(store := Path(scratch) / "store")
-            for batch in (bundle | Bundle.whole(folder.snapshot) | Bundle.of([folder.order, store])).batches():
+            for batch in (bundle | Bundle.whole(folder.snapshot) | Bundle.of([folder.record, store])).batches():
                 self._ask("receive", batch)
             self._ask("install_store", store)
         options = JobOptions(models=mirrored_models(site.mirror, models), workers=workers)
         self._state = _State(node=node, token=token, gpus=gpus, options=options, bookmark=dict(start))
 
     def _catch_up(self) -> Run | None:
-        """Bring home what is new, and return the launch as the job's store has it."""
+        """Copy what is new, and return the launch as the job's store has it."""
         state = self._state
         if state.submission and self._status():
             text = self._client.get_job_logs(state.submission)
             print(text[state.logged :], end="", file=self.log, flush=True)
             state.logged = len(text)
         while True:
-            delta, run = self._ask("news", self._folder.run, state.bookmark)
+            delta, run = self._ask("delta", self._folder.run, state.bookmark)
             for adapter in delta.adapters:
                 self._fetch(adapter)
             self._context.store.transfer.take(delta)
@@ -276,3 +263,17 @@ class _Job:
 
     def _save(self) -> None:
         write_text(self._folder.job, self._state.model_dump_json(indent=2))
+
+
+@contextmanager
+def _connected_job(context: ProjectContext, folder: LaunchFolder) -> Iterator[_Job]:
+    address = str(folder.read().ray)
+    with connected(address):
+        from ray.exceptions import RayError
+
+        try:
+            yield _Job(context, folder, address)
+        except (RayError, RuntimeError, ConnectionError) as error:  # the last two are the job client's
+            raise EtudeError(
+                f"lost touch with the Ray job: {gist(error)}. `etude runs resume` finds it, or starts it again"
+            ) from error

@@ -1,7 +1,4 @@
-"""Settings that are changed for one launch, by `--set` and `--env-arg`.
-
-What `--eval` and `--smoke` make of a launch's tasks and settings.
-"""
+"""What `--set`, `--env-arg`, `--eval` and `--smoke` make of one launch's settings and tasks."""
 
 import difflib
 import tomllib
@@ -78,52 +75,6 @@ def changed(config: Config, settings: Mapping[str, Any], env_args: Mapping[str, 
         raise InputError(f"--set {explain(error)}") from error
 
 
-def _read(text: str) -> Any:
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    try:
-        document = tomllib.loads(f"value = {text}")
-    except (tomllib.TOMLDecodeError, RecursionError):
-        return text
-    return document["value"] if len(document) == 1 else text
-
-
-def _known() -> Iterator[tuple[str, str]]:
-    """A launch trains weights, so nothing in `[skill]` bears on it."""
-    return ((name, key) for name, table in TABLES.items() if name != "skill" for key in table.model_fields)
-
-
-def _locate(name: str) -> tuple[str, ...]:
-    given = name.strip().split(".")
-    words, known = [word.lower().replace("-", "_") for word in given], list(_known())
-    if words[0] == "env" and len(words) > 1:
-        return ("env", *given[1:])
-    depth = 2 if len(words) > 1 and words[0] in Config.model_fields else 1
-    matches = [path for path in known if list(path[-depth:]) == words[:depth]]
-    key = words[depth - 1]
-    if (not matches or key == "splits") and (why := _DERIVED.get(".".join(words)) or _DERIVED.get(key)):
-        raise InputError(f"{name} cannot be set: it {why}")
-    if not matches:
-        close = difflib.get_close_matches(key, [known_key for _, known_key in known], 1)
-        meant = [path for path in known if [path[1]] == close]
-        meant = [path for path in meant if path[0] == words[0]] or meant
-        advice = f"Did you mean {' or '.join(map('.'.join, meant))}?" if meant else ""
-        raise InputError(f"there is no setting {name}. {advice or 'Options of the environment go to --env-arg'}")
-    if len(matches) > 1:
-        raise InputError(f"{name} is in several tables. Write {' or '.join(map('.'.join, matches))}")
-    return (*matches[0], *given[depth:])
-
-
-def _put(table: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
-    for key in path[:-1]:
-        if not isinstance(table := table.setdefault(key, {}), dict):
-            raise InputError(f"{'.'.join(path)} cannot be set: {key} is not a table")
-    if value is None:
-        table.pop(path[-1], None)
-    else:
-        table[path[-1]] = value
-
-
 def with_eval(context: ProjectContext, tasks: Sequence[Task], file: Path) -> list[Task]:
     """The file's tasks take the place of the test split. Train gives up their groups and their near copies."""
     held = load_tasks(
@@ -176,3 +127,49 @@ def few(tasks: Sequence[Task], count: int) -> list[Task]:
     for task in tasks:
         groups.setdefault(task.group, []).append(task)
     return list(islice(filter(None, chain.from_iterable(zip_longest(*groups.values()))), count))
+
+
+def _read(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        document = tomllib.loads(f"value = {text}")
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text
+    return document["value"] if len(document) == 1 else text
+
+
+def _known() -> Iterator[tuple[str, str]]:
+    """A launch trains weights, so nothing in `[skill]` bears on it."""
+    return ((name, key) for name, table in TABLES.items() if name != "skill" for key in table.model_fields)
+
+
+def _locate(name: str) -> tuple[str, ...]:
+    given = name.strip().split(".")
+    words, known = [word.lower().replace("-", "_") for word in given], list(_known())
+    if words[0] == "env" and len(words) > 1:
+        return ("env", *given[1:])
+    depth = 2 if len(words) > 1 and words[0] in Config.model_fields else 1
+    matches = [path for path in known if list(path[-depth:]) == words[:depth]]
+    key = words[depth - 1]
+    if (not matches or key == "splits") and (why := _DERIVED.get(".".join(words)) or _DERIVED.get(key)):
+        raise InputError(f"{name} cannot be set: it {why}")
+    if not matches:
+        close = difflib.get_close_matches(key, [known_key for _, known_key in known], 1)
+        meant = [path for path in known if [path[1]] == close]
+        meant = [path for path in meant if path[0] == words[0]] or meant
+        advice = f"Did you mean {' or '.join(map('.'.join, meant))}?" if meant else ""
+        raise InputError(f"there is no setting {name}. {advice or 'Options of the environment go to --env-arg'}")
+    if len(matches) > 1:
+        raise InputError(f"{name} is in several tables. Write {' or '.join(map('.'.join, matches))}")
+    return (*matches[0], *given[depth:])
+
+
+def _put(table: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    for key in path[:-1]:
+        if not isinstance(table := table.setdefault(key, {}), dict):
+            raise InputError(f"{'.'.join(path)} cannot be set: {key} is not a table")
+    if value is None:
+        table.pop(path[-1], None)
+    else:
+        table[path[-1]] = value

@@ -67,7 +67,7 @@ class LaunchFolder:
         return self.snapshot / "files"
 
     @property
-    def order(self) -> Path:
+    def record(self) -> Path:
         return self.path / "launch.json"
 
     @property
@@ -79,7 +79,7 @@ class LaunchFolder:
         return self.path / "job.json"
 
     def read(self) -> Launch:
-        return _LAUNCH.validate_json(self.order.read_bytes())
+        return _LAUNCH.validate_json(self.record.read_bytes())
 
     def write(self, launch: Launch) -> None:
-        write_text(self.order, _LAUNCH.dump_json(launch, indent=2).decode())
+        write_text(self.record, _LAUNCH.dump_json(launch, indent=2).decode())

@@ -1,7 +1,4 @@
-"""From a request to a detached run: validate, take the snapshot, show the work, ask, start.
-
-Two real attempts, and what they say of the rewards and of the work ahead.
-"""
+"""From a request to a detached run: take the snapshot, run the preflight on it, ask, start."""
 
 import re
 import shutil
@@ -28,10 +25,22 @@ from etude.project.cluster import UNLISTED_FILES, on_ray
 from etude.project.context import ProjectContext
 from etude.project.snapshot import Snapshot, SnapshotContext
 
-TRIAL = "trial"
+_TRIAL = "trial"
 
 _PASS = "pass"
 _NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    name: str | None
+    settings: Mapping[str, Any]
+    env_args: Mapping[str, Any]
+    eval_file: Path | None
+    ray: str | None
+    smoke: bool
+    check: bool
+    seed: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,34 +73,121 @@ class Work:
     """In US dollars, of the models whose list price is known."""
 
 
-def trial(context: ProjectContext, policy: Policy, train: Sequence[Task], seed: int) -> list[Attempt]:
+@dataclass(frozen=True, slots=True)
+class Launched:
+    run: str
+    name: str | None
+    policy: str
+    snapshot: Path
+    rewards: Mapping[str, Spread]
+    """Over the two trial attempts."""
+    work: Work
+
+
+def launch(project: ProjectContext, request: Request, confirm: Callable[[Launched], bool] | None) -> Launched | None:
+    """None if `confirm` declines. A launch that does not start leaves no snapshot behind."""
+    if request.name is not None and not _NAME.fullmatch(request.name):
+        raise InputError(f"a name is 1 to 64 letters, digits, dots, dashes and underscores, not {request.name[:80]!r}")
+    config = changed(project.config, request.settings, request.env_args)
+    config = miniature(config) if request.smoke else config
+    with closing(ProjectContext(project.folder, project.progress, config)) as context:
+        policy = context.lineage.current()
+        _check_settings(context, policy)
+        if request.eval_file:
+            context.tasks = with_eval(context, context.tasks, request.eval_file)
+        if request.smoke:
+            context.tasks = smoke_tasks(context.tasks)
+        snapshot, bundle = Snapshot.of(context)
+    record = Launch(request.name, policy.id, snapshot.digest, request.seed, request.check, request.smoke, request.ray)
+    _require_new(project, record)
+
+    folder = LaunchFolder(project.folder, record.id)
+    try:
+        if not folder.snapshot.exists():
+            snapshot.save(folder.snapshot, bundle)
+        launched = _preflight(project, folder, record, policy)
+        if confirm and not confirm(launched):
+            return None
+        folder.write(record)
+        detach(project.store, folder)
+        return launched
+    finally:
+        if not folder.record.exists():
+            shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def _check_settings(context: ProjectContext, policy: Policy) -> None:
+    settings = context.config.train
+    context.provider.trainable(policy)
+    if settings.takes_repairs and settings.repair == "teacher":
+        context.provider.required_teacher("to repair tasks")
+
+
+def _require_new(project: ProjectContext, record: Launch) -> None:
+    """One that was stopped, or failed, may be launched again, which resumes it."""
+    runs = project.store.runs
+    if (other := runs.named(record.name) if record.name else None) and other.id != record.id:
+        raise InputError(f"run {other.id} is named {other.name} already, and has other settings. Choose another name")
+    if (same := runs.get(record.id)) and same.status in ("running", "done"):
+        raise InputError(
+            f"this was launched before, as run {same.id}, which is {same.status}. See `etude runs show {same.id}`, "
+            "or give another --seed"
+        )
+
+
+def _preflight(project: ProjectContext, folder: LaunchFolder, record: Launch, policy: Policy) -> Launched:
+    """Checks, two real attempts, and what they say of the work ahead. On the snapshot, since that is what will run."""
+    snapshot = Snapshot.load(folder.snapshot)
+    with closing(SnapshotContext(snapshot, folder.mirror, project.folder, project.progress)) as context:
+        try:
+            _ = context.environment
+        except InputError as error:
+            raise InputError(f"the snapshot does not work: {error} {UNLISTED_FILES}") from None
+        unfit = unfit_for_training(context) if record.check else set()
+        if not (train := [task for task in context.learnable if task.id not in unfit]):
+            raise InputError("no train task is fit to learn from; see `etude check`")
+        if record.check and not record.ray:
+            from etude.train.fit import check_ready
+
+            check_ready(context.provider, policy, context.config.train)
+        gate = Gate.of(context)
+        if not record.smoke:
+            gate.announce(context.provider.trainable(policy))
+        with on_ray(context, record.ray):
+            tried = _trial(context, policy, train, record.seed)
+        rewards = _spreads(tried)
+        if flat := [name for name, spread in rewards.items() if spread.attempts > 1 and spread.low == spread.high]:
+            context.progress.warn(
+                f"Constant over both trial attempts: {', '.join(flat)}. A reward that never varies teaches nothing; "
+                "`etude collect` and `etude stats` show whether it varies over more."
+            )
+        return Launched(
+            record.id, record.name, policy.id, folder.snapshot, rewards, _work_ahead(context, train, tried, record.seed)
+        )
+
+
+def _trial(context: ProjectContext, policy: Policy, train: Sequence[Task], seed: int) -> list[Attempt]:
     """On two tasks, or twice on the only one."""
     tasks = few(train, 2)
     plan = replace(context.config.collect.plan(seed), k=2 // len(tasks), retries=0)
     with context.provider.forecast.command(None):
-        collection = context.collector.collect(TRIAL, policy, tasks, plan, TRIAL)
+        collection = context.collector.collect(_TRIAL, policy, tasks, plan, _TRIAL)
     if collection.errors:
         hint = f". {UNLISTED_FILES}" if "FileNotFoundError" in str(collection.first_error) else ""
         raise EtudeError(f"a trial attempt ended in an error, so nothing was launched: {collection.first_error}{hint}")
     return list(context.store.attempts.of_run(collection.run))
 
 
-def spreads(attempts: Sequence[Attempt]) -> dict[str, Spread]:
+def _spreads(attempts: Sequence[Attempt]) -> dict[str, Spread]:
     """Of each reward part, and of the outcome as `pass`."""
-    context = [
-        {_PASS: float(one.outcome == "pass"), **(one.verdict.rewards if one.verdict else {})} for one in attempts
-    ]
-    names = dict.fromkeys(name for rewards in context for name in rewards)
-    values = {name: [rewards[name] for rewards in context if name in rewards] for name in names}
+    each = [{_PASS: float(one.outcome == "pass"), **(one.verdict.rewards if one.verdict else {})} for one in attempts]
+    names = dict.fromkeys(name for rewards in each for name in rewards)
+    values = {name: [rewards[name] for rewards in each if name in rewards] for name in names}
     return {name: Spread(min(seen), max(seen), len(seen)) for name, seen in values.items()}
 
 
-def constant(rewards: Mapping[str, Spread]) -> list[str]:
-    return [name for name, spread in rewards.items() if spread.attempts > 1 and spread.low == spread.high]
-
-
-def work_ahead(context: ProjectContext, train: Sequence[Task], tried: Sequence[Attempt], seed: int) -> Work:
-    """Which the user is told too."""
+def _work_ahead(context: ProjectContext, train: Sequence[Task], tried: Sequence[Attempt], seed: int) -> Work:
+    """The user is told its estimate."""
     steps = list(training_steps(context, context.config.train, train, seed))
     estimate, stages = Estimate.of(steps), Counter[str]()
     context.progress.note(estimate.sentences(training=True))
@@ -114,109 +210,3 @@ def work_ahead(context: ProjectContext, train: Sequence[Task], tried: Sequence[A
 def _scaled(counts: Sequence[int | None], attempts: int) -> int | None:
     known = [count for count in counts if count is not None]
     return round(fmean(known) * attempts) if known else None
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    name: str | None
-    settings: Mapping[str, Any]
-    env_args: Mapping[str, Any]
-    eval_file: Path | None
-    ray: str | None
-    smoke: bool
-    check: bool
-    seed: int
-
-
-@dataclass(frozen=True, slots=True)
-class Launched:
-    run: str
-    name: str | None
-    policy: str
-    snapshot: Path
-    rewards: Mapping[str, Spread]
-    """Over the two trial attempts."""
-    work: Work
-
-
-def launch(project: ProjectContext, request: Request, confirm: Callable[[Launched], bool] | None) -> Launched | None:
-    """None if `confirm` declines. A launch that does not start leaves no snapshot behind."""
-    if request.name is not None and not _NAME.fullmatch(request.name):
-        raise InputError(f"a name is 1 to 64 letters, digits, dots, dashes and underscores, not {request.name[:80]!r}")
-    config = changed(project.config, request.settings, request.env_args)
-    with closing(
-        ProjectContext(project.folder, project.progress, miniature(config) if request.smoke else config)
-    ) as context:
-        policy = context.lineage.current()
-        _check_settings(context, policy)
-        if request.eval_file:
-            context.tasks = with_eval(context, context.tasks, request.eval_file)
-        if request.smoke:
-            context.tasks = smoke_tasks(context.tasks)
-        snapshot, bundle = Snapshot.of(context)
-    order = Launch(request.name, policy.id, snapshot.digest, request.seed, request.check, request.smoke, request.ray)
-    _require_new(project, order)
-
-    folder = LaunchFolder(project.folder, order.id)
-    try:
-        if not folder.snapshot.exists():
-            snapshot.save(folder.snapshot, bundle)
-        launched = _validate(project, folder, order, policy)
-        if confirm and not confirm(launched):
-            return None
-        folder.write(order)
-        detach(project.store, folder)
-        return launched
-    finally:
-        if not folder.order.exists():
-            shutil.rmtree(folder.path, ignore_errors=True)
-
-
-def _check_settings(context: ProjectContext, policy: Policy) -> None:
-    settings = context.config.train
-    context.provider.trainable(policy)
-    if settings.takes_repairs and settings.repair == "teacher":
-        context.provider.required_teacher("to repair tasks")
-
-
-def _require_new(project: ProjectContext, order: Launch) -> None:
-    """One that was stopped, or failed, may be launched again, which resumes it."""
-    runs = project.store.runs
-    if (other := runs.named(order.name) if order.name else None) and other.id != order.id:
-        raise InputError(f"run {other.id} is named {other.name} already, and has other settings. Choose another name")
-    if (same := runs.get(order.id)) and same.status in ("running", "done"):
-        raise InputError(
-            f"this was launched before, as run {same.id}, which is {same.status}. See `etude runs show {same.id}`, "
-            "or give another --seed"
-        )
-
-
-def _validate(project: ProjectContext, folder: LaunchFolder, order: Launch, policy: Policy) -> Launched:
-    """On the snapshot, since that is what will run."""
-    snapshot = Snapshot.load(folder.snapshot)
-    with closing(SnapshotContext(snapshot, folder.mirror, project.folder, project.progress)) as context:
-        try:
-            _ = context.environment
-        except InputError as error:
-            raise InputError(f"the snapshot does not work: {error} {UNLISTED_FILES}") from None
-        unfit = unfit_for_training(context) if order.check else set()
-        if not (train := [task for task in context.learnable if task.id not in unfit]):
-            raise InputError("no train task is fit to learn from; see `etude check`")
-        if order.check and not order.ray:
-            from etude.train.fit import check_ready
-
-            check_ready(context.provider, policy, context.config.train)
-        gate = Gate.of(context)
-        if not order.smoke:
-            gate.announce(context.provider.trainable(policy))
-        with on_ray(context, order.ray):
-            tried = trial(context, policy, train, order.seed)
-        rewards = spreads(tried)
-        if flat := constant(rewards):
-            context.progress.warn(
-                f"Constant over both trial attempts: {', '.join(flat)}. A reward that never varies teaches nothing; "
-                "`etude collect` and `etude stats` show whether it varies over more."
-            )
-        return Launched(
-            order.id, order.name, policy.id, folder.snapshot, rewards, work_ahead(context, train, tried, order.seed)
-        )

@@ -31,10 +31,8 @@ class Embedder:
 
             device, exact = pick_device(checkpoint.device), {"dtype": torch.float32}
             self._model: Any = SentenceTransformer(checkpoint.location, device=device, model_kwargs=exact, **options)
-            if hasattr(
-                tokenizer := self._model.tokenizer, "added_tokens_decoder"
-            ):  # static embeddings have another kind
-                check_tokenizer(tokenizer)
+            if hasattr(self._model.tokenizer, "added_tokens_decoder"):  # static embeddings have another kind
+                check_tokenizer(self._model.tokenizer)
         self._turn = threading.Lock()  # a tokenizer cannot be shared between threads
 
     def documents(self, texts: Sequence[str]) -> NDArray[np.float32]:

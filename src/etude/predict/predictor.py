@@ -38,19 +38,19 @@ def shapes_prompt(environment: Environment) -> bool:
 
 
 class Predictor:
-    """Uses the collector's store, environment and engines, but not its grader."""
+    """Uses the collector's store, environment and models, but not its grader."""
 
-    def __init__(self, collector: Collector, order: RolloutRequest) -> None:
-        self._collector, self._order = collector, order
+    def __init__(self, collector: Collector, request: RolloutRequest) -> None:
+        self._collector, self._request = collector, request
         self._stored = collector.store.predictions
         self._file_digest = lru_cache(maxsize=1024)(source_digest)
 
     def find(self, task: Task) -> Prediction | None:
-        return self._stored.get(self._order.run, self._request(task))
+        return self._stored.get(self._request.run, self._key(task))
 
     def ask(self, tasks: Callable[[], Iterable[Task]]) -> int:
         """About each task that has no answer yet, and once about tasks that ask the same. Returns how many had one."""
-        collector, order = self._collector, self._order
+        collector, request = self._collector, self._request
         total, done, first = 0, 0, None
         for task in tasks():
             total += 1
@@ -60,17 +60,15 @@ class Predictor:
                 first = first or task
         if first is None:
             return done
-        step, forecast = (
-            chains(collector, PREDICT, order.policy, [first], order.plan, total - done),
-            collector.provider.forecast,
-        )
+        forecast = collector.provider.forecast
+        step = chains(collector, PREDICT, request.policy, [first], request.plan, total - done)
         with forecast.command(list):
             forecast.begin(PREDICT, lambda: [step])
             with collector.progress.bar(PREDICT, total, done) as advance:
                 complete(self._make(tasks(), advance))
         return done
 
-    def _request(self, task: Task) -> str:
+    def _key(self, task: Task) -> str:
         environment = self._collector.environment
         if not shapes_prompt(environment):
             return digest(task.messages)
@@ -80,44 +78,30 @@ class Predictor:
         return digest(task.messages, task.fields, files)
 
     async def _make(self, tasks: Iterable[Task], advance: Callable[[], None]) -> None:
-        collector, order = self._collector, self._order
+        collector, request = self._collector, self._request
         earlier, watch = self._stored.last_number(), _Watch(collector.progress.warn)
         in_flight: dict[str | None, tuple[Task, bool]] = {}
 
         def owed() -> Iterator[Chain]:
             for task in tasks:
-                found = self._stored.get(order.run, request := self._request(task))
-                if request in in_flight or (found and found.number > earlier):
+                found = self._stored.get(request.run, key := self._key(task))
+                if key in in_flight or (found and found.number > earlier):
                     advance()
                 elif not found or found.error:
-                    in_flight[request] = task, found is None
-                    yield Chain(replace(task, id=request), 0)
+                    in_flight[key] = task, found is None
+                    yield Chain(replace(task, id=key), 0)
 
         def save(attempt: Attempt) -> None:
             task, is_new = in_flight.pop(attempt.task_id)
-            self._stored.put(order.run, str(attempt.task_id), prediction := _prediction(attempt))
+            self._stored.put(request.run, str(attempt.task_id), prediction := _prediction(attempt))
             advance()
             watch.see(task, prediction.error if attempt.transcript.finish == "error" else None, is_new)
 
-        async with open_agent(collector.provider, order.policy, order.plan) as (agent, capacity):
-            served, limit = is_served(collector.provider, order.policy), order.plan.decoding.max_tokens
+        async with open_agent(collector.provider, request.policy, request.plan) as (agent, capacity):
+            served, limit = is_served(collector.provider, request.policy), request.plan.decoding.max_tokens
             roomy: Agent = _WithRoom(agent, served, limit) if isinstance(agent, ChatAgent) else agent
-            rollout = Rollout(order.run, order.policy.id, order.plan, _Ungraded(collector.environment), roomy)
+            rollout = Rollout(request.run, request.policy.id, request.plan, _Ungraded(collector.environment), roomy)
             await rollout.run_all(owed(), capacity, save)
-
-
-def _prediction(attempt: Attempt) -> Prediction:
-    transcript = attempt.transcript
-    if attempt.verdict and attempt.outcome != "pass":
-        return Prediction(error=_CUT_OFF.get(transcript.finish, attempt.verdict.feedback))
-    last = next((turn for turn in reversed(transcript.turns) if turn.role == "assistant"), None)
-    calls = [{"name": call.name, "arguments": call.parsed_arguments()} for call in (last.tool_calls if last else ())]
-    if any(call["arguments"] is None for call in calls):
-        return Prediction(error="the arguments of a tool call are not a JSON object")
-    if not (calls or transcript.reply):
-        return Prediction(error="the reply is empty")
-    spelled = json.dumps(calls, ensure_ascii=False).encode(errors="replace").decode()
-    return Prediction(transcript.reply, spelled if calls else None)
 
 
 @dataclass(frozen=True)
@@ -184,3 +168,17 @@ class _Watch:
                 f"{_BROKEN_ROWS} rows in a row ended in an error, the last with: {error}. "
                 "The same command goes on from here"
             )
+
+
+def _prediction(attempt: Attempt) -> Prediction:
+    transcript = attempt.transcript
+    if attempt.verdict and attempt.outcome != "pass":
+        return Prediction(error=_CUT_OFF.get(transcript.finish, attempt.verdict.feedback))
+    last = next((turn for turn in reversed(transcript.turns) if turn.role == "assistant"), None)
+    calls = [{"name": call.name, "arguments": call.parsed_arguments()} for call in (last.tool_calls if last else ())]
+    if any(call["arguments"] is None for call in calls):
+        return Prediction(error="the arguments of a tool call are not a JSON object")
+    if not (calls or transcript.reply):
+        return Prediction(error="the reply is empty")
+    spelled = json.dumps(calls, ensure_ascii=False).encode(errors="replace").decode()
+    return Prediction(transcript.reply, spelled if calls else None)

@@ -1,7 +1,4 @@
-"""Wiring `predict`: a policy's answers to unlabelled rows, from a file or from Python. Nothing is graded.
-
-The project's own prompt for rows that have no answers, made a few rows at a time.
-"""
+"""A policy's answers to unlabelled rows, from a file or from Python, under the project's prompt. Nothing is graded."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -36,7 +33,7 @@ from etude.tasks.loading import load_tasks, unanswered_tasks
 from etude.tasks.settings import TaskSettings
 from etude.tasks.table import Table
 
-COLUMN = "prediction"
+_COLUMN = "prediction"
 
 _BATCH = 256
 _NEVER_READ = ("reference", "split")
@@ -47,8 +44,159 @@ _LABEL_READERS = (AnswerEnvironment(match="choice"), AnswerEnvironment(match="se
 """For one label, and for several. Whatever the reference, a verdict tells which labels the reply names."""
 
 
-class RowTasks:
-    """Raises InputError at once where the prompt needs a column that the table lacks."""
+@dataclass(frozen=True, slots=True)
+class Predicted:
+    run: str
+    policy: str
+    out: str
+    rows: int
+    errors: int
+    """Rows without a prediction."""
+    faults: list[str]
+    """The first few of those, each with its place and the reason."""
+    no_label: int
+    """Rows with choices whose reply names none of them, or several. Their prediction is the reply's text."""
+    reused: int
+    """Rows that had been answered before this invocation."""
+    model_calls: int
+
+
+def predict_file(context: ProjectContext, file: Path, out: Path, policy: str, overwrite: bool, seed: int) -> Predicted:
+    file, out = file.expanduser().absolute(), out.expanduser().absolute()
+    if folder := next(filter(Path.is_dir, (file, out)), None):
+        raise InputError(f"{folder} is a folder. Name a file")
+    if out.exists() and file.exists() and out.samefile(file):
+        raise InputError(f"{out} is the input, which Etude never overwrites. Name another file to write")
+    shape = Shape.of(read_rows(file, context.progress.note))
+    writer, read = writer_for(out, file, shape.rows), file_digest(file)
+    job = _Job(context, file, lambda: read_rows(file), shape, policy, seed)
+
+    def digests() -> list[str]:
+        return [read, file_digest(out)] if out.is_file() else []
+
+    # What this very command wrote may be replaced, so that it can be run again to ask about its errors.
+    before = digests()
+    repeated = not overwrite and context.store.predictions.files(job.run) == before
+    if not (overwrite or repeated):
+        refuse_existing(out)
+    with job.working(repeated):
+        if file_digest(file) != read:
+            raise EtudeError(f"{file} changed meanwhile. The same command goes on from here")
+        if not overwrite and digests() != before:
+            refuse_existing(out)
+        write_table(out, writer, Extended(file, shape, _COLUMN, job.answers()))
+        context.store.predictions.note_files(job.run, digests())
+    return job.summary(str(out))
+
+
+def predict_rows(context: ProjectContext, rows: Any, policy: str, seed: int) -> list[dict[str, Any]]:
+    if not (records := records_of(rows)):
+        return []
+    read = list(rows_of(records, features_of(rows)))
+    job = _Job(context, context.folder / "the table", lambda: read, Shape.of(read), policy, seed)
+    with job.working(repeated=False):
+        answers = [answer for _, answer in job.answers()]
+    if job.tally.errors:
+        context.progress.warn(f"{job.tally.errors:,} of {len(read):,} rows have no prediction. {job.tally.faults[0]}")
+    return [{**record, _COLUMN: answer} for record, answer in zip(records, answers, strict=True)]
+
+
+@dataclass(slots=True)
+class _Tally:
+    errors: int = 0
+    faults: list[str] = field(default_factory=list)
+    no_label: int = 0
+    reused: int = 0
+
+
+class _Job:
+    """One policy over one table. Its run outlasts changes to the rows, to the grader and to the limits on a reply."""
+
+    def __init__(
+        self,
+        context: ProjectContext,
+        source: Path,
+        rows: Callable[[], Iterable[Row]],
+        shape: Shape,
+        policy: str,
+        seed: int,
+    ) -> None:
+        if _COLUMN in map(column_key, shape.columns):
+            raise InputError(f'there is a column "{_COLUMN}" in {source.name} already. Rename or remove it')
+        self._context, self._rows, self._shape, self.tally = context, rows, shape, _Tally()
+        self._tasks = _RowTasks(context, source, shape.columns, next(iter(rows())))
+        chosen, plan = context.lineage.find(policy), context.config.gate.plan(context.config.collect, seed)
+        self._settings = {
+            "file": source.name,
+            "policy": chosen.id,
+            "options": context.provider.request_options(chosen),
+            "environment": context.spec.digest() if shapes_prompt(context.environment) else None,
+            "decoding": [plan.decoding.temperature, plan.decoding.top_k, plan.decoding.top_p],
+            "seed": seed,
+        }
+        self.run = context.store.runs.id_of(PREDICT, self._settings)
+        self._request = RolloutRequest(self.run, chosen, plan)
+        collector = Collector(context.store, context.environment, "", context.provider, context.progress)
+        self._predictor = Predictor(collector, self._request)
+
+    @contextmanager
+    def working(self, repeated: bool) -> Iterator[None]:
+        """Asks what is owed. The block reads the `answers`.
+
+        A name on a server is no identity, so such a policy is asked anew once every row has had its answer, unless
+        the command is only `repeated`.
+        """
+        context, request = self._context, self._request
+        is_over = (last := context.store.runs.get(self.run)) and last.status == "done" and not last.result["errors"]
+        if is_over and not repeated and is_served(context.provider, request.policy):
+            context.store.predictions.forget(request.run)
+        with context.store.runs.working_on(PREDICT, self._settings, context.progress.note):
+            context.store.policies.add(request.policy)
+            with context.provider.budget.capped(None):
+                self.tally.reused = self._predictor.ask(self._askable)
+            yield
+            context.store.runs.finish(request.run, {"rows": self._shape.rows, "errors": self.tally.errors})
+
+    def answers(self) -> Iterator[tuple[Row, str | None]]:
+        for row, task in self._tasks.of(self._rows()):
+            found = Prediction(error=task) if isinstance(task, str) else self._predictor.find(task)
+            if isinstance(task, Task) and found and not found.error:
+                yield row, found.calls or self._answer(task, found.reply)
+                continue
+            self.tally.errors += 1
+            if len(self.tally.faults) < _FAULTS_SHOWN:
+                self.tally.faults.append(f"{row.where}: {found.error if found else 'it changed meanwhile'}")
+            yield row, None
+
+    def summary(self, out: str) -> Predicted:
+        request, tally = self._request, self.tally
+        counts = (tally.errors, tally.faults, tally.no_label, tally.reused, self._context.provider.budget.calls)
+        return Predicted(request.run, request.policy.id, out, self._shape.rows, *counts)
+
+    def _askable(self) -> Iterator[Task]:
+        return (task for _, task in self._tasks.of(self._rows()) if isinstance(task, Task))
+
+    def _answer(self, task: Task, reply: str) -> str:
+        """Without its wrapping, as the grader would read it."""
+        environment = self._context.environment
+        if isinstance(environment, AnswerEnvironment):
+            with suppress(TimeoutError):
+                reply = environment.extracted(reply) or reply
+        elif self._context.config.tasks.env == "search":
+            reply = Reply.read(reply).answer or reply
+        if not task.fields.get("choices"):
+            return reply
+        reader = _LABEL_READERS[self._context.config.env.get("match") == "set"]
+        said = Transcript(task.messages, (Message("assistant", reply),))
+        labels = reader.grade(replace(task, reference=task.fields["choices"][:1]), said).details.get("labels")
+        if labels is None or not set(labels) <= {choice.strip() for choice in task.fields["choices"]}:
+            self.tally.no_label += 1
+            return reply
+        return as_reply(labels)
+
+
+class _RowTasks:
+    """Makes tasks a few rows at a time. Raises InputError at once where the prompt needs a column that is missing."""
 
     def __init__(self, context: ProjectContext, path: Path, columns: Iterable[str], first: Row) -> None:
         settings, own = _own_tasks(context)
@@ -104,162 +252,10 @@ def _own_tasks(context: ProjectContext) -> tuple[TaskSettings, list[Task]]:
     if not (path := locate(settings.path, context.folder)).exists():
         return settings, []
     source = None if settings.layout else read_source(path, settings.env)
-    return source.complete(settings) if isinstance(source, Published) else settings, load_tasks(
-        settings, context.folder
-    )
+    completed = source.complete(settings) if isinstance(source, Published) else settings
+    return completed, load_tasks(settings, context.folder)
 
 
 def _shared(tasks: Sequence[Task]) -> dict[str, Any]:
     first = {field: tasks[0].fields[field] for field in _SETTING if tasks and field in tasks[0].fields}
     return {field: value for field, value in first.items() if all(task.fields.get(field) == value for task in tasks)}
-
-
-@dataclass(frozen=True, slots=True)
-class Predicted:
-    run: str
-    policy: str
-    out: str
-    rows: int
-    errors: int
-    """Rows without a prediction."""
-    faults: list[str]
-    """The first few of those, each with its place and the reason."""
-    no_label: int
-    """Rows with choices whose reply names none of them, or several. Their prediction is the reply's text."""
-    reused: int
-    """Rows that had been answered before this invocation."""
-    model_calls: int
-
-
-def predict_file(context: ProjectContext, file: Path, out: Path, policy: str, overwrite: bool, seed: int) -> Predicted:
-    file, out = file.expanduser().absolute(), out.expanduser().absolute()
-    if folder := next(filter(Path.is_dir, (file, out)), None):
-        raise InputError(f"{folder} is a folder. Name a file")
-    if out.exists() and file.exists() and out.samefile(file):
-        raise InputError(f"{out} is the input, which Etude never overwrites. Name another file to write")
-    shape = Shape.of(read_rows(file, context.progress.note))
-    writer, read = writer_for(out, file, shape.rows), file_digest(file)
-    job = _Job(context, file, lambda: read_rows(file), shape, policy, seed)
-
-    def digests() -> list[str]:
-        return [read, file_digest(out)] if out.is_file() else []
-
-    # What this very command wrote may be replaced, so that it can be run again to ask about its errors.
-    before = digests()
-    repeated = not overwrite and context.store.predictions.files(job.run) == before
-    if not (overwrite or repeated):
-        refuse_existing(out)
-    with job.working(repeated):
-        if file_digest(file) != read:
-            raise EtudeError(f"{file} changed meanwhile. The same command goes on from here")
-        if not overwrite and digests() != before:
-            refuse_existing(out)
-        write_table(out, writer, Extended(file, shape, COLUMN, job.answers()))
-        context.store.predictions.note_files(job.run, digests())
-    return job.summary(str(out))
-
-
-def predict_rows(context: ProjectContext, rows: Any, policy: str, seed: int) -> list[dict[str, Any]]:
-    if not (records := records_of(rows)):
-        return []
-    read = list(rows_of(records, features_of(rows)))
-    job = _Job(context, context.folder / "the table", lambda: read, Shape.of(read), policy, seed)
-    with job.working(repeated=False):
-        answers = [answer for _, answer in job.answers()]
-    if job.tally.errors:
-        context.progress.warn(f"{job.tally.errors:,} of {len(read):,} rows have no prediction. {job.tally.faults[0]}")
-    return [{**record, COLUMN: answer} for record, answer in zip(records, answers, strict=True)]
-
-
-@dataclass(slots=True)
-class _Tally:
-    errors: int = 0
-    faults: list[str] = field(default_factory=list)
-    no_label: int = 0
-    reused: int = 0
-
-
-class _Job:
-    """One policy over one table. Its run outlasts changes to the rows, to the grader and to the limits on a reply."""
-
-    def __init__(
-        self,
-        context: ProjectContext,
-        source: Path,
-        rows: Callable[[], Iterable[Row]],
-        shape: Shape,
-        policy: str,
-        seed: int,
-    ) -> None:
-        if COLUMN in map(column_key, shape.columns):
-            raise InputError(f'there is a column "{COLUMN}" in {source.name} already. Rename or remove it')
-        self._context, self._rows, self._shape, self.tally = context, rows, shape, _Tally()
-        self._tasks = RowTasks(context, source, shape.columns, next(iter(rows())))
-        chosen, plan = context.lineage.find(policy), context.config.gate.plan(context.config.collect, seed)
-        self._settings = {
-            "file": source.name,
-            "policy": chosen.id,
-            "options": context.provider.request_options(chosen),
-            "environment": context.spec.digest() if shapes_prompt(context.environment) else None,
-            "decoding": [plan.decoding.temperature, plan.decoding.top_k, plan.decoding.top_p],
-            "seed": seed,
-        }
-        self.run = context.store.runs.id_of(PREDICT, self._settings)
-        self._order = RolloutRequest(self.run, chosen, plan)
-        collector = Collector(context.store, context.environment, "", context.provider, context.progress)
-        self._predictor = Predictor(collector, self._order)
-
-    @contextmanager
-    def working(self, repeated: bool) -> Iterator[None]:
-        """Asks what is owed. The block reads the `answers`.
-
-        A name on a server is no identity, so such a policy is asked anew once every row has had its answer, unless
-        the command is only `repeated`.
-        """
-        context, order = self._context, self._order
-        is_over = (last := context.store.runs.get(self.run)) and last.status == "done" and not last.result["errors"]
-        if is_over and not repeated and is_served(context.provider, order.policy):
-            context.store.predictions.forget(order.run)
-        with context.store.runs.working_on(PREDICT, self._settings, context.progress.note):
-            context.store.policies.add(order.policy)
-            with context.provider.budget.capped(None):
-                self.tally.reused = self._predictor.ask(self._askable)
-            yield
-            context.store.runs.finish(order.run, {"rows": self._shape.rows, "errors": self.tally.errors})
-
-    def answers(self) -> Iterator[tuple[Row, str | None]]:
-        for row, task in self._tasks.of(self._rows()):
-            found = Prediction(error=task) if isinstance(task, str) else self._predictor.find(task)
-            if isinstance(task, Task) and found and not found.error:
-                yield row, found.calls or self._answer(task, found.reply)
-                continue
-            self.tally.errors += 1
-            if len(self.tally.faults) < _FAULTS_SHOWN:
-                self.tally.faults.append(f"{row.where}: {found.error if found else 'it changed meanwhile'}")
-            yield row, None
-
-    def summary(self, out: str) -> Predicted:
-        order, tally = self._order, self.tally
-        counts = (tally.errors, tally.faults, tally.no_label, tally.reused, self._context.provider.budget.calls)
-        return Predicted(order.run, order.policy.id, out, self._shape.rows, *counts)
-
-    def _askable(self) -> Iterator[Task]:
-        return (task for _, task in self._tasks.of(self._rows()) if isinstance(task, Task))
-
-    def _answer(self, task: Task, reply: str) -> str:
-        """Without its wrapping, as the grader would read it."""
-        environment = self._context.environment
-        if isinstance(environment, AnswerEnvironment):
-            with suppress(TimeoutError):
-                reply = environment.extracted(reply) or reply
-        elif self._context.config.tasks.env == "search":
-            reply = Reply.read(reply).answer or reply
-        if not task.fields.get("choices"):
-            return reply
-        reader = _LABEL_READERS[self._context.config.env.get("match") == "set"]
-        said = Transcript(task.messages, (Message("assistant", reply),))
-        labels = reader.grade(replace(task, reference=task.fields["choices"][:1]), said).details.get("labels")
-        if labels is None or not set(labels) <= {choice.strip() for choice in task.fields["choices"]}:
-            self.tally.no_label += 1
-            return reply
-        return as_reply(labels)

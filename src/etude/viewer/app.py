@@ -1,11 +1,4 @@
-"""The viewer's routes, and its errors as pages.
-
-The pages that only read.
-
-The pages on which a person decides: approving pairs, and writing repairs.
-
-Long lists, a page at a time.
-"""
+"""The viewer's routes, and its errors as pages."""
 
 import threading
 from contextlib import closing
@@ -28,9 +21,9 @@ from etude.project.context import ProjectContext
 from etude.store.attempts import Wanted
 from etude.store.store import Store
 from etude.store.tallies import Among
-from etude.viewer.overview import edits, overview, view_edit
+from etude.viewer.overview import State, edits, overview, view_edit
 from etude.viewer.rendering import asset, page, url
-from etude.viewer.runs import State, sides, summaries, view_run
+from etude.viewer.runs import sides, summaries, view_run
 from etude.web.app import create_app
 from etude.web.errors import refusal
 from etude.web.guards import BrowserAccess
@@ -40,6 +33,18 @@ T = TypeVar("T")
 
 _ROWS = 100
 _CONVERSATIONS = 20
+
+
+def viewer_app(folder: Path) -> FastAPI:
+    """For loopback alone. Every route needs the token of its `state.access`."""
+    state, access = State(folder), BrowserAccess()
+    assets = APIRouter()
+    assets.get("/viewer.css", name="style")(lambda: Response(asset("viewer.css"), media_type="text/css"))
+    assets.get("/viewer.js", name="script")(lambda: Response(asset("viewer.js"), media_type="text/javascript"))
+    routers = (_runs_router, _skills_router, _pairs_router, _repairs_router)
+    app = create_app([*(make(state) for make in routers), assets], access, refuse=_error_page)
+    app.state.access = access
+    return app
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +61,17 @@ class Page:
         return slice(self.offset, self.offset + self.size)
 
 
-def router(state: State) -> APIRouter:
+async def _form(request: Request) -> dict[str, str]:
+    try:
+        return dict(parse_qsl((await request.body()).decode(), max_num_fields=10))
+    except ValueError:
+        raise HTTPException(400, "the body is not one of this viewer's forms") from None
+
+
+Form = Annotated[dict[str, str], Depends(_form)]
+
+
+def _runs_router(state: State) -> APIRouter:
     routes = APIRouter(default_response_class=HTMLResponse)
 
     @routes.get("/")
@@ -74,7 +89,7 @@ def router(state: State) -> APIRouter:
     def show_run(run: str, among: Among = "all", number: PageNumber = 1) -> Response:
         with state.store() as store:
             at = Page(number, _ROWS)
-            view = view_run(store, found(store.runs.get(run), "run"), among, at.size, at.offset)
+            view = view_run(store, _found(store.runs.get(run), "run"), among, at.size, at.offset)
             return page("run.html", view=view, among=among, at=at)
 
     @routes.get("/runs/{run}/attempts")
@@ -86,7 +101,7 @@ def router(state: State) -> APIRouter:
         number: PageNumber = 1,
     ) -> Response:
         with state.store() as store:
-            whole, at = found(store.runs.get(run), "run"), Page(number, _CONVERSATIONS)
+            whole, at = _found(store.runs.get(run), "run"), Page(number, _CONVERSATIONS)
             attempts = store.attempts.matching(run, Wanted(task, None, outcome, cause), at.size + 1, at.offset)
         wanted = {"task": task, "outcome": outcome, "cause": cause}
         return page("attempts.html", run=whole, attempts=attempts, wanted=wanted, at=at)
@@ -94,21 +109,21 @@ def router(state: State) -> APIRouter:
     @routes.get("/attempts/{attempt}")
     def show_attempt(attempt: str) -> Response:
         with state.store() as store:
-            one = found(store.attempts.find(attempt), "attempt")
+            one = _found(store.attempts.find(attempt), "attempt")
             chain = store.attempts.matching(one.run, Wanted(one.task_id, one.chain), _ROWS) if one.task_id else []
             return page("attempt.html", attempt=one, chain=chain, scores=store.scores.all(attempt))
 
     @routes.get("/compare/{before}/{after}")
     def compare(before: str, after: str, number: PageNumber = 1) -> Response:
         with state.store() as store:
-            one, two = (found(store.runs.get(run), "run") for run in (before, after))
+            one, two = (_found(store.runs.get(run), "run") for run in (before, after))
             at = Page(number, _CONVERSATIONS)
             return page("compare.html", sides=sides(store, one, two, at.size, at.offset), at=at)
 
     return routes
 
 
-def skills_router(state: State) -> APIRouter:
+def _skills_router(state: State) -> APIRouter:
     routes = APIRouter(default_response_class=HTMLResponse)
 
     @routes.get("/skills")
@@ -119,29 +134,13 @@ def skills_router(state: State) -> APIRouter:
     @routes.get("/skills/{policy}")
     def show_edit(policy: str) -> Response:
         with state.store() as store:
-            edit = found(next((one for one in edits(store) if one.policy.id == policy), None), "edit")
+            edit = _found(next((one for one in edits(store) if one.policy.id == policy), None), "edit")
             return page("edit.html", edit=view_edit(store, state.folder, edit))
 
     return routes
 
 
-def found(thing: T | None, what: str) -> T:
-    if thing is None:
-        raise HTTPException(404, f"this project has no such {what}")
-    return thing
-
-
-async def _form(request: Request) -> dict[str, str]:
-    try:
-        return dict(parse_qsl((await request.body()).decode(), max_num_fields=10))
-    except ValueError:
-        raise HTTPException(400, "the body is not one of this viewer's forms") from None
-
-
-Form = Annotated[dict[str, str], Depends(_form)]
-
-
-def pairs_router(state: State) -> APIRouter:
+def _pairs_router(state: State) -> APIRouter:
     routes = APIRouter(default_response_class=HTMLResponse)
 
     @routes.get("/pairs")
@@ -178,7 +177,7 @@ def pairs_router(state: State) -> APIRouter:
     return routes
 
 
-def repairs_router(state: State) -> APIRouter:
+def _repairs_router(state: State) -> APIRouter:
     routes, grading = APIRouter(default_response_class=HTMLResponse), threading.Lock()
 
     def show(task: str, status: int = 200, **submitted: object) -> Response:
@@ -214,22 +213,16 @@ def repairs_router(state: State) -> APIRouter:
     return routes
 
 
+def _found(thing: T | None, what: str) -> T:
+    if thing is None:
+        raise HTTPException(404, f"this project has no such {what}")
+    return thing
+
+
 def _stored(store: Store, pair: str) -> str:
     if not store.pairs.has(pair):
         raise HTTPException(404, "this project has no such pair")
     return pair
-
-
-def viewer_app(folder: Path) -> FastAPI:
-    """For loopback alone. Every route needs the token of its `state.access`."""
-    state, access = State(folder), BrowserAccess()
-    assets = APIRouter()
-    assets.get("/viewer.css", name="style")(lambda: Response(asset("viewer.css"), media_type="text/css"))
-    assets.get("/viewer.js", name="script")(lambda: Response(asset("viewer.js"), media_type="text/javascript"))
-    routers = (router, skills_router, pairs_router, repairs_router)
-    app = create_app([*(router(state) for router in routers), assets], access, refuse=_error_page)
-    app.state.access = access
-    return app
 
 
 def _error_page(error: Exception) -> Response:

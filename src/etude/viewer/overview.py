@@ -1,11 +1,8 @@
-"""The whole project at a glance.
-
-An edit to a skill, with what it was learned from and how it fared.
-"""
+"""The whole project at a glance: its results, its costs, and what it has learned."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -13,7 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from etude.core.attempts import Attempt
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import digest
 from etude.core.policy import Observation, Policy, Training
 from etude.evaluate.gate import GateResult
@@ -22,18 +19,34 @@ from etude.files.skills import Skills
 from etude.files.writing import STATE
 from etude.improve.loop import Improvement
 from etude.methods.skill.stages import diff
+from etude.project.config import FILE
 from etude.store.database import reading_records
 from etude.store.policies import Promotion
 from etude.store.runs import LAUNCH, Run
 from etude.store.store import Store
 from etude.viewer.runs import Sides, Summary, improvement_of, sides, summaries
 
-NEWEST = 10
+_NEWEST = 10
 """Of each list."""
 
 _GATE = TypeAdapter(GateResult)
 _WHOLES = ("improve", LAUNCH, "screen")
 """Runs whose time is that of the runs within them."""
+
+
+class State:
+    """A project's store, opened afresh for each question, so that any thread can ask while runs go on."""
+
+    def __init__(self, folder: Path) -> None:
+        """Fails at once where there is no project, or its store cannot be opened."""
+        self.folder = folder.expanduser().resolve()
+        if not (self.folder / STATE).is_dir() and not (self.folder / FILE).exists():
+            raise InputError(f"{self.folder} holds no project. Name one with -C, or start one with `etude init`")
+        with self.store():
+            pass
+
+    def store(self) -> AbstractContextManager[Store]:
+        return closing(Store(self.folder / STATE))
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,17 +90,30 @@ class Overview:
     def unfinished(self) -> list[Summary]:
         """Tries at an improvement, since the last that finished, which came to no result."""
         tries = (one for one in self.runs if one.run.kind in ("improve", LAUNCH) and one.run.status != "running")
-        return list(takewhile(lambda one: one.run.status != "done", tries))[:NEWEST]
+        return list(takewhile(lambda one: one.run.status != "done", tries))[:_NEWEST]
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """An edit to a skill, with what it was learned from and how it fared."""
+
+    learned: Learned
+    diff: str | None
+    """Against the skill that it was written for. None where the project's copy of either is gone."""
+    evidence: list[tuple[Observation, Attempt | None]]
+    """An imported conversation that has grown since is no longer there."""
+    trials: list[Sides]
+    """Wherever it ran on the same tasks as a policy that it builds on, without the rows."""
 
 
 def overview(store: Store) -> Overview:
     runs = store.runs.all()
-    improves = [run for run in reversed(runs) if (run.kind, run.status) == ("improve", "done")][:NEWEST]
+    improves = [run for run in reversed(runs) if (run.kind, run.status) == ("improve", "done")][:_NEWEST]
     every = summaries(store, runs)
     return Overview(
         improvements=[(run, result) for run in improves if (result := improvement_of(run))],
         gates=_gates(store),
-        learned=learned(store)[:NEWEST],
+        learned=learned(store)[:_NEWEST],
         costs=_costs(every),
         runs=every[::-1],
     )
@@ -113,9 +139,22 @@ def learned(store: Store) -> list[Learned]:
     ]
 
 
+def edits(store: Store) -> list[Learned]:
+    return [one for one in learned(store) if one.training.edit]
+
+
+def view_edit(store: Store, project: Path, edit: Learned) -> Edit:
+    _, *ancestors = (one.policy for one in store.policies.ancestry(edit.policy.id))
+    skills, changes = Skills(project / STATE / "skills"), None
+    with suppress(EtudeError):
+        changes = diff(skills.get(ancestors[0].skill if ancestors else None), skills.get(edit.policy.skill))
+    evidence = [(seen, store.attempts.find(seen.attempt)) for seen in edit.training.evidence]
+    return Edit(edit, changes, evidence, _trials(store, edit.policy.id, [one.id for one in ancestors]))
+
+
 @reading_records()
 def _gates(store: Store) -> list[tuple[str, GateResult]]:
-    return [(created, _GATE.validate_python(result)) for created, result in store.gates.newest(NEWEST)]
+    return [(created, _GATE.validate_python(result)) for created, result in store.gates.newest(_NEWEST)]
 
 
 def _costs(runs: Sequence[Summary]) -> list[Cost]:
@@ -138,30 +177,6 @@ def _costs(runs: Sequence[Summary]) -> list[Cost]:
 def _known_sum(counts: Iterable[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
-
-
-@dataclass(frozen=True, slots=True)
-class Edit:
-    learned: Learned
-    diff: str | None
-    """Against the skill that it was written for. None where the project's copy of either is gone."""
-    evidence: list[tuple[Observation, Attempt | None]]
-    """An imported conversation that has grown since is no longer there."""
-    trials: list[Sides]
-    """Wherever it ran on the same tasks as a policy that it builds on, without the rows."""
-
-
-def edits(store: Store) -> list[Learned]:
-    return [one for one in learned(store) if one.training.edit]
-
-
-def view_edit(store: Store, project: Path, edit: Learned) -> Edit:
-    _, *ancestors = (one.policy for one in store.policies.ancestry(edit.policy.id))
-    skills, changes = Skills(project / STATE / "skills"), None
-    with suppress(EtudeError):
-        changes = diff(skills.get(ancestors[0].skill if ancestors else None), skills.get(edit.policy.skill))
-    evidence = [(seen, store.attempts.find(seen.attempt)) for seen in edit.training.evidence]
-    return Edit(edit, changes, evidence, _trials(store, edit.policy.id, [one.id for one in ancestors]))
 
 
 def _trials(store: Store, policy: str, ancestors: list[str]) -> list[Sides]:

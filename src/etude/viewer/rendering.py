@@ -1,8 +1,7 @@
-"""Templates into HTML. Every value is escaped, and the browser is told to load and run nothing else.
+"""Templates into HTML, with the diffs and charts that they draw.
 
-What differs between two texts: first by line, and within lines that changed by word.
-
-Where the marks of a chart go. Positions are percentages, so that a chart fits any width and its text stays text.
+Every value is escaped, and the browser is told to load and run nothing else. Positions in charts are percentages, so
+that a chart fits any width and its text stays text.
 """
 
 import json
@@ -47,8 +46,50 @@ _HEADERS = {
 }
 
 
-def marked(one: str, two: str) -> tuple[list[Span], list[Span]]:
-    """The spans of each text join to that text."""
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    label: str
+    rate: Rate
+    candidate: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Bin:
+    label: str
+    tasks: int
+    height: float
+    in_band: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    points: str
+    low: float
+    high: float
+
+
+def page(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    return HTMLResponse(render(template, served=True, **values), status, _HEADERS)
+
+
+def render(template: str, /, *, served: bool, **values: object) -> str:
+    """What is not `served` stands alone, so it has no links."""
+    return _templates(served).get_template(template).render(values).encode(errors="replace").decode()
+
+
+@cache
+def asset(name: str) -> str:
+    return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+
+
+def url(path: str, **query: object) -> str:
+    """`path` holds nothing but Etude's own ids. Users' text goes into the query."""
+    given = urlencode({name: value for name, value in query.items() if value is not None})
+    return f"{path}?{given}" if given else path
+
+
+def word_diff(one: str, two: str) -> tuple[list[Span], list[Span]]:
+    """First by line, and within lines that changed by word. The spans of each text join to that text."""
     left: list[Span] = []
     right: list[Span] = []
     for lines_one, lines_two, differ in _stretches(one.splitlines(keepends=True), two.splitlines(keepends=True)):
@@ -67,6 +108,24 @@ def patch_lines(diff: str) -> Iterator[tuple[str, str]]:
             yield "file", text
         else:
             yield {"@": "hunk", "+": "added", "-": "removed"}.get(text[:1], "same"), text
+
+
+@cache
+def _templates(served: bool) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(served=served, url=url, wording=wording, words=words)
+    templates.globals.update(word_diff=word_diff, patch_lines=patch_lines)
+    templates.filters.update(estimates=_estimates, histogram=_histogram, line=_line, shares=_shares)
+    templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, SAMPLE=SAMPLE)
+    templates.filters.update(percent=words.percent, points=words.points, duration=words.duration)
+    templates.filters.update(number=wording.number, json=partial(json.dumps, ensure_ascii=False, indent=2))
+    return templates
 
 
 def _is_header(lines: Sequence[str]) -> bool:
@@ -95,29 +154,7 @@ def _joined(spans: Sequence[Span]) -> list[Span]:
     return [("".join(text for text, _ in alike), changed) for changed, alike in runs]
 
 
-@dataclass(frozen=True, slots=True)
-class Estimate:
-    label: str
-    rate: Rate
-    candidate: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Bin:
-    label: str
-    tasks: int
-    height: float
-    in_band: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Line:
-    points: str
-    low: float
-    high: float
-
-
-def estimates(result: Improvement) -> dict[str, list[Estimate]]:
+def _estimates(result: Improvement) -> dict[str, list[Estimate]]:
     """By the tasks that they are of. Only those of one list compare."""
     rounds = list(enumerate(result.rounds, start=1))
     sections = {
@@ -133,7 +170,7 @@ def estimates(result: Improvement) -> dict[str, list[Estimate]]:
     return {title: rows for title, rows in sections.items() if rows}
 
 
-def histogram(spread: Sequence[Alike]) -> list[Bin]:
+def _histogram(spread: Sequence[Alike]) -> list[Bin]:
     """Tasks by the pass rate of their first attempts. The three bins in the middle are the band."""
     counts = [0] * len(_BINS)
     for alike in spread:
@@ -143,7 +180,7 @@ def histogram(spread: Sequence[Alike]) -> list[Bin]:
     return [Bin(_BINS[at], tasks, 100 * tasks / tallest, 2 <= at <= 4) for at, tasks in enumerate(counts)]
 
 
-def line(points: Sequence[tuple[int, float]]) -> Line:
+def _line(points: Sequence[tuple[int, float]]) -> Line:
     """In a square of 100. A long curve is drawn through the means of its stretches."""
     size = math.ceil(len(points) / _POINTS)
     stretches = [points[start : start + size] for start in range(0, len(points), size)]
@@ -152,7 +189,7 @@ def line(points: Sequence[tuple[int, float]]) -> Line:
     return Line(" ".join(placed * 2 if len(placed) == 1 else placed), min(values), max(values))
 
 
-def shares(counts: Mapping[str, int]) -> Iterator[tuple[str, float, float]]:
+def _shares(counts: Mapping[str, int]) -> Iterator[tuple[str, float, float]]:
     """Each name with its start and its width, in one bar."""
     start, total = 0.0, sum(counts.values())
     for name, count in counts.items():
@@ -174,41 +211,3 @@ def _bin(rate: float) -> int:
 def _scaled(values: Sequence[float]) -> list[float]:
     low, high = min(values), max(values)
     return [100 * (value - low) / (high - low) if high > low else 50 for value in values]
-
-
-def page(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
-    return HTMLResponse(render(template, served=True, **values), status, _HEADERS)
-
-
-def render(template: str, /, *, served: bool, **values: object) -> str:
-    """What is not `served` stands alone, so it has no links."""
-    return _templates(served).get_template(template).render(values).encode(errors="replace").decode()
-
-
-@cache
-def asset(name: str) -> str:
-    return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
-
-
-@cache
-def _templates(served: bool) -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals.update(served=served, url=url, wording=wording, words=words)
-    templates.globals.update(charts={one.__name__: one for one in (estimates, histogram, line, shares)})
-    templates.globals.update(diffs={one.__name__: one for one in (marked, patch_lines)})
-    templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, SAMPLE=SAMPLE)
-    templates.filters.update(percent=words.percent, points=words.points, duration=words.duration)
-    templates.filters.update(number=wording.number, json=partial(json.dumps, ensure_ascii=False, indent=2))
-    return templates
-
-
-def url(path: str, **query: object) -> str:
-    """`path` holds nothing but Etude's own ids. Users' text goes into the query."""
-    given = urlencode({name: value for name, value in query.items() if value is not None})
-    return f"{path}?{given}" if given else path

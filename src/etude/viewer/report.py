@@ -1,7 +1,4 @@
-"""The findings as one file, which needs no server, script or network.
-
-What goes into a report: the overview, and the newest result in detail. Its size does not grow with the project.
-"""
+"""The findings as one file, which needs no server, script or network, and does not grow with the project."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,9 +11,9 @@ from etude.core.errors import InputError
 from etude.files.writing import refuse_existing, write_text
 from etude.store.runs import Run
 from etude.store.store import Store
-from etude.viewer.overview import Edit, Overview, edits, overview, view_edit
+from etude.viewer.overview import Edit, Overview, State, edits, overview, view_edit
 from etude.viewer.rendering import asset, render
-from etude.viewer.runs import RunView, Sides, State, sides, view_run
+from etude.viewer.runs import RunView, Sides, sides, view_run
 
 _GRID = 200
 _SIDES = 40
@@ -34,7 +31,22 @@ class Report:
     edits: list[Edit]
 
 
-def report(store: Store, project: Path) -> Report:
+def write_report(folder: Path, file: Path, *, overwrite: bool = False) -> None:
+    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
+        raise InputError(f"a report is a file that ends in .html, which {file} is not")
+    if not overwrite and not (file.is_file() and _SIGNED.encode() in file.read_bytes()):
+        refuse_existing(file)
+    state = State(folder)
+    with state.store() as store:
+        findings = _report(store, state.folder)
+    made = f"{_SIGNED} {version('etude')} on {datetime.now(UTC):%Y-%m-%d}"
+    style = Markup(asset("viewer.css"))
+    write_text(
+        file, render("report.html", served=False, project=state.folder.name, report=findings, made=made, style=style)
+    )
+
+
+def _report(store: Store, project: Path) -> Report:
     whole = overview(store)
     run: Run | None
     compared = {"dev": whole.gates[0][1].dev} if whole.gates else {}
@@ -50,19 +62,4 @@ def report(store: Store, project: Path) -> Report:
         run=view_run(store, run, "all", _GRID) if run else None,
         comparisons={split: sides(store, before, after, _SIDES) for split, (before, after) in pairs.items()},
         edits=[view_edit(store, project, edit) for edit in edits(store)[:_EDITS]],
-    )
-
-
-def write_report(folder: Path, file: Path, *, overwrite: bool = False) -> None:
-    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
-        raise InputError(f"a report is a file that ends in .html, which {file} is not")
-    if not overwrite and not (file.is_file() and _SIGNED.encode() in file.read_bytes()):
-        refuse_existing(file)
-    state = State(folder)
-    with state.store() as store:
-        findings = report(store, state.folder)
-    made = f"{_SIGNED} {version('etude')} on {datetime.now(UTC):%Y-%m-%d}"
-    style = Markup(asset("viewer.css"))
-    write_text(
-        file, render("report.html", served=False, project=state.folder.name, report=findings, made=made, style=style)
     )

@@ -1,22 +1,12 @@
-"""One run: its tasks, rewards, training curves and failures.
-
-Two runs side by side, with the tasks that broke first.
-
-A project's store, opened afresh for each question, so that any thread can ask while runs go on.
-"""
+"""One run's tasks, rewards, training curves and failures, and two runs side by side."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from etude.core.attempts import Attempt, Cause
-from etude.core.errors import InputError
 from etude.core.statistics import BAND
-from etude.files.writing import STATE
 from etude.improve.loop import Improvement, stored_improvement
-from etude.project.config import FILE
 from etude.store.runs import LAUNCH, Run
 from etude.store.store import Store
 from etude.store.tallies import Alike, Among, Cell, Change, RewardPart, TaskTally, Totals
@@ -87,6 +77,14 @@ class RunView:
     """Of its own attempts; or else of the part that is running; or else of its first part that has any."""
 
 
+@dataclass(frozen=True, slots=True)
+class Sides:
+    before: Run
+    after: Run
+    counts: dict[Change, int]
+    rows: list[tuple[Change, Attempt, Attempt]]
+
+
 def summaries(store: Store, runs: Iterable[Run]) -> list[Summary]:
     return [Summary(run, store.tallies.totals(run.id)) for run in runs]
 
@@ -109,6 +107,13 @@ def view_run(store: Store, run: Run, among: Among, limit: int, offset: int = 0) 
         curves=[curve for one in (own, *parts) for curve in _curves(store, one.run.id)],
         breakdown=_breakdown(store, shown, among, limit, offset) if shown else None,
     )
+
+
+def sides(store: Store, before: Run, after: Run, limit: int, offset: int = 0) -> Sides:
+    """The tasks that broke come first."""
+    changed = store.tallies.changed(before.id, after.id, limit, offset)
+    rows = [(change, store.attempts.get(one), store.attempts.get(two)) for change, one, two in changed]
+    return Sides(before, after, store.tallies.changes(before.id, after.id), rows)
 
 
 def _breakdown(store: Store, of: Summary, among: Among, limit: int, offset: int) -> Breakdown:
@@ -151,30 +156,3 @@ def _curves(store: Store, run: str) -> Iterator[Curve]:
 
 def _in_band(task: TaskTally | Alike) -> bool:
     return bool(task.samples) and BAND[0] <= task.passed / task.samples <= BAND[1]
-
-
-@dataclass(frozen=True, slots=True)
-class Sides:
-    before: Run
-    after: Run
-    counts: dict[Change, int]
-    rows: list[tuple[Change, Attempt, Attempt]]
-
-
-def sides(store: Store, before: Run, after: Run, limit: int, offset: int = 0) -> Sides:
-    changed = store.tallies.changed(before.id, after.id, limit, offset)
-    rows = [(change, store.attempts.get(one), store.attempts.get(two)) for change, one, two in changed]
-    return Sides(before, after, store.tallies.changes(before.id, after.id), rows)
-
-
-class State:
-    def __init__(self, folder: Path) -> None:
-        """Fails at once where there is no project, or its store cannot be opened."""
-        self.folder = folder.expanduser().resolve()
-        if not (self.folder / STATE).is_dir() and not (self.folder / FILE).exists():
-            raise InputError(f"{self.folder} holds no project. Name one with -C, or start one with `etude init`")
-        with self.store():
-            pass
-
-    def store(self) -> AbstractContextManager[Store]:
-        return closing(Store(self.folder / STATE))

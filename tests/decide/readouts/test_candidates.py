@@ -34,17 +34,17 @@ def test_nli_reads_the_odds_of_entailment_for_a_pair(tiny):
     odds = logits.softmax(-1)[:, 1].logit().softmax(-1).tolist()
     assert numbers(decider_of(tiny("nli"), readout="nli").ask(STATE, TEAM)) == pytest.approx(odds, abs=1e-4)
 
-    peers = {
+    theirs = {
         "readout": "nli_entailment",
         "aggregation": {"choice_temperature": 2},
         "loader": {"base_model": tiny("nli")},
     }
     alone = (logits[:, 1] / 2).softmax(-1).tolist()
-    assert numbers(decider_of(tiny("nli"), decision=peers).ask(STATE, TEAM)) == pytest.approx(alone, abs=1e-4)
+    assert numbers(decider_of(tiny("nli"), decision=theirs).ask(STATE, TEAM)) == pytest.approx(alone, abs=1e-4)
 
 
-def test_the_peers_keys_shape_the_texts_and_the_noul(tiny):
-    peers = {
+def test_jev_compatible_keys_shape_the_texts_and_the_noul(tiny):
+    theirs = {
         "readout": "sequence_classifier_margin",
         "input": {"state_template": "S:{state}", "tail_template": " Q:{instructions} O:{option}", "max_length": 99},
         "instruction_adapters": {"noul": "Be strict."},
@@ -58,18 +58,18 @@ def test_the_peers_keys_shape_the_texts_and_the_noul(tiny):
     texts = [f"S:{STATE} Q:Is a refund wanted? Be strict. O:[{word}]" for word in ("aye", "nay")]
     batch = AutoTokenizer.from_pretrained(tiny("reranker"))(texts, padding=True, return_tensors="pt")
     yes, no = AutoModelForSequenceClassification.from_pretrained(tiny("reranker"))(**batch).logits[:, 0].tolist()
-    decision = decider_of(tiny("reranker"), decision=peers).ask(STATE, REFUND)
+    decision = decider_of(tiny("reranker"), decision=theirs).ask(STATE, REFUND)
     assert numbers(decision) == pytest.approx([expit(0.5 * (yes - no) + 1)], abs=1e-5)
 
 
-def test_the_peers_encoder_decoder_margin_puts_the_state_in_the_decoder(tiny):
-    peers = {
+def test_jev_compatible_encoder_decoder_margin_puts_the_state_in_the_decoder(tiny):
+    theirs = {
         "readout": "encoder_decoder_margin",
         "encoder": {"document_template": "Document: {document}", "chunk_size": 4},
         "decoder": {"template": "<s>{instruction} {query}"},
         "candidates": {"noul": {"no_criteria_template": "{state}"}},
     }
-    decider, words = decider_of(tiny("t5"), decision=peers), AutoTokenizer.from_pretrained(tiny("t5"))
+    decider, words = decider_of(tiny("t5"), decision=theirs), AutoTokenizer.from_pretrained(tiny("t5"))
     texts = [text for option in OPTIONS for text in (f"Document: {option}", f"<s>Which team? {STATE}")]
     assert decider.ask(STATE, TEAM).input_tokens == sum(len(words.encode(text)) for text in texts)
     assert decider.settings().noul_template == "Document: {state}"
@@ -84,7 +84,7 @@ def test_a_radial_probe_from_an_npz_file(tiny, tmp_path):
         chance.normal(size=5),
     )
     np.savez(tmp_path / "probe.npz", mu=mu, sd=sd, anchors=anchors, alpha=alpha, med=30.0, gamma=2.0, note="text")
-    peers = {
+    theirs = {
         "readout": "hidden_state_probe",
         "input": {"template": "{query} {candidate}"},
         "probe": {"kind": "rbf", "file": "probe.npz"},
@@ -94,7 +94,7 @@ def test_a_radial_probe_from_an_npz_file(tiny, tmp_path):
         sum(a * np.exp(-(np.linalg.norm(state - anchor) ** 2) / 60) for a, anchor in zip(alpha, anchors, strict=True))
         for state in states
     ]
-    assert numbers(decider_of(tiny("llama"), tmp_path, **peers).ask(STATE, TEAM)) == pytest.approx(
+    assert numbers(decider_of(tiny("llama"), tmp_path, **theirs).ask(STATE, TEAM)) == pytest.approx(
         softmax(scores), abs=1e-5
     )
 
@@ -102,14 +102,14 @@ def test_a_radial_probe_from_an_npz_file(tiny, tmp_path):
 def test_a_probe_of_the_state_alone_applies_its_own_calibration(tiny, tmp_path):
     w = np.linspace(-1, 1, WIDTH)
     np.savez(tmp_path / "probe.npz", mu=0 * w, sd=0 * w + 1, w=w, cal_A=0.5, cal_B=0.25, s_mean=1.0, s_std=4.0)
-    peers = {
+    theirs = {
         "readout": "hidden_state_probe",
         "input": {"mode": "shared_state", "template": "{state}"},
         "probe": {"file": "probe.npz"},
         "output": {"transform": "probe_calibrated_sigmoid"},
     }
     score = last_states(tiny("llama"), [STATE]).numpy() @ w
-    answers = decider_of(tiny("llama"), tmp_path, **peers).ask(STATE, QUESTIONS).answers
+    answers = decider_of(tiny("llama"), tmp_path, **theirs).ask(STATE, QUESTIONS).answers
     assert [answers["refund"].noul] == pytest.approx(expit(0.5 * (score - 1) / 4 + 0.25), abs=1e-5)
     assert answers["team"].type == "unsupported"
 
@@ -123,7 +123,7 @@ def test_a_scalar_head_on_an_adapted_backbone(tiny, tmp_path):
     torch.save(head.state_dict(), tmp_path / "head.pt")
     (tmp_path / "t.json").write_text(json.dumps({"t": 0.25}))
     layers = [{"weight": "0.weight", "bias": "0.bias", "activation": "gelu"}, {"weight": "2.weight", "bias": "2.bias"}]
-    peers = {
+    theirs = {
         "readout": "openjev_scalar_head",
         "loader": {
             "base_model": tiny("llama"),
@@ -139,7 +139,7 @@ def test_a_scalar_head_on_an_adapted_backbone(tiny, tmp_path):
         f"Context:\n{STATE}\n\nQuestion: Is a refund wanted?\nIs the answer to this question yes? Answer Yes or No."
     )
     state = last_states(tiny("llama"), [f"<s>user\n{prompt}</s><s>assistant\n"], backbone)
-    decision = decider_of(tmp_path, tmp_path, **peers).ask(STATE, REFUND)
+    decision = decider_of(tmp_path, tmp_path, **theirs).ask(STATE, REFUND)
     assert numbers(decision) == pytest.approx([(head(state) / 0.25).sigmoid().item()], abs=1e-4)
 
     with pytest.raises(EtudeError, match="missing adapter keys"):  # the layers of a whole model have other names

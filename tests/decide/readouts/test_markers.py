@@ -38,8 +38,8 @@ def test_the_order_of_options_cannot_matter_to_a_pointer(tiny, tmp_path, head):
 
 
 def test_a_pointer_multiplies_the_last_tokens_query_with_each_options_key(tiny, tmp_path, head):
-    peers = {"readout": "pointer_head", "backbone": tiny("llama"), "head_path": "head.safetensors", "packing": MARKERS}
-    decider, words = decider_of(tiny("llama"), tmp_path, **peers), AutoTokenizer.from_pretrained(tiny("llama"))
+    theirs = {"readout": "pointer_head", "backbone": tiny("llama"), "head_path": "head.safetensors", "packing": MARKERS}
+    decider, words = decider_of(tiny("llama"), tmp_path, **theirs), AutoTokenizer.from_pretrained(tiny("llama"))
     ids = words.encode(
         f"<state>{STATE}<question>Is a refund wanted?<option>false</option><option>true</option><decide>"
     )
@@ -63,8 +63,8 @@ def test_a_span_head_scores_the_mean_state_of_each_options_text(tiny, tmp_path):
         {"hidden_size": WIDTH, "state_dict": {f"scorer.{name}": value for name, value in layer.state_dict().items()}},
         tmp_path / "head.pt",
     )
-    peers = {"readout": "semantic_option_head", "artifacts": {"head": {"file": "head.pt"}}, "trust_remote_code": True}
-    decider, words = decider_of(tiny("llama"), tmp_path, **peers), AutoTokenizer.from_pretrained(tiny("llama"))
+    theirs = {"readout": "semantic_option_head", "artifacts": {"head": {"file": "head.pt"}}, "trust_remote_code": True}
+    decider, words = decider_of(tiny("llama"), tmp_path, **theirs), AutoTokenizer.from_pretrained(tiny("llama"))
     parts = [
         words.encode(text)
         for text in (f"State: {STATE}\nQuestion: Which team?\nOptions:", "\nA.", " billing word", "\nB.", " tech")

@@ -50,14 +50,14 @@ def test_a_forwarded_request_is_answered_as_the_server_answers_it(tiny, monkeypa
 
 def test_extra_fields_go_along_and_rounded_probabilities_are_mended(upstream):
     url, seen = upstream
-    peers = {
+    theirs = {
         "readout": "diffusion_thinking_read",
         "endpoint": url,
         "native_model": "n",
         "request_fields": {"think": 64},
         "options": {"a": 1},
     }
-    decision = decider_of("org/weights", decision=peers).ask(reply(sales=0.0, billing=0.66, tech=0.33), TEAM)
+    decision = decider_of("org/weights", decision=theirs).ask(reply(sales=0.0, billing=0.66, tech=0.33), TEAM)
     assert (seen[-1]["model"], seen[-1]["think"], seen[-1]["options"]) == ("n", 64, {"a": 1})
     assert numbers(decision) == pytest.approx([2 / 3, 1 / 3, 0], abs=1e-6)
     assert (decision.answers["q"].confidence, decision.input_tokens) == (pytest.approx(0.5), None)

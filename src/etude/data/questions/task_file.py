@@ -136,11 +136,8 @@ class Questions:
             teacher = Teacher(model, journal, self._settings.max_tokens)
             writing = Writing(self._corpus, teacher, self._settings)
             with self._progress.bar("questions", self._settings.count) as advance:
-                return (
-                    teacher,
-                    writing,
-                    await writing.run(self._topics(), advance, partial(self._announce, provider, teacher)),
-                )
+                stopped = await writing.run(self._topics(), advance, partial(self._announce, provider, teacher))
+        return teacher, writing, stopped
 
     def _announce(self, provider: ModelProvider, teacher: Teacher, tries: int) -> None:
         """As if each try reached the last filter, and was kept."""

@@ -1,6 +1,6 @@
-"""The teacher, behind a journal of its replies. Resuming is running again, with the journal answering what it can.
+"""The teacher that writes questions: its prompts, its replies, and the journal that keeps them.
 
-What the teacher is asked, and reading its question. Examples are earlier turns, which small models follow best.
+Examples are earlier turns, which small models follow best.
 """
 
 import json
@@ -52,6 +52,8 @@ class _Entry:
 
 
 class Teacher:
+    """Resuming is running again, with the journal answering what it can."""
+
     def __init__(self, model: Model, journal: Path, max_tokens: int) -> None:
         self.capacity = model.capacity
         self.tokens = 0
@@ -77,17 +79,6 @@ class Teacher:
         return self._entries[key].reply
 
 
-def _read(journal: Path) -> dict[str, _Entry]:
-    make_folder(journal.parent)
-    journal.touch()
-    entries = {}
-    for line in journal.read_bytes().splitlines():
-        with suppress(ValueError, KeyError, TypeError):
-            entry = json.loads(line)
-            entries[entry["key"]] = _Entry(entry["reply"], entry["tokens"])
-    return entries
-
-
 @dataclass(frozen=True, slots=True)
 class Question:
     text: str
@@ -111,6 +102,17 @@ def read_question(reply: str) -> Question | None:
     if not sized or not _QUESTION_MARK.match(text[::-1]) or _POINTS_AT_TEXT.search(text):
         return None
     return None if mentions(answer.rstrip("."), text) else Question(text, answer)
+
+
+def _read(journal: Path) -> dict[str, _Entry]:
+    make_folder(journal.parent)
+    journal.touch()
+    entries = {}
+    for line in journal.read_bytes().splitlines():
+        with suppress(ValueError, KeyError, TypeError):
+            entry = json.loads(line)
+            entries[entry["key"]] = _Entry(entry["reply"], entry["tokens"])
+    return entries
 
 
 def _shown(passages: Sequence[str]) -> list[str]:

@@ -1,11 +1,4 @@
-"""Trying topics in waves, until there are questions enough or the budget or the topics run out.
-
-The filters that a written question must get through, the cheapest first.
-
-What to ask about: one chunk, or two related ones of the same split.
-
-The options of `etude corpus questions`.
-"""
+"""Trying topics in waves, until enough questions get through the filters, or the budget or the topics run out."""
 
 import asyncio
 from collections import deque
@@ -30,9 +23,10 @@ from etude.envs.answer.environment import AnswerEnvironment
 from etude.envs.search.grading import supports
 from etude.models.spending import tokens_in
 
-Reason = Literal["malformed", "near_duplicate", "unsupported", "chunk_not_needed", "trivial"]
 T = TypeVar("T")
 R = TypeVar("R")
+
+Reason = Literal["malformed", "near_duplicate", "unsupported", "chunk_not_needed", "trivial"]
 Stop = Literal["count", "budget", "tries"]
 TRIES_PER_CHUNK = 5
 SHORTEST = 30
@@ -62,6 +56,8 @@ class QuestionSettings(Settings):
 
 @dataclass(frozen=True, slots=True)
 class Topic:
+    """What to ask about: one chunk, or two related ones of the same split."""
+
     chunks: tuple[Chunk, ...]
     split: Split
     seed: int
@@ -69,74 +65,6 @@ class Topic:
     @property
     def passages(self) -> list[str]:
         return [chunk.text for chunk in self.chunks]
-
-
-def topics(corpus: Corpus, splits: Mapping[str, Split], settings: QuestionSettings) -> Iterator[Topic]:
-    """In a fixed random order, with every chunk once before any twice. `splits` has the split of each document."""
-    for turn in range(TRIES_PER_CHUNK):
-        for chunk in filter(_worth_asking, corpus.chunks()):
-            seed, split = derive_seed(settings.seed, chunk.id, turn), splits[document_of(chunk.source)]
-            partners: list[Chunk] = []
-            if seed / 2**31 < settings.multi_hop:
-                found = (one.chunk for one in related(corpus, chunk, key_queries(corpus, chunk)))
-                partners = [one for one in found if splits[document_of(one.source)] == split and _adds_to(chunk, one)]
-            yield Topic((chunk, partners[turn % len(partners)]) if partners else (chunk,), split, seed)
-
-
-def _worth_asking(chunk: Chunk) -> bool:
-    return len(chunk.content) >= SHORTEST
-
-
-def _adds_to(chunk: Chunk, other: Chunk) -> bool:
-    return _worth_asking(other) and other.content != chunk.content
-
-
-class QuestionFilter:
-    def __init__(self, corpus: Searchable, teacher: Teacher, *, drop_trivial: bool) -> None:
-        self._corpus, self._teacher, self._drop_trivial = corpus, teacher, drop_trivial
-        self._seen = NearIndex[str](_SIMILAR)
-
-    def is_repeat(self, question: Question) -> bool:
-        """Of any question before it, kept or not. So the result does not depend on how tries are batched."""
-        if self._seen.find(question.text):
-            return True
-        self._seen.add(question.text, question.text)
-        return False
-
-    async def fault(self, topic: Topic, question: Question) -> Reason | None:
-        passages = topic.passages
-        if not supports(" ".join(passages), question.answer) or not await self._answered(passages, question):
-            return "unsupported"
-        for others in _without_each(passages):
-            if await self._answered(others, question):
-                return "chunk_not_needed"
-        return "trivial" if self._drop_trivial and self._found_at_once(topic, question) else None
-
-    async def _answered(self, passages: Sequence[str], question: Question) -> bool:
-        """An answer amid other words counts: this asks what the teacher knows, not how it writes."""
-        reply = Message("assistant", await self._teacher.reply(answering_prompt(passages, question.text), 0))
-        verdict = _F1.grade(Task("", (), question.answer), Transcript((), (reply,)))
-        return verdict.outcome == "pass" or (verdict.cause == "format" and bool(reply.text))
-
-    def _found_at_once(self, topic: Topic, question: Question) -> bool:
-        hits = self._corpus.search(Search.of(question.text, limit=len(topic.chunks))).results
-        return {hit.id for hit in hits} == {chunk.id for chunk in topic.chunks}
-
-
-def most_calls(topic: Topic) -> int:
-    """Of a try that reaches the last filter."""
-    return 2 + len(topic.passages)
-
-
-def most_tokens(topic: Topic, max_tokens: int) -> int:
-    """An estimate of a try that reaches the last filter, with every reply as long as it may be."""
-    passages = topic.passages
-    checks = [answering_prompt(shown, "") for shown in (passages, *_without_each(passages))]
-    return tokens_in(writing_prompt(passages)) + max_tokens + sum(tokens_in(one) + 2 * max_tokens for one in checks)
-
-
-def _without_each(passages: Sequence[str]) -> list[list[str]]:
-    return [[*passages[:index], *passages[index + 1 :]] for index in range(len(passages))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +80,7 @@ class Writing:
         self.errors: list[str] = []
         """Tries that the machinery lost. Running again makes them again."""
         self._teacher, self._settings = teacher, settings
-        self._sieve = QuestionFilter(corpus, teacher, drop_trivial=settings.drop_trivial)
+        self._filter = _QuestionFilter(corpus, teacher, drop_trivial=settings.drop_trivial)
 
     @property
     def tried(self) -> int:
@@ -193,11 +121,11 @@ class Writing:
         for topic, reply in await self._each(wave, self._write):
             if (question := read_question(reply)) is None:
                 self.dropped["malformed"] += 1
-            elif self._sieve.is_repeat(question):
+            elif self._filter.is_repeat(question):
                 self.dropped["near_duplicate"] += 1
             else:
                 new.append(Kept(topic, question))
-        checked = await self._each(new, lambda one: self._sieve.fault(one.topic, one.question))
+        checked = await self._each(new, lambda one: self._filter.fault(one.topic, one.question))
         for _, fault in checked:
             if fault:
                 self.dropped[fault] += 1
@@ -217,3 +145,73 @@ class Writing:
             else:
                 done.append((item, result))
         return done
+
+
+def topics(corpus: Corpus, splits: Mapping[str, Split], settings: QuestionSettings) -> Iterator[Topic]:
+    """In a fixed random order, with every chunk once before any twice. `splits` has the split of each document."""
+    for turn in range(TRIES_PER_CHUNK):
+        for chunk in filter(_worth_asking, corpus.chunks()):
+            seed, split = derive_seed(settings.seed, chunk.id, turn), splits[document_of(chunk.source)]
+            partners: list[Chunk] = []
+            if seed / 2**31 < settings.multi_hop:
+                found = (one.chunk for one in related(corpus, chunk, key_queries(corpus, chunk)))
+                partners = [one for one in found if splits[document_of(one.source)] == split and _adds_to(chunk, one)]
+            yield Topic((chunk, partners[turn % len(partners)]) if partners else (chunk,), split, seed)
+
+
+def most_calls(topic: Topic) -> int:
+    """Of a try that reaches the last filter."""
+    return 2 + len(topic.passages)
+
+
+def most_tokens(topic: Topic, max_tokens: int) -> int:
+    """An estimate of a try that reaches the last filter, with every reply as long as it may be."""
+    passages = topic.passages
+    checks = [answering_prompt(shown, "") for shown in (passages, *_without_each(passages))]
+    return tokens_in(writing_prompt(passages)) + max_tokens + sum(tokens_in(one) + 2 * max_tokens for one in checks)
+
+
+class _QuestionFilter:
+    """The cheapest check comes first."""
+
+    def __init__(self, corpus: Searchable, teacher: Teacher, *, drop_trivial: bool) -> None:
+        self._corpus, self._teacher, self._drop_trivial = corpus, teacher, drop_trivial
+        self._seen = NearIndex[str](_SIMILAR)
+
+    def is_repeat(self, question: Question) -> bool:
+        """Of any question before it, kept or not. So the result does not depend on how tries are batched."""
+        if self._seen.find(question.text):
+            return True
+        self._seen.add(question.text, question.text)
+        return False
+
+    async def fault(self, topic: Topic, question: Question) -> Reason | None:
+        passages = topic.passages
+        if not supports(" ".join(passages), question.answer) or not await self._answered(passages, question):
+            return "unsupported"
+        for others in _without_each(passages):
+            if await self._answered(others, question):
+                return "chunk_not_needed"
+        return "trivial" if self._drop_trivial and self._found_at_once(topic, question) else None
+
+    async def _answered(self, passages: Sequence[str], question: Question) -> bool:
+        """An answer amid other words counts: this asks what the teacher knows, not how it writes."""
+        reply = Message("assistant", await self._teacher.reply(answering_prompt(passages, question.text), 0))
+        verdict = _F1.grade(Task("", (), question.answer), Transcript((), (reply,)))
+        return verdict.outcome == "pass" or (verdict.cause == "format" and bool(reply.text))
+
+    def _found_at_once(self, topic: Topic, question: Question) -> bool:
+        hits = self._corpus.search(Search.of(question.text, limit=len(topic.chunks))).results
+        return {hit.id for hit in hits} == {chunk.id for chunk in topic.chunks}
+
+
+def _worth_asking(chunk: Chunk) -> bool:
+    return len(chunk.content) >= SHORTEST
+
+
+def _adds_to(chunk: Chunk, other: Chunk) -> bool:
+    return _worth_asking(other) and other.content != chunk.content
+
+
+def _without_each(passages: Sequence[str]) -> list[list[str]]:
+    return [[*passages[:index], *passages[index + 1 :]] for index in range(len(passages))]

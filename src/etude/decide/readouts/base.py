@@ -1,9 +1,4 @@
-"""What every readout offers, and what those that make forward passes have in common.
-
-Options in chunks, for readouts that show the model several at once.
-
-Logits from probabilities that a server or a library worked out.
-"""
+"""What every readout offers, and what several have in common: fitting the window, and options in chunks."""
 
 import math
 from abc import ABC, abstractmethod
@@ -144,20 +139,6 @@ class LocalReadout(PlannedReadout[L, Pass]):
         return one
 
 
-def _cut(state: str, keep: int, drop: str | None) -> str:
-    head = {"start": 0, "middle": keep // 2}.get(drop or "", keep)
-    return state[:head] + _GAP + state[len(state) - (keep - head) :]
-
-
-def _largest(limit: int, holds: Callable[[int], bool]) -> int:
-    """The largest number below the limit for which it holds, to within a hundredth, by bisection."""
-    low, high = 0, limit
-    while high - low > 1 + low // 100:
-        middle = (low + high) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
-
-
 def chunked(
     options: Sequence[Option], build: Callable[[Sequence[Option]], T], most: int
 ) -> list[tuple[Sequence[Option], T]]:
@@ -210,3 +191,17 @@ def log_shares(shares: Sequence[Any], count: int) -> Array:
     if values.shape != (count,) or not ((values >= 0) & (values < np.inf)).all() or not values.any():
         raise ValueError(f"does not hold {count} probabilities")
     return np.asarray(np.log(np.maximum(values / values.sum(), _LEAST)))
+
+
+def _cut(state: str, keep: int, drop: str | None) -> str:
+    head = {"start": 0, "middle": keep // 2}.get(drop or "", keep)
+    return state[:head] + _GAP + state[len(state) - (keep - head) :]
+
+
+def _largest(limit: int, holds: Callable[[int], bool]) -> int:
+    """The largest number below the limit for which it holds, to within a hundredth, by bisection."""
+    low, high = 0, limit
+    while high - low > 1 + low // 100:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low

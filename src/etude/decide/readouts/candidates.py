@@ -1,11 +1,4 @@
-"""A scalar for each candidate: every option makes a text of its own, and the model gives that text one number.
-
-Candidates scored by a sequence classifier: an NLI model, a reranker or a reward model.
-
-Candidates scored by a language model: the logit of yes less that of no.
-
-Candidates scored by a head on a frozen model's hidden state: a probe that `fit` made, or a checkpoint's own.
-"""
+"""Readouts under which every option makes a text of its own, and the model gives that text one number."""
 
 import json
 from abc import abstractmethod
@@ -53,7 +46,7 @@ class CandidateSettings(LocalSettings):
 C = TypeVar("C", bound=CandidateSettings)
 
 
-class Candidates(LocalReadout[C]):
+class _Candidates(LocalReadout[C]):
     @abstractmethod
     def scalar(self, values: Array) -> Array:
         """The candidate's number, from the values of its pass."""
@@ -106,7 +99,9 @@ class NliSettings(ClassifierSettings):
     label: str | None = "entailment"
 
 
-class Classifier(Candidates[ClassifierSettings]):
+class Classifier(_Candidates[ClassifierSettings]):
+    """A sequence classifier: an NLI model, a reranker or a reward model."""
+
     Settings = ClassifierSettings
     top = "classes"
 
@@ -121,11 +116,8 @@ class Classifier(Candidates[ClassifierSettings]):
         self._class = classes.get((settings.label or "").lower(), 0)
 
     def load(self) -> Loaded:
-        return (
-            load_network(self.settings.weights(self.settings.classes), self.top)
-            if self.settings.classes
-            else super().load()
-        )
+        classes = self.settings.classes
+        return load_network(self.settings.weights(classes), self.top) if classes else super().load()
 
     def scalar(self, values: Array) -> Array:
         others = np.delete(values, self._class)
@@ -155,7 +147,9 @@ class MarginSettings(CandidateSettings):
     """With `pair_template`, which goes to the decoder: how many encoder states it sees as one."""
 
 
-class Margin(Candidates[MarginSettings]):
+class Margin(_Candidates[MarginSettings]):
+    """A language model's logit of yes, less that of no."""
+
     Settings = MarginSettings
     top = "words"
 
@@ -178,7 +172,7 @@ class Margin(Candidates[MarginSettings]):
         return np.array(yes - no)
 
 
-class CandidateStates(Candidates[C]):
+class CandidateStates(_Candidates[C]):
     """Gives each candidate's hidden state in the place of its logit, for `fit` to learn from."""
 
     top = "states"
@@ -197,6 +191,8 @@ class ProbeSettings(CandidateSettings):
 
 
 class Probe(CandidateStates[ProbeSettings]):
+    """A head on a frozen model's hidden state: one that `fit` made, or a checkpoint's own."""
+
     Settings = ProbeSettings
 
     def __init__(self, settings: ProbeSettings) -> None:

@@ -1,7 +1,4 @@
-"""Small heads over hidden states, read from a file of arrays.
-
-A head that `fit` made for one question: it reads the state once, and has an output for each option.
-"""
+"""Small heads over hidden states, read from a file of arrays, and the readout that is only such a head."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeVar
@@ -103,7 +100,10 @@ class StateHeadSettings(LocalSettings):
 
 
 class StateHead(Embedding[StateHeadSettings]):
-    """Since it never reads a question, it refuses any but its own. A choice may be reworded, and leave options out."""
+    """What `fit` made for one question: it reads the state once, and has an output for each option.
+
+    Since it never reads a question, it refuses any but its own. A choice may be reworded, and leave options out.
+    """
 
     Settings = StateHeadSettings
 

@@ -1,9 +1,4 @@
-"""Label logits: list the options under letters, and read which letter the model would write next.
-
-Option likelihood: how likely the model finds each option's own text, less how likely it is without the state.
-
-Tiny models cannot tie a letter to an option, but they can tell which text follows.
-"""
+"""Readouts of what a language model would write next: an option's letter, or its text."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -22,7 +17,7 @@ from etude.decide.readouts.base import LocalReadout, P, PlannedReadout, in_round
 from etude.decide.settings import LocalSettings, ReadoutSettings, takes
 from etude.models.networks.passes import Array, Ids, Pass
 
-YES_NO = ("yes", "no")
+_YES_NO = ("yes", "no")
 
 
 class Wording(ReadoutSettings):
@@ -59,7 +54,7 @@ class Lettering(PlannedReadout[W, P]):
                 yield from in_rounds(question.options, partial(self._passes, state, question.text), self._compare, most)
             )
         [values] = yield [self._yes_or_no(state, question.text)]
-        return self.logits(values, YES_NO)
+        return self.logits(values, _YES_NO)
 
     def _passes(self, state: str, instructions: str, options: Sequence[Option]) -> list[P]:
         if len(options) == 1:
@@ -74,13 +69,13 @@ class Lettering(PlannedReadout[W, P]):
 
     def _compare(self, count: int, values: Sequence[Array]) -> Array:
         if count == 1:
-            return -np.diff(self.logits(values[0], YES_NO))
+            return -np.diff(self.logits(values[0], _YES_NO))
         shown = zip(self._orders(count), values, strict=True)
         each = [self.logits(one, self.letters[:count])[np.argsort(order)] for order, one in shown]
         return np.asarray(np.mean(each, axis=0))
 
     def _yes_or_no(self, state: str, instructions: str) -> P:
-        return self.ask(self.fill(self.settings.noul_template, state=state, instructions=instructions), YES_NO)
+        return self.ask(self.fill(self.settings.noul_template, state=state, instructions=instructions), _YES_NO)
 
     def _orders(self, count: int) -> list[list[int]]:
         given = list(range(count))
@@ -103,9 +98,9 @@ class LabelLogits(Lettering[LabelSettings, Pass], LocalReadout[LabelSettings]):
 
     def __init__(self, settings: LabelSettings) -> None:
         super().__init__(settings)
-        self._spellings = {label: self.vocabulary.spellings(label) for label in (*ascii_uppercase, *YES_NO)}
+        self._spellings = {label: self.vocabulary.spellings(label) for label in (*ascii_uppercase, *_YES_NO)}
         self.letters = [letter for letter in ascii_uppercase if self._spellings[letter]]
-        if not settings.tokens and (len(self.letters) < 2 or not all(self._spellings[word] for word in YES_NO)):
+        if not settings.tokens and (len(self.letters) < 2 or not all(self._spellings[word] for word in _YES_NO)):
             raise InputError(f'{settings.model} has no single tokens for letters, yes and no. Set "tokens" for it')
 
     def plan(self, state: str, question: Question) -> Plan[Pass, Array]:
@@ -138,6 +133,11 @@ class LikelihoodSettings(LocalSettings):
 
 
 class OptionLikelihood(LocalReadout[LikelihoodSettings]):
+    """How likely each option's own text is, less how likely it is without the state.
+
+    Tiny models cannot tie a letter to an option, but they can tell which text follows.
+    """
+
     Settings = LikelihoodSettings
     top = "words"
 

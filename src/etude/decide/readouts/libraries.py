@@ -1,13 +1,10 @@
-"""Models that take a whole question through an interface of their own: GLiNER2, Laya, and a checkpoint's `predict`.
-
-GLiClass: the options go into the input after markers, and the library's model gives a logit for each.
-"""
+"""Readouts of models that need code of their own: GLiNER2, Laya, GLiClass, and a checkpoint's `predict`."""
 
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -19,13 +16,9 @@ from etude.decide.questions import MAX_OPTIONS, Choice, Noul, Option, Question, 
 from etude.decide.readouts.base import LocalReadout, PlannedReadout, answer_logits, chunked, in_rounds, log_shares
 from etude.decide.settings import Artifact, LocalSettings, takes
 from etude.models.loading import reading
-from etude.models.networks.loading import Loaded
+from etude.models.networks.loading import LibraryModel, Loaded, load_gliclass, load_gliner2, load_laya, load_own_code
 from etude.models.networks.passes import Array, Call, Calls, Output, Pass, Vocabulary
 from etude.models.networks.sources import extra
-
-if TYPE_CHECKING:
-    from etude.models.networks.loading import LibraryModel
-
 
 L = TypeVar("L", bound=LocalSettings)
 
@@ -46,7 +39,7 @@ class _Library(PlannedReadout[L, Call]):
         self.network, self.shorten = Calls(), settings.shorten
 
     @abstractmethod
-    def load(self) -> "LibraryModel": ...
+    def load(self) -> LibraryModel: ...
 
     @abstractmethod
     def call(self, state: str, question: Question, tokens: int) -> Output: ...
@@ -71,31 +64,10 @@ class _Library(PlannedReadout[L, Call]):
         return [partial(self.call, state, question, tokens)]
 
 
-def _markers(question: Question) -> int:
-    return _MARKERS + _MARKERS_PER_OPTION * len(question.options)
-
-
-def _narrowed(question: Question, options: Sequence[Option]) -> Question:
-    """The question with only these options. One by itself is put as a yes/no question."""
-    if len(options) == len(question.options):
-        return question
-    if len(options) == 1:
-        return Noul(instructions=f"{question.text} {options[0].text}?")
-    if isinstance(question, Choice):
-        return question.model_copy(update={"criteria": {one.key: question.criteria[one.key] for one in options}})
-    return Score(instructions=question.instructions, criteria=[one.name for one in options])
-
-
-def _chunk_logits(count: int, values: Sequence[Array]) -> Array:
-    return values[0] if len(values[0]) == count else -np.diff(values[0])
-
-
 class Gliner2(_Library[LocalSettings]):
     Settings = LocalSettings
 
-    def load(self) -> "LibraryModel":
-        from etude.models.networks.loading import load_gliner2
-
+    def load(self) -> LibraryModel:
         return load_gliner2(self.settings.weights())
 
     def call(self, state: str, question: Question, tokens: int) -> Output:
@@ -117,9 +89,7 @@ class Laya(_Library[LocalSettings]):
 
     Settings = LocalSettings
 
-    def load(self) -> "LibraryModel":
-        from etude.models.networks.loading import load_laya
-
+    def load(self) -> LibraryModel:
         return load_laya(self.settings.weights())
 
     def most_options(self, question: Question) -> int:
@@ -146,9 +116,7 @@ class PredictSettings(LocalSettings):
 class Predict(_Library[PredictSettings]):
     Settings = PredictSettings
 
-    def load(self) -> "LibraryModel":
-        from etude.models.networks.loading import load_own_code
-
+    def load(self) -> LibraryModel:
         model = load_own_code(self.settings.weights())
         if not hasattr(model.handle, "predict"):
             raise InputError(f"{self.settings.model} has no predict method. Choose another readout for it")
@@ -186,6 +154,8 @@ class GliclassSettings(LocalSettings):
 
 
 class Gliclass(LocalReadout[GliclassSettings]):
+    """The options go into the input after markers, and the model gives a logit for each."""
+
     Settings = GliclassSettings
     top = "classes"
 
@@ -199,8 +169,6 @@ class Gliclass(LocalReadout[GliclassSettings]):
         super().__init__(settings)
 
     def load(self) -> Loaded:
-        from etude.models.networks.loading import load_gliclass
-
         loaded, self._config = load_gliclass(self.settings.weights())
         return loaded
 
@@ -227,3 +195,22 @@ class Gliclass(LocalReadout[GliclassSettings]):
 
     def _tempered(self, logits: Array, count: int) -> Array:
         return logits[:count] / self._temperatures.get(str(count + len(self._extra)), self._temperatures[None])
+
+
+def _markers(question: Question) -> int:
+    return _MARKERS + _MARKERS_PER_OPTION * len(question.options)
+
+
+def _narrowed(question: Question, options: Sequence[Option]) -> Question:
+    """The question with only these options. One by itself is put as a yes/no question."""
+    if len(options) == len(question.options):
+        return question
+    if len(options) == 1:
+        return Noul(instructions=f"{question.text} {options[0].text}?")
+    if isinstance(question, Choice):
+        return question.model_copy(update={"criteria": {one.key: question.criteria[one.key] for one in options}})
+    return Score(instructions=question.instructions, criteria=[one.name for one in options])
+
+
+def _chunk_logits(count: int, values: Sequence[Array]) -> Array:
+    return values[0] if len(values[0]) == count else -np.diff(values[0])

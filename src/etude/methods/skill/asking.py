@@ -3,13 +3,12 @@
 import asyncio
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from anyio.from_thread import BlockingPortal, start_blocking_portal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from etude.core.errors import AttemptError, EtudeError
@@ -18,6 +17,7 @@ from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.settings import explain
 from etude.data.questions.teacher import Teacher
+from etude.models.blocking import BlockingModel
 from etude.models.provider import ModelProvider
 from etude.models.spending import Call, Step, tokens_in
 
@@ -71,14 +71,14 @@ class Asker:
         self.identity = (model, max_tokens)
         self._provider, self._policy, self._max_tokens = provider, policy, max_tokens
         self._journal = journals / f"replies-{model}.jsonl"
-        self._stack = ExitStack()
+        self._blocking = BlockingModel(provider, policy)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: Any) -> None:
-        vars(self).pop("_opened", None)
-        self._stack.__exit__(*error)
+    def __exit__(self, *_: object) -> None:
+        vars(self).pop("_teacher", None)
+        self._blocking.close()
 
     def step(self, questions: int, tokens: int) -> Step:
         """What so many questions of about that length take."""
@@ -86,7 +86,7 @@ class Asker:
 
     def ask(self, label: str, questions: Sequence[Question[T]], seed: int) -> list[Answer[T]]:
         """All at once. If one call fails, the others still finish, and are not made again."""
-        portal, teacher = self._opened
+        teacher = self._teacher
         firsts = [(one.form.messages(one.request), derive_seed(seed, 0, one.request)) for one in questions]
         owed = [tokens_in(messages) for messages, first in firsts if not teacher.knows(messages, _TEMPERATURE, first)]
         steps = (lambda: [self.step(len(owed), sum(owed) // len(owed))]) if owed else None
@@ -104,11 +104,7 @@ class Asker:
             return await asyncio.gather(*map(one, questions), return_exceptions=True)
 
         with self._provider.progress.bar(label, len(questions)) as advance:
-            work = portal.start_task_soon(every, advance)
-            try:
-                outcomes = work.result()
-            finally:
-                work.cancel()
+            outcomes = self._blocking.run(lambda: every(advance))
         for outcome in outcomes:
             if isinstance(outcome, AttemptError):
                 raise EtudeError(f"the teacher failed: {outcome}. The same command goes on from here")
@@ -117,10 +113,8 @@ class Asker:
         return [outcome for outcome in outcomes if isinstance(outcome, Answer)]
 
     @cached_property
-    def _opened(self) -> tuple[BlockingPortal, Teacher]:
-        portal = self._stack.enter_context(start_blocking_portal())
-        model = self._stack.enter_context(portal.wrap_async_context_manager(self._provider.open(self._policy)))
-        return portal, Teacher(model, self._journal, self._max_tokens)
+    def _teacher(self) -> Teacher:
+        return Teacher(self._blocking.model, self._journal, self._max_tokens)
 
 
 async def _ask(teacher: Teacher, question: Question[T], seed: int) -> Answer[T]:

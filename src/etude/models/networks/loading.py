@@ -1,6 +1,6 @@
-"""Loading a checkpoint of `transformers` as a network.
+"""Loading a checkpoint: with `transformers`, or with a third-party library that an extra installs.
 
-Loading the models of third-party libraries, each of which is an extra.
+Importing this does not import torch, since models on servers need none.
 """
 
 import warnings
@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from etude.core.errors import InputError
 from etude.models.loading import Checkpoint, context_window, dtype_on, load_tokenizer, pick_device, reading, untrusted
-from etude.models.networks.encoders import EncoderNetwork
 from etude.models.networks.passes import HubVocabulary, Network, Pass, Vocabulary
 from etude.models.networks.sources import Source, extra
 
@@ -48,9 +47,18 @@ class Loaded:
     """A classifier's outputs by name."""
 
 
+@dataclass(frozen=True, slots=True)
+class LibraryModel:
+    handle: Any
+    """What the library's own interface is called on."""
+    vocabulary: HubVocabulary
+    window: int
+    size: int
+
+
 def load_network(weights: Weights, top: Top) -> Loaded:
     with reading(weights.source.location):
-        model, vocabulary, window = load_parts(weights, top)
+        model, vocabulary, window = _load_transformer(weights, top)
         config, size = model.config, model.get_memory_footprint()
         if config.model_type in _PACKED:
             _pack(model)
@@ -59,16 +67,57 @@ def load_network(weights: Weights, top: Top) -> Loaded:
     return Loaded(network, vocabulary, window, size, config.is_encoder_decoder, classes)
 
 
-def load_parts(weights: Weights, top: Top) -> tuple[Any, HubVocabulary, int]:
+def load_gliclass(weights: Weights) -> tuple[Loaded, Any]:
+    """The network, which gives a logit for each label marker, and the model's configuration."""
+    from etude.models.networks.encoders import EncoderNetwork
+
+    library, source = extra("gliclass", "gliclass"), weights.source
+    with reading(source.location):
+        model = library.GLiClassModel.from_pretrained(source.location, revision=source.revision)
+        # A padded batch would change a row's mean-pooled text, in the checkpoints that pool so.
+        network = EncoderNetwork(model.float().to(pick_device(weights.device)).eval(), batch_size=1)
+    vocabulary = HubVocabulary(_tokenizer(replace(weights, trust_remote_code=False)))
+    return Loaded(network, vocabulary, _window(weights, model.config.encoder_config), _size(model)), model.config
+
+
+def load_gliner2(weights: Weights) -> LibraryModel:
+    library, source = extra("gliner2.classification", "gliner2"), weights.source
+    with reading(source.location):
+        revision = {"revision": source.revision} if source.revision else {}
+        classifier = library.Classifier.from_pretrained(source.location, device=pick_device(weights.device), **revision)
+        model = classifier.eval().model
+    return LibraryModel(
+        classifier, HubVocabulary(model.processor.tokenizer), _window(weights, model.encoder.config), _size(model)
+    )
+
+
+def load_laya(weights: Weights) -> LibraryModel:
+    library, source = extra("laya", "laya"), weights.source
+    with reading(source.location):
+        agent = library.load(source.location, device=pick_device(weights.device), revision=source.revision)
+    return LibraryModel(
+        agent, HubVocabulary(agent.tok), weights.window or agent.cfg.get("max_len", 512), _size(agent.model)
+    )
+
+
+def load_own_code(weights: Weights) -> LibraryModel:
+    """A causal model whose checkpoint brings its own class."""
+    if not weights.trust_remote_code:
+        raise untrusted(f"the model {weights.source.location} runs code of its own")
+    with reading(weights.source.location):
+        model, vocabulary, window = _load_transformer(weights, "words")
+    return LibraryModel(model, vocabulary, window, _size(model))
+
+
+def _load_transformer(weights: Weights, top: Top) -> tuple[Any, HubVocabulary, int]:
     """The model with its adapter merged in, its vocabulary and its window."""
-    model, tokenizer = _model(weights, top), load_words(weights)
+    model, tokenizer = _model(weights, top), _tokenizer(weights)
     absolute = getattr(model.config, "position_biased_input", True)  # DeBERTa's positions are relative, as are T5's
     most = (context_window(model) if absolute else None) or _NO_LIMIT
     return model, HubVocabulary(tokenizer), min(weights.window or tokenizer.model_max_length, most)
 
 
-def load_words(weights: Weights) -> Any:
-    """The tokenizer."""
+def _tokenizer(weights: Weights) -> Any:
     source = weights.tokenizer or weights.source
     return load_tokenizer(Checkpoint(source.location, source.revision, trust_remote_code=weights.trust_remote_code))
 
@@ -147,55 +196,6 @@ def _network(model: Any, top: Top, batch_size: int) -> Network[Pass]:
     if top == "classes" or _is_encoder(model.config):
         return EncoderNetwork(model, batch_size)
     return CausalNetwork(model)
-
-
-@dataclass(frozen=True, slots=True)
-class LibraryModel:
-    handle: Any
-    """What the library's own interface is called on."""
-    vocabulary: HubVocabulary
-    window: int
-    size: int
-
-
-def load_gliclass(weights: Weights) -> tuple[Loaded, Any]:
-    """The network, which gives a logit for each label marker, and the model's configuration."""
-    library, source = extra("gliclass", "gliclass"), weights.source
-    with reading(source.location):
-        model = library.GLiClassModel.from_pretrained(source.location, revision=source.revision)
-        # A padded batch would change a row's mean-pooled text, in the checkpoints that pool so.
-        network = EncoderNetwork(model.float().to(pick_device(weights.device)).eval(), batch_size=1)
-    vocabulary = HubVocabulary(load_words(replace(weights, trust_remote_code=False)))
-    return Loaded(network, vocabulary, _window(weights, model.config.encoder_config), _size(model)), model.config
-
-
-def load_gliner2(weights: Weights) -> LibraryModel:
-    library, source = extra("gliner2.classification", "gliner2"), weights.source
-    with reading(source.location):
-        revision = {"revision": source.revision} if source.revision else {}
-        classifier = library.Classifier.from_pretrained(source.location, device=pick_device(weights.device), **revision)
-        model = classifier.eval().model
-    return LibraryModel(
-        classifier, HubVocabulary(model.processor.tokenizer), _window(weights, model.encoder.config), _size(model)
-    )
-
-
-def load_laya(weights: Weights) -> LibraryModel:
-    library, source = extra("laya", "laya"), weights.source
-    with reading(source.location):
-        agent = library.load(source.location, device=pick_device(weights.device), revision=source.revision)
-    return LibraryModel(
-        agent, HubVocabulary(agent.tok), weights.window or agent.cfg.get("max_len", 512), _size(agent.model)
-    )
-
-
-def load_own_code(weights: Weights) -> LibraryModel:
-    """A causal model whose checkpoint brings its own class."""
-    if not weights.trust_remote_code:
-        raise untrusted(f"the model {weights.source.location} runs code of its own")
-    with reading(weights.source.location):
-        model, vocabulary, window = load_parts(weights, "words")
-    return LibraryModel(model, vocabulary, window, _size(model))
 
 
 def _window(weights: Weights, encoder_config: Any) -> int:

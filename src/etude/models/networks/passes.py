@@ -1,9 +1,4 @@
-"""What can be asked of a network, and what comes back. Nothing here imports torch.
-
-A server or a third-party library in the place of a network: each pass is a function to call.
-
-Between the text of a prompt and its tokens.
-"""
+"""What can be asked of a network, in which tokens, and what comes back. Nothing here imports torch."""
 
 import re
 from abc import ABC, abstractmethod
@@ -71,21 +66,13 @@ class Network(Protocol[P_contra]):
         """How many of the passes' tokens are not read again, since another of them has the same."""
 
 
-def common_prefix(first: Ids, second: Ids) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
-
-
-def shared_prefixes(sequences: Iterable[Ids]) -> int:
-    """The tokens saved by reading every common prefix once."""
-    return sum(common_prefix(*neighbours) for neighbours in pairwise(sorted(sequences)))
-
-
 Call = Callable[[], Output]
 
 
 @dataclass(frozen=True, slots=True)
 class Calls:
+    """A server or a third-party library in the place of a network: each pass is a function to call."""
+
     at_once: int = 1
 
     def run(self, passes: Sequence[Callable[[], T]]) -> list[T | EtudeError]:
@@ -94,13 +81,6 @@ class Calls:
 
     def shared(self, passes: Sequence[Call]) -> int:
         return 0
-
-
-def _outcome(call: Callable[[], T]) -> T | EtudeError:
-    try:
-        return call()
-    except EtudeError as error:
-        return error
 
 
 class Vocabulary(ABC):
@@ -167,3 +147,20 @@ class HubVocabulary(Vocabulary):
 
 def chat_messages(turns: Iterable[str]) -> list[dict[str, str]]:
     return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
+
+
+def common_prefix(first: Ids, second: Ids) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
+
+
+def shared_prefixes(sequences: Iterable[Ids]) -> int:
+    """The tokens saved by reading every common prefix once."""
+    return sum(common_prefix(*neighbours) for neighbours in pairwise(sorted(sequences)))
+
+
+def _outcome(call: Callable[[], T]) -> T | EtudeError:
+    try:
+        return call()
+    except EtudeError as error:
+        return error

@@ -1,7 +1,4 @@
-"""The driver's side: it starts workers, sends them files and chains, and replaces those that are lost.
-
-Which worker holds which chain, and how far each has come.
-"""
+"""The driver's side: it starts workers, sends them files and chains, and replaces those that are lost."""
 
 import asyncio
 import math
@@ -29,8 +26,127 @@ from etude.rollout.settings import Plan, Shape
 
 _IDLE_SECONDS = 0.05
 _PATIENCE_SECONDS = 30
-_PARTING_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 _LOSSES_PER_WORKER = 3
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerSpec:
+    """All that it takes to run a policy elsewhere."""
+
+    shape: Shape
+    bundle: Bundle
+    rebuild: Rebuild
+    tasks: Mapping[str, Task]
+    """Packed, by id."""
+
+
+@dataclass(eq=False)
+class _WorkerHandle:
+    actor: Any
+    site: Site | None = None
+    """None while Ray has found no room for it."""
+
+
+class RayEngine:
+    """Workers live until `close`, so that the runs of one command start them, and send each file, only once."""
+
+    def __init__(self, build: Callable[[Policy], WorkerSpec], progress: Progress, budget: Budget) -> None:
+        self._build, self._progress, self._budget = build, progress, budget
+        self._token = secrets.token_hex(8)
+        self._handles: list[_WorkerHandle] = []
+        self._shape: Shape | None = None
+        self._sent: defaultdict[str, set[Path]] = defaultdict(set)
+        self._warned: set[str] = set()
+
+    async def run(
+        self, request: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]
+    ) -> None:
+        spec = self._build(request.policy)
+        if spec.shape != self._shape:
+            self.close()
+            self._shape = spec.shape
+        workers = min(spec.shape.workers, len(chains))
+        self._handles += [_WorkerHandle(self._start(spec.shape)) for _ in range(workers - len(self._handles))]
+        queue = ChainQueue((replace(chain, task=spec.tasks[chain.task.id]) for chain in chains), request.plan)
+        work = _Work(request, spec, queue, math.ceil(len(chains) / workers), on_attempt, defaultdict(asyncio.Lock))
+
+        tasks = [asyncio.create_task(self._supervise(handle, work)) for handle in self._handles[:workers]]
+        tasks.append(asyncio.create_task(self._warn_while_waiting(spec.shape)))
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in ended:
+                task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            _await_all([handle.actor.end.remote() for handle in self._handles if handle.site])
+
+    def close(self) -> None:
+        _await_all([handle.actor.clear.remote() for handle in self._handles if handle.site])
+        for handle in self._handles:
+            ray.kill(handle.actor)
+        self._handles.clear()
+        self._sent.clear()
+
+    def _start(self, shape: Shape) -> Any:
+        options = {"num_cpus": shape.cpus, "num_gpus": shape.gpus, "scheduling_strategy": "SPREAD"}
+        return start_actor(Worker, self._token, shape.cpus, **options)
+
+    async def _supervise(self, handle: _WorkerHandle, work: "_Work") -> None:
+        """Keep a worker running, and replace it if it is lost, until every chain has ended."""
+        while True:
+            try:
+                return await self._feed(handle, work)
+            except RayTaskError as error:
+                kind = type(error.cause) if isinstance(error.cause, EtudeError) else EtudeError
+                raise kind(f"on a Ray worker: {error.cause}") from error
+            except RayError as error:
+                ray.kill(handle.actor)  # it may only be out of reach. Nothing that it says from now on is read
+                work.losses += 1
+                if work.losses >= _LOSSES_PER_WORKER * work.spec.shape.workers:
+                    raise EtudeError(
+                        f"{work.losses} Ray workers in a row were lost, the last with: {gist(error)}. Every node needs "
+                        "Etude installed and memory for the model. The same command goes on from here"
+                    ) from error
+                self._progress.warn(f"A Ray worker was lost. Its {work.queue.take_back(handle)} chains go to others.")
+                handle.actor, handle.site = self._start(work.spec.shape), None
+
+    async def _feed(self, handle: _WorkerHandle, work: "_Work") -> None:
+        actor, queue = handle.actor, work.queue
+        site = handle.site = await actor.site.remote()
+        site.require_same_etude()
+        async with work.sending[site.node]:
+            for batch in work.spec.bundle.without(self._sent[site.node]).batches():
+                await actor.receive.remote(batch)
+            self._sent[site.node].update(work.spec.bundle.files)
+        most = min(work.share, await actor.begin.remote(work.request, work.spec.rebuild))
+        while queue.unfinished:
+            chains = queue.lend(handle, most)
+            if queue.holds(handle):
+                self._accept(await actor.exchange.remote(chains), handle, work)
+            else:
+                await asyncio.sleep(_IDLE_SECONDS)  # another worker may yet be lost
+
+    def _accept(self, results: WorkerResults, handle: _WorkerHandle, work: "_Work") -> None:
+        self._budget.add(*results.usage)
+        for warning in set(results.warnings) - self._warned:
+            self._warned.add(warning)
+            self._progress.warn(warning)
+        for attempt in results.attempts:
+            work.on_attempt(attempt)
+            work.queue.settle(handle, attempt)
+            work.losses = 0
+
+    async def _warn_while_waiting(self, shape: Shape) -> None:
+        while True:
+            await asyncio.sleep(_PATIENCE_SECONDS)
+            if not any(handle.site for handle in self._handles):
+                self._progress.warn(
+                    f"Still waiting for a Ray node with {shape.cpus:g} CPUs and {shape.gpus:g} GPUs free. "
+                    "[ray] cpus and gpus set what a worker takes."
+                )
 
 
 class ChainQueue:
@@ -65,126 +181,9 @@ class ChainQueue:
         return len(chains)
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerSpec:
-    """All that it takes to run a policy elsewhere."""
-
-    shape: Shape
-    bundle: Bundle
-    rebuild: Rebuild
-    tasks: Mapping[str, Task]
-    """Packed, by id."""
-
-
-@dataclass(eq=False)
-class _WorkerHandle:
-    actor: Any
-    site: Site | None = None
-    """None while Ray has found no room for it."""
-
-
-class RayEngine:
-    """Workers live until `close`, so that the runs of one command start them, and send each file, only once."""
-
-    def __init__(self, build: Callable[[Policy], WorkerSpec], progress: Progress, budget: Budget) -> None:
-        self._equip, self._progress, self._budget = build, progress, budget
-        self._token = secrets.token_hex(8)
-        self._handles: list[_WorkerHandle] = []
-        self._shape: Shape | None = None
-        self._sent: defaultdict[str, set[Path]] = defaultdict(set)
-        self._warned: set[str] = set()
-
-    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
-        spec = self._equip(order.policy)
-        if spec.shape != self._shape:
-            self.close()
-            self._shape = spec.shape
-        workers = min(spec.shape.workers, len(chains))
-        self._handles += [_WorkerHandle(self._start(spec.shape)) for _ in range(workers - len(self._handles))]
-        queue = ChainQueue((replace(chain, task=spec.tasks[chain.task.id]) for chain in chains), order.plan)
-        work = _Work(order, spec, queue, math.ceil(len(chains) / workers), on_attempt, defaultdict(asyncio.Lock))
-
-        tasks = [asyncio.create_task(self._tend(handle, work)) for handle in self._handles[:workers]]
-        tasks.append(asyncio.create_task(self._mind_the_wait(spec.shape)))
-        try:
-            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in ended:
-                task.result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            _await_all([handle.actor.end.remote() for handle in self._handles if handle.site])
-
-    def close(self) -> None:
-        _await_all([handle.actor.clear.remote() for handle in self._handles if handle.site])
-        for handle in self._handles:
-            ray.kill(handle.actor)
-        self._handles.clear()
-        self._sent.clear()
-
-    def _start(self, shape: Shape) -> Any:
-        options = {"num_cpus": shape.cpus, "num_gpus": shape.gpus, "scheduling_strategy": "SPREAD"}
-        return start_actor(Worker, self._token, shape.cpus, **options)
-
-    async def _tend(self, handle: _WorkerHandle, work: "_Work") -> None:
-        """Keep a worker in the seat until every chain has ended."""
-        while True:
-            try:
-                return await self._employ(handle, work)
-            except RayTaskError as error:
-                kind = type(error.cause) if isinstance(error.cause, EtudeError) else EtudeError
-                raise kind(f"on a Ray worker: {error.cause}") from error
-            except RayError as error:
-                ray.kill(handle.actor)  # it may only be out of reach. Nothing that it says from now on is read
-                work.losses += 1
-                if work.losses >= _LOSSES_PER_WORKER * work.spec.shape.workers:
-                    raise EtudeError(
-                        f"{work.losses} Ray workers in a row were lost, the last with: {gist(error)}. Every node needs "
-                        "Etude installed and memory for the model. The same command goes on from here"
-                    ) from error
-                self._progress.warn(f"A Ray worker was lost. Its {work.queue.take_back(handle)} chains go to others.")
-                handle.actor, handle.site = self._start(work.spec.shape), None
-
-    async def _employ(self, handle: _WorkerHandle, work: "_Work") -> None:
-        actor, queue = handle.actor, work.queue
-        site = handle.site = await actor.site.remote()
-        site.require_same_etude()
-        async with work.sending[site.node]:
-            for batch in work.spec.bundle.without(self._sent[site.node]).batches():
-                await actor.receive.remote(batch)
-            self._sent[site.node].update(work.spec.bundle.files)
-        most = min(work.share, await actor.begin.remote(work.order, work.spec.rebuild))
-        while queue.unfinished:
-            chains = queue.lend(handle, most)
-            if queue.holds(handle):
-                self._accept(await actor.exchange.remote(chains), handle, work)
-            else:
-                await asyncio.sleep(_IDLE_SECONDS)  # another worker may yet be lost
-
-    def _accept(self, delivery: WorkerResults, handle: _WorkerHandle, work: "_Work") -> None:
-        self._budget.add(*delivery.usage)
-        for warning in set(delivery.warnings) - self._warned:
-            self._warned.add(warning)
-            self._progress.warn(warning)
-        for attempt in delivery.attempts:
-            work.on_attempt(attempt)
-            work.queue.settle(handle, attempt)
-            work.losses = 0
-
-    async def _mind_the_wait(self, shape: Shape) -> None:
-        while True:
-            await asyncio.sleep(_PATIENCE_SECONDS)
-            if not any(handle.site for handle in self._handles):
-                self._progress.warn(
-                    f"Still waiting for a Ray node with {shape.cpus:g} CPUs and {shape.gpus:g} GPUs free. "
-                    "[ray] cpus and gpus set what a worker takes."
-                )
-
-
 @dataclass
 class _Work:
-    order: RolloutRequest
+    request: RolloutRequest
     spec: WorkerSpec
     queue: ChainQueue
     share: int
@@ -199,4 +198,4 @@ class _Work:
 def _await_all(calls: list[Any]) -> None:
     """Whether they succeed makes no difference."""
     if calls:
-        ray.wait(calls, num_returns=len(calls), timeout=_PARTING_SECONDS)
+        ray.wait(calls, num_returns=len(calls), timeout=_SHUTDOWN_SECONDS)

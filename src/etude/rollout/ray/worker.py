@@ -1,7 +1,4 @@
-"""The actor that makes chains: a local crew, rebuilt from settings and shipped files. It has no store.
-
-The part of an actor that receives files, into a mirror on its own node.
-"""
+"""The actor that makes chains: a local engine, rebuilt from settings and shipped files. It has no store."""
 
 import asyncio
 import shutil
@@ -22,7 +19,7 @@ from etude.files.bundle import FileBatch
 from etude.rollout.engine import Chain, LocalEngine, RolloutRequest
 
 Rebuild = Callable[[Path, Progress], AbstractContextManager[LocalEngine]]
-"""From a mirror to the crew that works in it. It is pickled."""
+"""From a mirror to the engine that works in it. It is pickled."""
 
 _LEAST_CAPACITY = 32
 _GATHER_SECONDS = 0.25
@@ -40,7 +37,7 @@ class Site:
 
 
 class FileReceiver:
-    """Actors with one `token` on one node share a mirror."""
+    """The part of an actor that receives files into a mirror, which those with one `token` on one node share."""
 
     def __init__(self, token: str) -> None:
         import ray
@@ -61,7 +58,7 @@ class FileReceiver:
 
 @dataclass
 class WorkerResults(Progress):
-    """What a worker has made, and has had to say, since the last one."""
+    """What a worker has made, and has had to say, since it was last asked."""
 
     attempts: list[Attempt] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -77,49 +74,49 @@ class WorkerResults(Progress):
 
 
 class Worker(FileReceiver):
-    """Works on one order at a time, from `begin` to `end`."""
+    """Works on one request at a time, from `begin` to `end`."""
 
     def __init__(self, token: str, cpus: float) -> None:
         super().__init__(token)
         self._threads = ThreadPoolExecutor(int(cpus) + 4)  # Python's rule, for this worker's share of the node
-        self._shift: _WorkerRun | None = None
+        self._run: _WorkerRun | None = None
 
-    async def begin(self, order: RolloutRequest, rebuild: Rebuild) -> int:
+    async def begin(self, request: RolloutRequest, rebuild: Rebuild) -> int:
         """Build the environment and load the model. Returns how many chains keep the worker busy."""
         await self.end()
         asyncio.get_running_loop().set_default_executor(self._threads)
-        shift = self._shift = _WorkerRun(order, rebuild, self._mirror)
-        await shift.wait(None)
-        return shift.capacity
+        run = self._run = _WorkerRun(request, rebuild, self._mirror)
+        await run.wait(None)
+        return run.capacity
 
     async def exchange(self, chains: Sequence[Chain]) -> WorkerResults:
         """Take more chains, and return the attempts that have ended."""
-        assert self._shift is not None
+        assert self._run is not None
         for chain in chains:
-            self._shift.add(replace(chain, task=unpack_task(chain.task, self._mirror)))
-        await self._shift.wait(_GATHER_SECONDS)
-        return replace(self._shift.delivery.take(), usage=self._shift.budget.take())
+            self._run.add(replace(chain, task=unpack_task(chain.task, self._mirror)))
+        await self._run.wait(_GATHER_SECONDS)
+        return replace(self._run.results.take(), usage=self._run.budget.take())
 
     async def end(self) -> None:
         """Drop what is unfinished, and free the model."""
-        if shift := self._shift:
-            self._shift = None
-            shift.task.cancel()
+        if run := self._run:
+            self._run = None
+            run.task.cancel()
             with suppress(Exception, asyncio.CancelledError):
-                await shift.task
+                await run.task
 
 
 class _WorkerRun:
-    def __init__(self, order: RolloutRequest, rebuild: Rebuild, mirror: Path) -> None:
-        self.delivery = WorkerResults()
+    def __init__(self, request: RolloutRequest, rebuild: Rebuild, mirror: Path) -> None:
+        self.results = WorkerResults()
         self.budget = Budget()
         self.capacity = 0
-        self._plan = order.plan
+        self._plan = request.plan
         self._queue: asyncio.Queue[Chain] = asyncio.Queue()
         self._unfinished = 0
         self._wake_at = 0
         self._awake = asyncio.Event()
-        self.task = asyncio.create_task(self._work(order, rebuild, mirror))
+        self.task = asyncio.create_task(self._work(request, rebuild, mirror))
         self.task.add_done_callback(lambda _: self._awake.set())
 
     def add(self, chain: Chain) -> None:
@@ -130,22 +127,22 @@ class _WorkerRun:
         """Until half of the chains have ended: a call for each attempt would cost more than grading often does."""
         self._wake_at = self._unfinished // 2
         self._awake.clear()
-        if not self.task.done() and (self._unfinished or not self.delivery.attempts):
+        if not self.task.done() and (self._unfinished or not self.results.attempts):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._awake.wait(), seconds)
-        if self.task.done() and not self.delivery.attempts:  # what was finished before a failure is delivered first
+        if self.task.done() and not self.results.attempts:  # what was finished before a failure is delivered first
             self.task.result()
 
-    async def _work(self, order: RolloutRequest, rebuild: Rebuild, mirror: Path) -> None:
-        with rebuild(mirror, self.delivery) as engine:
+    async def _work(self, request: RolloutRequest, rebuild: Rebuild, mirror: Path) -> None:
+        with rebuild(mirror, self.results) as engine:
             self.budget = engine.provider.budget
-            async with engine.open(order) as (rollout, capacity):
+            async with engine.open(request) as (rollout, capacity):
                 self.capacity = max(capacity, _LEAST_CAPACITY)
                 self._awake.set()
                 await rollout.run_from(self._queue.get, self.capacity, self._keep)
 
     def _keep(self, attempt: Attempt) -> None:
-        self.delivery.attempts.append(attempt)
+        self.results.attempts.append(attempt)
         self._unfinished -= self._plan.ends_chain(attempt)
         if self._unfinished <= self._wake_at:
             self._awake.set()
