@@ -1,4 +1,7 @@
-"""Each guide's commands, run by a shell as they are written. Only models and ports are swapped for small ones."""
+"""Each guide's commands, run by a shell as they are written. Only models and ports are swapped for small ones.
+
+The shell hands each `etude` command to this process, which has imported torch already.
+"""
 
 import csv
 import json
@@ -8,11 +11,13 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from etude.cli.app import app
 from tests.deciders import tiny  # noqa: F401
 from tests.documents import write
 from tests.log_files import chat, write_lines
@@ -22,19 +27,30 @@ from tests.projects import SMOL, etude, read_jsonl
 from tests.skilled import HELPFUL, Script, skill, stage_of, write_files
 
 SERVER = "http://127.0.0.1:8080/v1"
+ETUDE = Path(sys.executable).with_name("etude")
+HAND_OVER = r"""
+etude() {{ printf '%s\0' "$PWD" "$@" >&{0}; echo >&{0}; read -r status <&{0}; cat '{1}'; return "$status"; }}
+trap 'echo >&{0}' EXIT
+"""
 
 
-def follow(guide, folder, swaps):
+def swapped(guide, swaps):
     script = script_of(guide)
     for written, used in swaps.items():
         assert written in script
         script = script.replace(written, str(used))
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "NO_PROXY": "127.0.0.1"}
-    with (folder / "said.txt").open("w") as said:
-        shell = subprocess.Popen(
-            ["bash", "-ec", script], cwd=folder, env=env, stdout=said, stderr=said, start_new_session=True
-        )
+    return script
+
+
+def follow(guide, folder, swaps):
+    env = os.environ | {"PATH": f"{ETUDE.parent}:{os.environ['PATH']}", "NO_PROXY": "127.0.0.1"}
+    ours, theirs = socket.socketpair()
+    script = HAND_OVER.format(theirs.fileno(), folder / "output.txt") + swapped(guide, swaps)
+    with ours, theirs, (folder / "said.txt").open("w") as said:
+        streams = {"stdout": said, "stderr": said, "pass_fds": [theirs.fileno()]}
+        shell = subprocess.Popen(["bash", "-ec", script], cwd=folder, env=env, start_new_session=True, **streams)
         try:
+            run_commands(ours, folder / "output.txt")
             shell.wait()
         finally:
             with suppress(ProcessLookupError):
@@ -43,8 +59,17 @@ def follow(guide, folder, swaps):
     return (folder / "said.txt").read_text()
 
 
+def run_commands(shell, output):
+    with shell.makefile() as commands:
+        while words := commands.readline().split("\0")[:-1]:
+            with chdir(words[0]):
+                result = CliRunner().invoke(app, words[1:], catch_exceptions=False)
+            output.write_text(result.output)
+            shell.sendall(b"%d\n" % result.exit_code)
+
+
 def test_every_guide_has_a_test():
-    assert all(f'follow("{guide.name}"' in Path(__file__).read_text() for guide in ROOT.glob("docs/guides/*"))
+    assert all(f'("{guide.name}", ' in Path(__file__).read_text() for guide in ROOT.glob("docs/guides/*"))
 
 
 def test_a_spreadsheet(tmp_path, tiny_folder):
@@ -62,9 +87,11 @@ def test_a_spreadsheet(tmp_path, tiny_folder):
     assert (tmp_path / "tickets/model/model.safetensors").exists()
 
 
-def test_a_notebook(tmp_path, tiny_folder):
-    said = follow("notebook.md", tmp_path, {SMOL: tiny_folder})
-    assert "[{'question': 'What is 50 plus 7?', 'prediction': " in said
+def test_a_notebook(tmp_path, tiny_folder, capsys):
+    _, *cell, _ = swapped("notebook.md", {SMOL: tiny_folder}).splitlines()
+    with chdir(tmp_path):
+        exec("\n".join(cell), {"__name__": "__main__"})
+    assert "[{'question': 'What is 50 plus 7?', 'prediction': " in capsys.readouterr().out
     assert ("improve", "done") in [
         (run["kind"], run["status"]) for run in etude(tmp_path / "sums", "runs", "list")["runs"]
     ]
@@ -133,6 +160,6 @@ def test_the_decision_server(tmp_path, tiny):  # noqa: F811
     write(tmp_path, {"small.json": json.dumps({"models": {"small": {"model": str(tiny("t5"))}}})})
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    said = follow("decisions.md", tmp_path, {"serve --port": "serve --registry small.json --port", "8000": port})
+    said = follow("decisions.md", tmp_path, {"etude serve": f"{ETUDE} serve --registry small.json", "8000": port})
     assert re.search(r"0\.\d+ (billing|technical)\n", said)
     assert ("100.0%" in said, "card_arrival" in said.splitlines()[-1] + said.splitlines()[-3]) == (True, True)

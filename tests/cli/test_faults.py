@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -16,7 +17,7 @@ from tests.documents import indexed
 from tests.judges import judge_table
 from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer
-from tests.projects import etude, questions, served, start, url_of, wait_until, write_project
+from tests.projects import etude, questions, served, wait_until, write_project
 from tests.troubled import FULL_DISK, as_a_user, in_a_child
 
 COMMAND = "from etude.cli.app import app; app({!r}.split())"
@@ -28,7 +29,7 @@ from etude import Environment, Verdict
 class Slow(Environment):
     def grade(self, task, transcript):
         Path(__file__).with_name("grading").touch()
-        time.sleep(0.1)
+        time.sleep(1)
         return Verdict.failed()
 """
 
@@ -53,21 +54,23 @@ def stored(folder):
         return set(database.execute("SELECT id, turns FROM attempts"))
 
 
-def test_after_a_full_disk_the_same_command_does_only_what_is_owed(folder, server):
+def test_after_a_full_disk_the_same_command_does_only_what_is_owed(fork, folder, server):
     before, server.respond = stored(folder), lambda body: "no " * 2000
-    status, said = in_a_child(folder, FULL_DISK.format(1_000_000) + COMMAND.format("collect -k 50"))
-    assert (status, "disk" in said, "finished work is kept" in said) == (1, True, True)
+    process = fork(folder, "collect", "-k", "50", first=FULL_DISK.format(1_000_000))
+    said = process.communicate()[1]
+    assert (process.returncode, "disk" in said, "finished work is kept" in said) == (1, True, True)
+    assert "Traceback" not in said
     kept, asked = stored(folder) - before, len(server.requests)
     assert 0 < len(kept) < 200 == etude(folder, "collect", "-k", 50)["attempts"]
     assert (len(server.requests) - asked, before | kept <= stored(folder)) == (200 - len(kept), True)
 
 
 @pytest.mark.parametrize("command", ["report out.html --overwrite", "pairs export out.html --overwrite"])
-def test_a_file_that_does_not_fit_leaves_the_earlier_one(folder, command):
+def test_a_file_that_does_not_fit_leaves_the_earlier_one(folder, command, monkeypatch):
     (folder / "out.html").write_text("earlier")
-    fills = "from etude.files import atomic\natomic._flush = lambda _: open('/dev/full', 'wb', 0).write(b'x')\n"
-    status, said = in_a_child(folder, fills + COMMAND.format(command))
-    assert (status, "Free some disk space" in said) == (1, True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("etude.files.writing._flush", lambda _: Path("/dev/full").write_bytes(b"x"))
+    assert "Free some disk space" in etude(folder, *command.split(), status=1)["error"]
     assert [path.read_text() for path in folder.glob("*out.html*")] == ["earlier"]
 
 
@@ -111,10 +114,10 @@ def test_damage_within_a_value_is_named_too(folder, written, spoiled, command):
     assert "etude.db, is damaged" in etude(folder, *command.format(folder).split(), status=1)["error"]
 
 
-def test_commands_at_once_share_the_work_and_all_succeed(folder, server):
+def test_commands_at_once_share_the_work_and_all_succeed(fork, folder, server):
     asked, server.latency = len(server.requests), 0.3
     commands = ["collect --seed 1", "collect --seed 1", "eval", "pairs extract"]
-    processes = [start(folder, *command.split()) for command in commands]
+    processes = [fork(folder, *command.split()) for command in commands]
     first, second, *_ = [json.loads(process.communicate()[0]) for process in processes]
     assert [process.returncode for process in processes] == [0] * 4
     assert sorted(one.pop("model_calls") for one in (first, second)) == [0, 4 * 8]
@@ -142,11 +145,11 @@ def interrupt(process):
         "logs tasks --out {folder}/drafts.jsonl",
     ],
 )
-def test_ctrl_c_while_a_model_is_waited_for(folder, server, command):
+def test_ctrl_c_while_a_model_is_waited_for(fork, folder, server, command):
     indexed(folder)
     etude(folder, "logs", "import", write_lines(folder / "log.jsonl", [chat("May I?", "No.")]), "--jobs", 1)
     before, asked, server.latency = stored(folder), len(server.requests), 600
-    process = start(folder, *command.format(folder=folder).split())
+    process = fork(folder, *command.format(folder=folder).split())
     wait_until(lambda: len(server.requests) > asked, process)
     interrupt(process)
     assert before <= stored(folder)
@@ -154,11 +157,11 @@ def test_ctrl_c_while_a_model_is_waited_for(folder, server, command):
 
 
 @pytest.mark.parametrize("command", ["check", "collect"])
-def test_ctrl_c_while_a_judge_grades(tmp_path, server, command):
+def test_ctrl_c_while_a_judge_grades(fork, tmp_path, server, command):
     with ChatServer(lambda body: "Score: 0") as judge:
         judge.latency = 600
         write_project(tmp_path, questions(2), model=served(server), tasks={"env": "rubric"}, judge=judge_table(judge))
-        process = start(tmp_path, command)
+        process = fork(tmp_path, command)
         wait_until(lambda: judge.requests, process)
         interrupt(process)
 
@@ -175,17 +178,19 @@ def stuck(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["decide --state Rain. --ask Wet? --registry {registry}", "collect"])
-def test_ctrl_c_while_a_decision_server_is_waited_for(tmp_path, server, stuck, command):
+def test_ctrl_c_while_a_decision_server_is_waited_for(fork, tmp_path, server, stuck, command):
     tables = {"model": served(server), "tasks": {"env": "rubric"}, "judge": {"registry": "registry.json"}}
     write_project(tmp_path, questions(2), **tables)
-    process = start(tmp_path, *command.format(registry=tmp_path / "registry.json").split())
+    process = fork(tmp_path, *command.format(registry=tmp_path / "registry.json").split())
     wait_until(lambda: stuck.requests, process)
     interrupt(process)
 
 
-def test_ctrl_c_ends_serve_while_a_decision_server_is_waited_for(tmp_path, stuck):
-    process = start(tmp_path, "serve", "--port", "0", "--registry", tmp_path / "registry.json")
-    url = url_of(process)
+def test_ctrl_c_ends_serve_while_a_decision_server_is_waited_for(fork, tmp_path, stuck):
+    impatient = "import etude.web.app as app; assert app._GRACE_SECONDS; app._GRACE_SECONDS = 0.2"
+    process = fork(tmp_path, "serve", "--port", "0", "--registry", tmp_path / "registry.json", first=impatient)
+    wait_until(lambda: process.printed()[0].endswith("}\n"), process)
+    url = json.loads(process.printed()[0])["url"]
     body = {"state": "Rain.", "questions": {"wet": {"type": "noul", "instructions": "Is it wet?"}}}
     with ThreadPoolExecutor(1) as client:
         asked = client.submit(httpx2.post, f"{url}/v1/systemone", json=body, trust_env=False, timeout=120)
@@ -197,12 +202,12 @@ def test_ctrl_c_ends_serve_while_a_decision_server_is_waited_for(tmp_path, stuck
 
 
 @pytest.mark.parametrize("command", ["check", "grade {folder}/replies.jsonl"])
-def test_ctrl_c_does_not_wait_for_the_rest_to_be_graded(tmp_path, command):
-    rows = questions(20_000)
+def test_ctrl_c_does_not_wait_for_the_rest_to_be_graded(fork, tmp_path, command):
+    rows = questions(2000)
     write_project(tmp_path, rows, tasks={"env": "slow.py:Slow"})
     write_lines(tmp_path / "replies.jsonl", [{"task_id": row["id"], "reply": "no"} for row in rows])
     (tmp_path / "slow.py").write_text(SLOW_GRADER)
-    process = start(tmp_path, *command.format(folder=tmp_path).split())
+    process = fork(tmp_path, *command.format(folder=tmp_path).split())
     wait_until((tmp_path / "grading").exists, process)
     interrupt(process)
 

@@ -1,11 +1,14 @@
 """Each kind of network, with trained weights."""
 
+from functools import cache
+
 import pytest
 
 from etude.decide.decider import Decider
 from etude.decide.fit import fit
 from etude.decide.labelled import Labelled
 from etude.decide.questions import Choice
+from etude.decide.readouts import base
 from tests.deciders import QUESTIONS, decider_of, numbers
 
 pytestmark = pytest.mark.real_model
@@ -16,6 +19,13 @@ TEXTS = {
     "cooking": "Fry the onions in butter, then add the rice and stir in the stock.",
     "astronomy": "The telescope found a new planet that orbits a distant star.",
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def loaded_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(base, "load_network", cache(base.load_network))
+        yield
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,27 @@ import json
 import os
 import pty
 import shutil
-import subprocess
-import sys
+from contextlib import redirect_stderr
 
 import pytest
 
 from etude import Project
 from etude.core.policy import Policy
+from etude.launch.__main__ import main
 from tests.launches import Stalling, collected, eventually, own_project
 from tests.loopback import ChatServer, Response, completion
-from tests.projects import etude, invoke, questions, quick_learner, start, write_project
+from tests.projects import etude, invoke, questions, quick_learner, write_project
+
+
+@pytest.fixture
+def undetached(monkeypatch):
+    """A launch does its work in this process, before it returns."""
+
+    def work(store, folder):
+        with folder.log.open("a") as log, redirect_stderr(log):
+            main(str(folder.project), folder.run)
+
+    monkeypatch.setattr("etude.launch.start.detach", work)
 
 
 def ahead(folder, **request):
@@ -47,13 +58,14 @@ def test_it_shows_the_spread_of_rewards_and_the_work_and_refuses_without_a_termi
 
 
 @pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"n\n", 1)])
-def test_on_a_terminal_it_asks(tmp_path, answer, status):
+def test_on_a_terminal_it_asks(fork, tmp_path, answer, status):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, answer)
     with ChatServer(lambda body: "no") as server, Project(own_project(tmp_path, server), quiet=True) as project:
-        command = [sys.executable, "-m", "etude", "-C", tmp_path, "launch", "--no-check", "--name", "asked"]
-        asked = subprocess.run(command, stdin=terminal, capture_output=True, text=True)
-        assert (asked.returncode, "Start?" in asked.stderr) == (status, True), asked.stderr
+        attach = f"import os; os.dup2(os.open({os.ttyname(terminal)!r}, os.O_RDONLY | os.O_NOCTTY), 0)"
+        asked = fork(tmp_path, "launch", "--no-check", "--name", "asked", first=attach)
+        said = asked.communicate()[1]
+        assert (asked.returncode, "Start?" in said) == (status, True), said
         assert nothing_launched(tmp_path) if status else project.wait("asked").status == "done"
     os.close(keyboard)
     os.close(terminal)
@@ -80,11 +92,11 @@ def test_what_does_not_validate_is_not_launched(tmp_path):
     assert nothing_launched(tmp_path)
 
 
-def test_a_run_is_detached_keeps_its_snapshot_and_survives_a_stop_and_a_death(tmp_path):
+def test_a_run_is_detached_keeps_its_snapshot_and_survives_a_stop_and_a_death(fork, tmp_path):
     with ChatServer(stalling := Stalling(2 + 3)) as server:
         own_project(tmp_path, server, concurrency=1)
         launch = ["launch", "--name", "Night", "--env-arg", "bonus=2", "--no-check", "--yes"]
-        run = json.loads(start(tmp_path, *launch).communicate()[0])["run"]
+        run = json.loads(fork(tmp_path, *launch).communicate()[0])["run"]
         with Project(tmp_path, quiet=True) as project:
             eventually(lambda: collected(project, run) == 3 and len(server.requests) == 6)
             assert "which is running" in etude(tmp_path, *launch, status=2)["error"]
@@ -133,7 +145,7 @@ def test_a_failure_is_in_the_log_and_a_resume_needs_the_same_policy(tmp_path):
         assert "is gone" in etude(tmp_path, "runs", "logs", run, status=2)["error"]
 
 
-def test_an_eval_file_takes_the_place_of_the_test_split_and_is_never_trained_on(tmp_path):
+def test_an_eval_file_takes_the_place_of_the_test_split_and_is_never_trained_on(tmp_path, undetached):
     (tmp_path / "held.csv").write_text("\ufeffID,Prompt,Reference\r\ndev-0,new?,yes\r\nb,train 3?,yes\r\n")
     with ChatServer(lambda body: "no") as server, Project(own_project(tmp_path, server), quiet=True) as project:
         launched = project.launch(eval_file=tmp_path / "held.csv", check=False)
@@ -156,7 +168,7 @@ def test_grpo_counts_the_attempts_of_its_steps(tmp_path, tiny_folder):
     assert (work.stages, work.most_attempts) == ({"collect": 5 * 2 * 2, "gate": 4}, 24)
 
 
-def test_smoke_trains_and_gates_in_miniature_and_promotes_nothing(tmp_path, tiny_folder):
+def test_smoke_trains_and_gates_in_miniature_and_promotes_nothing(undetached, tmp_path, tiny_folder):
     write_project(tmp_path, questions(20, dev=16, test=9), **quick_learner(tiny_folder))
     launched = etude(tmp_path, "launch", "--smoke", "--yes")
     run = etude(tmp_path, "runs", "show", launched["run"])
@@ -167,9 +179,9 @@ def test_smoke_trains_and_gates_in_miniature_and_promotes_nothing(tmp_path, tiny
     assert sum(one["attempts"] for one in made if one["kind"] != "repair") == launched["work"]["attempts"] == 16
 
 
-def test_a_command_in_the_foreground_can_be_stopped_and_has_no_log(tmp_path):
+def test_a_command_in_the_foreground_can_be_stopped_and_has_no_log(fork, tmp_path):
     with ChatServer(Stalling(0)) as server:
-        process = start(own_project(tmp_path, server), "collect")
+        process = fork(own_project(tmp_path, server), "collect")
         eventually(lambda: server.requests)
         [run] = etude(tmp_path, "runs", "list")["runs"]
         assert etude(tmp_path, "runs", "stop", run["id"])["status"] == "stopped"

@@ -59,7 +59,7 @@ def job_processes(cluster):
     return found
 
 
-def test_a_job_trains_on_the_cluster_and_its_result_comes_home(cluster, tmp_path, tiny_folder):
+def test_a_job_trains_on_the_cluster_and_its_result_is_copied_back(cluster, tmp_path, tiny_folder):
     write_project(tmp_path, questions(8, dev=16, test=4), **quick_learner(tiny_folder, ray={"workers": 1}))
     run = etude(tmp_path, "launch", "--ray", cluster.address, "--yes")["run"]
     log = invoke(tmp_path, "runs", "logs", run, "--follow").stdout

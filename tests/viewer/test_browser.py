@@ -79,6 +79,7 @@ def test_a_repair_is_written_and_graded(page, folder):
 
 
 def test_a_running_run_fills_in_without_a_reload(page, folder):
+    page.add_init_script("{ const usual = setTimeout; window.setTimeout = (call, ms) => usual(call, ms / 20); }")
     with closing(Store(folder / ".etude")) as store, store.runs.working_on("collect", {}, print) as run:
         page.goto(f"/runs/{run}")
         page.get_by_text("Settings").click()
@@ -106,9 +107,7 @@ CONTRAST = """() => {
 }"""
 
 
-@pytest.mark.parametrize(("scheme", "background"), [("light", "rgb(245, 245, 242)"), ("dark", "rgb(19, 21, 24)")])
-def test_every_kind_of_page_is_readable_on_a_phone(page, folder, runs, scheme, background):
-    page.emulate_media(color_scheme=scheme)
+def test_every_kind_of_page_is_readable_on_a_phone(page, folder, runs):
     page.set_viewport_size({"width": 360, "height": 740})
     etude(folder, "report", folder / "report.html")
     places = ["/runs", "/pairs", f"/attempts/{with_tools(runs['tools'])[0].id}", (folder / "report.html").as_uri()]
@@ -118,6 +117,8 @@ def test_every_kind_of_page_is_readable_on_a_phone(page, folder, runs, scheme, b
         places += [start, page.locator(link).first.get_attribute("href")]
     for place in places:
         page.goto(place)
-        expect(page.locator("body")).to_have_css("background-color", background)
-        assert page.evaluate("document.documentElement.scrollWidth") == 360, place
-        assert page.evaluate(CONTRAST) >= 4.5, place
+        for scheme, background in (("light", "rgb(245, 245, 242)"), ("dark", "rgb(19, 21, 24)")):
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate("getComputedStyle(document.body).backgroundColor") == background, place
+            assert page.evaluate("document.documentElement.scrollWidth") == 360, place
+            assert page.evaluate(CONTRAST) >= 4.5, (place, scheme)
