@@ -61,9 +61,8 @@ def fork(parent):
         files = Path(tempfile.mkdtemp(dir=scratch))
         for name in ("stdout", "stderr"):
             (files / name).touch()
-        print(
-            json.dumps([files, first, "-C", folder, *arguments, "--json"], default=str), file=parent.stdin, flush=True
-        )
+        request = json.dumps([files, first, "-C", folder, *arguments, "--json"], default=str)
+        print(request, file=parent.stdin, flush=True)
         started.append(Command(int(parent.stdout.readline()), files))
         return started[-1]
 
