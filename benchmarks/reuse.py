@@ -29,7 +29,7 @@ class Instant:
 
     made = 0
 
-    async def make(self, order, chains, on_attempt):
+    async def run(self, order, chains, on_attempt):
         for chain in chains:
             task, self.made = chain.task, self.made + 1
             transcript = Transcript(task.messages, (Message("assistant", f"{'So ' * 60}{task.reference}"),))

@@ -9,6 +9,7 @@ import pytest
 
 from etude.core.progress import Progress
 from etude.store.store import Store
+from tests.forks import fork, parent  # noqa: F401
 
 # Tiny models gain nothing from a second thread, and lose much when another test has the second core.
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -234,7 +234,7 @@ class Collector:
             if order.plan.ends_chain(attempt):
                 advance()
 
-        await engine.make(order, owed, save)
+        await engine.run(order, owed, save)
         if crashes.doubted:
             await self._settle(crashes, engine, order, tasks)
 
@@ -249,7 +249,7 @@ class Collector:
         probes: list[Attempt] = []
         for summary in worked[:_PROBES]:
             once = replace(order, plan=replace(order.plan, retries=0))
-            await engine.make(once, [Chain(by_id[summary.task_id], summary.chain)], probes.append)
+            await engine.run(once, [Chain(by_id[summary.task_id], summary.chain)], probes.append)
             if probes[-1].graded:
                 crashes.confirm()
                 return

@@ -184,7 +184,9 @@ class RolloutRequest:
 
 
 class Engine(Protocol):
-    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
+    async def run(
+        self, request: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]
+    ) -> None:
         """Hand over each attempt once, as it ends, and a chain's attempts in their order."""
 
 
@@ -193,8 +195,10 @@ class LocalEngine:
     environment: Environment
     provider: ModelProvider
 
-    async def make(self, order: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]) -> None:
-        async with self.open(order) as (rollout, capacity):
+    async def run(
+        self, request: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]
+    ) -> None:
+        async with self.open(request) as (rollout, capacity):
             await rollout.run_all(chains, capacity, on_attempt)
 
     @asynccontextmanager
