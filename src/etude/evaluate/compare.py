@@ -7,7 +7,7 @@ from etude.core.errors import InputError
 from etude.core.policy import Policy
 from etude.core.tasks import task_set
 from etude.evaluate.gate import Gate, GateResult, Requirement
-from etude.evaluate.served import OCCASION, is_served, occasion_for
+from etude.evaluate.served import OCCASION, occasion_for
 from etude.models.spending import Step
 from etude.project.context import ProjectContext
 from etude.store.runs import Run
@@ -35,7 +35,7 @@ def compare(context: ProjectContext, first: str, second: str, seed: int, require
         return [evaluation_step(gate.collector, "gate", one, gate.dev, gate.plan) for one in (baseline, candidate)]
 
     with context.provider.forecast.command(work):
-        if is_served(context.provider, baseline, candidate):
+        if context.provider.is_served(baseline, candidate):
             result = _anew(gate, baseline, candidate, proving)
         else:
             result = (gate.test if proving else gate.look_for_loss)(baseline, candidate, COMPARE)

@@ -12,7 +12,7 @@ from etude.core.policy import Policy
 from etude.core.statistics import Paired, Rate, gain_interval, grouped_rate
 from etude.core.tasks import Task
 from etude.core.words import points
-from etude.evaluate.served import OCCASION, is_served, sample_together
+from etude.evaluate.served import OCCASION, sample_together
 from etude.project.config import Metric
 from etude.rollout.settings import Plan
 from etude.store.attempts import AttemptSummary
@@ -141,7 +141,7 @@ def side_by_side(
     if not tasks:
         return SideBySide((), [])
     store, tags, label = collector.store, dict(tags or {}), tasks[0].split or "guard"
-    if not is_served(collector.provider, before, after):
+    if not collector.provider.is_served(before, after):
         tags.pop(OCCASION, None)
 
     def take_finished(runs: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ from etude.core.statistics import Rate, grouped_rate, pass_at_k
 from etude.core.tasks import Task, task_set
 from etude.evaluate.breakdown import Breakdown, break_down
 from etude.evaluate.comparison import value
-from etude.evaluate.served import OCCASION, is_served, occasion_for
+from etude.evaluate.served import OCCASION, occasion_for
 from etude.files.rows import column
 from etude.files.tables import read_rows
 from etude.project.cluster import on_ray
@@ -125,7 +125,7 @@ def grade_file(context: ProjectContext, path: Path) -> list[Graded]:
 
 def _evaluate(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan, **tags: object) -> Evaluation:
     """A served policy is asked anew, unless its last evaluation was cut short."""
-    if is_served(collector.provider, policy):
+    if collector.provider.is_served(policy):
         subject = (policy, collector.provider.request_options(policy), task_set(tasks), collector.grader, plan)
         tags[OCCASION] = occasion_for(collector.store, "eval", subject)
     collection = collector.collect("eval", policy, tasks, plan, f"eval {policy.id}", tags=tags)

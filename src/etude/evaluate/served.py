@@ -32,10 +32,6 @@ _Owed = tuple[Task, Sequence[int]]
 """A task, and the sides that are to try it, in the order in which they start."""
 
 
-def is_served(provider: ModelProvider, *policies: Policy) -> bool:
-    return any(policy.base_url or policy.command or provider.on_vllm(policy) for policy in policies)
-
-
 def occasion_for(
     store: Store, kind: str, subject: object, is_over: Callable[[Run], bool] = lambda run: run.status == "done"
 ) -> str:

@@ -11,7 +11,6 @@ from etude.collect.collector import Collector
 from etude.core.policy import Policy
 from etude.core.statistics import detectable_gain, fewest_groups
 from etude.core.tasks import Task, task_set, wording
-from etude.evaluate.served import is_served
 from etude.store.policies import Trial
 
 ALPHA = 0.05
@@ -45,7 +44,7 @@ class Tries:
     def open_groups(self) -> int:
         """Those in which a candidate can gain: all, but for those that the baseline is known to do perfectly."""
         store, dev_set, groups = self.collector.store, task_set(self.dev), {task.id: task.group for task in self.dev}
-        if not is_served(self.collector.provider, self.baseline):
+        if not self.collector.provider.is_served(self.baseline):
             for trial, _ in reversed(store.gates.against([self.baseline.id])):
                 run = store.runs.find(trial.baseline_run)
                 if trial.dev_set == dev_set and run.settings.get("grader") == self.collector.grader:

@@ -175,10 +175,6 @@ class ModelProvider:
                 return Command(table, self.root)
         raise InputError(f"policy {policy.id} runs `{policy.command}`, which etude.toml no longer names")
 
-    def with_skill(self, policy: Policy, model: Model) -> Model:
-        """`open` does this itself. It is for a model from elsewhere, such as a trainer's."""
-        return SkilledModel(model, self.skills.get(policy.skill)) if policy.skill else model
-
     def checkpoint(self, policy: Policy) -> Checkpoint:
         settings, folder = self._settings(policy), self._folder(policy.model)
         if folder and not self._is_unchanged(folder, policy.revision):
@@ -210,9 +206,12 @@ class ModelProvider:
 
     @asynccontextmanager
     async def open(self, policy: Policy) -> AsyncIterator[Model]:
-        """Weights are loaded for the block alone, so that only one model is in memory at a time."""
+        """Its model and adapter, within one wrapper for each further thing that it has learned.
+
+        Weights are loaded for the block alone, so that only one model is in memory at a time.
+        """
         async with self._open(policy) as model:
-            yield self.with_skill(policy, model)
+            yield SkilledModel(model, self.skills.get(policy.skill)) if policy.skill else model
 
     @asynccontextmanager
     async def _open(self, policy: Policy) -> AsyncIterator[Model]:

@@ -1,1 +1,1 @@
-"""Opening a policy as a model, and promoting one."""
+"""Which policy is current."""

@@ -182,7 +182,7 @@ class Engine(Protocol):
     async def run(
         self, request: RolloutRequest, chains: Sequence[Chain], on_attempt: Callable[[Attempt], None]
     ) -> None:
-        """Hand over each attempt once, as it ends, and a chain's attempts in their request."""
+        """Hand over each attempt once, as it ends, and a chain's attempts in their order."""
 
 
 @dataclass(frozen=True, slots=True)

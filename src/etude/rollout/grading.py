@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from etude.core.attempts import Transcript, Verdict
@@ -12,7 +13,11 @@ from etude.core.messages import Message, Toolbox
 from etude.core.sampling import BudgetSpent
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn
+from etude.models.faults import RefusedError
 from etude.sandbox.scratch import scratch
+
+REFUSED = "refused"
+"""In the details of an error for which the request itself is to blame."""
 
 _NOT_ACCEPTED = "That was not accepted."
 _CUT_OFF = {"length": "The reply was cut off at the token limit.", "turns": "You ran out of turns before answering."}
@@ -84,6 +89,8 @@ def _with_results(turns: Sequence[Message], tools: Toolbox) -> Iterator[Message]
 def error_verdict(error: BaseException) -> Verdict:
     if isinstance(error, BudgetSpent):  # by a judge. The attempt is still owed
         raise error
+    if isinstance(error, RefusedError):
+        return replace(Verdict.error(str(error)), details={REFUSED: True})
     if isinstance(error, AttemptError):
         return Verdict.error(str(error))
     frame = traceback.extract_tb(error.__traceback__)[-1]

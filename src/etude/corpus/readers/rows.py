@@ -37,7 +37,7 @@ class _Paragraphs:
 
     def new(self, title: object, paragraphs: Sequence[object], where: str) -> Iterator[tuple[str, Outline]]:
         texts = [one.get("context") if isinstance(one, dict) else None for one in paragraphs]
-        article = _label(title or "").strip() or short_id(texts)
+        article = article_name(title, texts)
         metadata = {"title": article.replace("_", " ")} if title else {}
         for text in texts:
             if not isinstance(text, str):
@@ -45,6 +45,11 @@ class _Paragraphs:
             if digest(text) not in (seen := self._seen[article]):
                 seen.add(digest(text))
                 yield checked_source(f"{article}#{len(seen)}", where), Outline([Passage(text)], metadata)
+
+
+def article_name(title: object, paragraphs: Sequence[object]) -> str:
+    """In SQuAD's layout. It is the group of the article's questions too."""
+    return _label(title or "").strip() or short_id(paragraphs)
 
 
 def _document(row: Row, cells: Mapping[str, Any]) -> tuple[str, Outline]:

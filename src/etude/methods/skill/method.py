@@ -14,7 +14,6 @@ from etude.core.statistics import Rate
 from etude.core.tasks import Task, task_set
 from etude.data.trainable import Trainable
 from etude.evaluate.comparison import side_by_side
-from etude.evaluate.served import is_served
 from etude.files.cache import Stage
 from etude.methods.method import CollectThenLearn, Options, held_back_rate, held_back_steps, learn
 from etude.methods.skill.asking import Asker
@@ -91,7 +90,7 @@ class SkillEdits(CollectThenLearn):
         if not held_back:
             return candidates[-1], None
         # A served model may have changed since the last screen, so other candidates meet a new sample of it.
-        tags = {"among": [one.policy.id for one in candidates]} if is_served(self.context.provider, policy) else {}
+        tags = {"among": [one.policy.id for one in candidates]} if self.context.provider.is_served(policy) else {}
         screened = self._screen(policy, candidates, held_back, tags)
         start = screened[0].before or 0
         winners = [(one.after, made) for one, made in zip(screened, candidates, strict=True) if one.won]

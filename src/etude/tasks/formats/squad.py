@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
-from etude.core.hashing import short_id
 from etude.files.rows import Row, column
 from etude.files.tables import read_rows
 from etude.tasks.formats.layout import Published, text_in
@@ -101,8 +100,10 @@ def _is_question(row: Row) -> bool:
 
 
 def _questions(article: Row) -> Iterator[Row]:
+    from etude.corpus.readers.rows import article_name
+
     paragraphs = _objects(article.values.get("paragraphs"), f"{article.where}: paragraphs")
-    title = as_label(article.values.get("title")) or short_id([one.get("context") for one in paragraphs])
+    title = article_name(article.values.get("title"), [one.get("context") for one in paragraphs])
     for number, paragraph in enumerate(paragraphs, 1):
         where = f"{article.where}, paragraph {number}"
         for index, question in enumerate(_objects(paragraph.get("qas"), f"{where}: qas"), 1):
