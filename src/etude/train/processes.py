@@ -22,6 +22,7 @@ import torch
 from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
 from etude.models.loading import pick_device
+from etude.models.machine import most_threads
 from etude.train.job import Job, Pass, Report, Step
 
 _PATIENCE = timedelta(days=1)  # one process's attempts can take long, and the command notices one that dies
@@ -40,8 +41,8 @@ def run_together(job: Job, each: Pass, report: Report) -> list[Step]:
                 ready = wait(list(working))
                 for link in [link for link in working if link in ready]:
                     match link.recv():
-                        case Step() | Attempt() as delta:
-                            report(delta)
+                        case Step() | Attempt() as event:
+                            report(event)
                             link.send(None)
                         case EtudeError() as error:
                             raise error
@@ -60,7 +61,7 @@ def run_together(job: Job, each: Pass, report: Report) -> list[Step]:
 @contextmanager
 def _process(rank: int, count: int) -> Iterator[tuple[Connection, subprocess.Popen[bytes]]]:
     loopback = socket.if_indextoname(1)
-    variables = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), **os.environ}
+    variables = {"OMP_NUM_THREADS": str(max(1, most_threads() // count)), **os.environ}
     variables |= dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank))
     variables |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
     variables |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
@@ -79,8 +80,8 @@ def _process(rank: int, count: int) -> Iterator[tuple[Connection, subprocess.Pop
 
 
 def _work(link: Connection) -> None:
-    def report(delta: Any) -> None:
-        link.send(delta)
+    def report(event: Any) -> None:
+        link.send(event)
         link.recv()
 
     job, each, meeting = link.recv()

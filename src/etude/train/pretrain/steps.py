@@ -15,6 +15,7 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import derive_seed
 from etude.core.progress import Progress
 from etude.models.loading import out_of_memory
+from etude.models.machine import has_bfloat16
 from etude.train.job import saved_step, train_on
 from etude.train.pretrain.settings import PretrainSettings, nearest_size
 
@@ -42,7 +43,7 @@ def train(
         per_device_train_batch_size=at_once,
         gradient_accumulation_steps=batch // at_once,
         seed=derive_seed(settings.seed, "pretrain"),
-        bf16=_has_bfloat16(),
+        bf16=_mixed_precision(),
         use_cpu=not (torch.cuda.is_available() or torch.backends.mps.is_available()),
         dataloader_pin_memory=False,
         logging_strategy="no",
@@ -85,11 +86,11 @@ def _bar(
         yield catch_up
 
 
-def _has_bfloat16() -> bool:
-    """In hardware. Products are then taken in it, while weights stay in float32."""
+def _mixed_precision() -> bool:
+    """Whether the hardware has bfloat16. Products are then taken in it, while weights stay in float32."""
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return has_bfloat16()
 
 
 def _optimizer(model: Any, rate: float) -> torch.optim.Optimizer:
