@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -9,7 +11,7 @@ from etude.core.policy import NothingToLearn
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.train import fit as fitting
-from etude.train import job
+from etude.train import job, shortcuts
 from etude.train.settings import TrainSettings
 from tests.full_disk import disk_full_beyond
 from tests.records import attempt
@@ -65,7 +67,29 @@ def test_dpo_makes_the_chosen_reply_likelier_and_widens_its_lead(fit, tiny_folde
 def test_the_cpu_shortcuts_change_no_loss(fit, monkeypatch, method):
     quick = fit(method, epochs=3).losses
     monkeypatch.setattr(job, "take_shortcuts", lambda model: None)
+    monkeypatch.setattr(fitting, "share_prefixes", lambda *_: False)
     assert fit(method, "plain", epochs=3).losses == pytest.approx(quick, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["sft", "dpo"])
+def test_bfloat16_follows_the_losses_of_float32_and_saves_a_float32_adapter(fit, monkeypatch, tmp_path, method):
+    exact = fit(method, "exact").losses
+    monkeypatch.setattr(shortcuts, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(shortcuts, "_BFLOAT16_FROM_WIDTH", 0)
+    monkeypatch.setattr(fitting, "passes", lambda *_: [job.Pass(4, recompute=True)])
+    assert fit(method).losses == pytest.approx(exact, rel=0.03)
+    assert weights(tmp_path / "out").dtype == torch.float32
+
+
+def test_the_model_is_gone_after_training(fit, monkeypatch):
+    def watched(*arguments, **options):
+        alive.add(model := load_model(*arguments, **options))
+        return model
+
+    alive = weakref.WeakSet()
+    monkeypatch.setattr(job, "load_model", watched)
+    assert fit().losses
+    assert not alive
 
 
 def test_a_seed_repeats_an_adapter(fit, tmp_path):
@@ -94,12 +118,12 @@ def test_rows_past_the_limit_are_counted_and_never_cut(fit, heard):
 
 def test_out_of_memory_means_fewer_rows_at_once_and_the_same_steps(fit, monkeypatch, heard):
     def cramped(*arguments, **options):
-        def check(_, inputs):
-            if len(inputs[0]) > 1:
+        def check(_, __, inputs):
+            if len(inputs["input_ids"]) > 1:
                 raise torch.OutOfMemoryError("CUDA out of memory")
 
         model = load_model(*arguments, **options)
-        model.get_input_embeddings().register_forward_pre_hook(check)
+        model.base_model.register_forward_pre_hook(check, with_kwargs=True)
         return model
 
     roomy = fit().losses

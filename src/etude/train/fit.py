@@ -1,8 +1,6 @@
-"""Training one LoRA adapter, within the machine's memory, resuming where a killed run stopped.
+"""Training one LoRA adapter with SFT or DPO within the machine's memory, and finding out beforehand whether it fits.
 
-Finding out, before any sampling, whether this machine can train a policy and then load it for the gate.
-
-TRL's trainers, fed with token ids from Etude's chat format so that the loss falls on the model's turns only.
+TRL's trainers are fed token ids from Etude's chat format, so that the loss falls on the model's turns only.
 """
 
 from collections import Counter
@@ -35,63 +33,18 @@ from etude.train.job import Job, OutOfMemory, Pass, Step, TrainerInputs, saved_s
 from etude.train.memory import GB, DeviceMemory, Footprint
 from etude.train.processes import run_together
 from etude.train.settings import TrainSettings
-from etude.train.shortcuts import NO_LOSS
+from etude.train.shortcuts import NO_LOSS, multiply_in_bfloat16, share_prefixes
 
-Example = tuple[Tokens, ...]
+_Example = tuple[Tokens, ...]
 """The target; or the chosen sequence, then the rejected one."""
 
 _ADVICE = {
     "too_long": "are longer than [train] max_length or the model's window",
     "rewritten": "have several turns, whose history the chat template rewrites; SFT can use such attempts, DPO cannot",
 }
+_MOST_PACKED_TOKENS = 2048  # beyond, attention across the rows costs more than their padding
 _SHORT_ROW = 256
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-
-
-def sft_trainer(examples: Sequence[Example], inputs: TrainerInputs) -> Trainer:
-    rows = [
-        {"input_ids": one.ids, "labels": [id if loss else NO_LOSS for id, loss in zip(one.ids, one.loss, strict=True)]}
-        for (one,) in examples
-    ]
-    config = inputs.config(SFTConfig, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
-    return SFTTrainer(inputs.model, config, train_dataset=Dataset.from_list(rows), processing_class=inputs.tokenizer)
-
-
-def dpo_trainer(examples: Sequence[Example], inputs: TrainerInputs) -> Trainer:
-    """With an SFT term, without which DPO tends to make the chosen reply less likely too."""
-    rows = [{"ids": [one.ids for one in pair], "loss": [one.loss for one in pair]} for pair in examples]
-    config = inputs.config(
-        DPOConfig,
-        loss_type=["sigmoid", "sft"],
-        beta=inputs.job.settings.beta,
-        max_length=None,
-        remove_unused_columns=False,
-    )
-    return _TokenizedDPOTrainer(
-        inputs.model,
-        args=config,
-        data_collator=_collate_pairs,
-        train_dataset=Dataset.from_list(rows),
-        processing_class=inputs.tokenizer,
-    )
-
-
-TRAINERS = {"sft": sft_trainer, "dpo": dpo_trainer}
-
-
-class _TokenizedDPOTrainer(DPOTrainer):
-    """TRL's own preparation would put loss on everything after the prompt, tool results included."""
-
-    def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
-        return dataset
-
-
-def _collate_pairs(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-    """The layout that TRL expects: all chosen sequences, then all rejected ones, padded on the right."""
-    ids = [torch.tensor(row["ids"][side]) for side in (0, 1) for row in rows]
-    loss = [torch.tensor(row["loss"][side], dtype=torch.long) for side in (0, 1) for row in rows]
-    attended = [torch.ones_like(sequence) for sequence in ids]
-    return {"input_ids": pad(ids), "attention_mask": pad(attended), "completion_mask": pad(loss)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,8 +73,7 @@ def fit(
         progress.warn(f"{reason} They are left out.")
 
     schedule = settings.schedule(footprint.parameters, len(examples))
-    make_trainer = partial(TRAINERS[settings.method], examples)
-    job = Job(checkpoint, settings, schedule, derive_seed(seed, "train"), make_trainer, output, work)
+    job = Job(checkpoint, settings, schedule, derive_seed(seed, "train"), partial(_trainer, examples), output, work)
     tokens = max(len(example) * max(len(sequence.ids) for sequence in example) for example in examples)
     tries = passes(job.share, DeviceMemory.of(checkpoint, settings.processes).tokens_at_once(footprint) // tokens)
     steps = see_through(job, tries, f"train {settings.method} on {len(used)} rows", progress)
@@ -139,12 +91,12 @@ def see_through(
     """Run the job in the first way that does not run out of memory. `save` takes the attempts that it makes."""
     run = run_together if job.settings.processes > 1 else Job.run
 
-    def report(advance: Callable[[], None], delta: Step | Attempt) -> None:
-        if isinstance(delta, Step):
-            progress.metrics(delta.number, delta.metrics)
+    def report(advance: Callable[[], None], event: Step | Attempt) -> None:
+        if isinstance(event, Step):
+            progress.metrics(event.number, event.metrics)
             advance()
         elif save:
-            save(delta)
+            save(event)
 
     for each in tries:
         try:
@@ -156,25 +108,6 @@ def see_through(
         "out of memory in training, even a row at a time. "
         "Lower [train] max_length, set [model] four_bit = true, or use a smaller model"
     )
-
-
-def _tokenize(
-    rows: Sequence[tuple[Attempt, ...]], chat: ChatFormat, limit: int
-) -> tuple[list[tuple[Attempt, ...]], list[Example], Counter[str]]:
-    """A row that does not fit is left out and counted. Cutting it would train on half a reply."""
-    used = []
-    examples: list[Example] = []
-    skipped: Counter[str] = Counter()
-    for row in rows:
-        sides = [chat.training_tokens(attempt.transcript) for attempt in row]
-        if any(len(sequence.ids) > limit for side in sides for sequence in side):
-            skipped["too_long"] += 1
-        elif len(sides) > 1 and any(len(side) > 1 for side in sides):
-            skipped["rewritten"] += 1
-        else:
-            used.append(row)
-            examples += zip(*sides, strict=True)
-    return used, examples, skipped
 
 
 def check_ready(provider: ModelProvider, policy: Policy, settings: TrainSettings, *, later: bool = False) -> None:
@@ -202,6 +135,75 @@ def check_ready(provider: ModelProvider, policy: Policy, settings: TrainSettings
         provider.progress.warn(
             "The longest rows may not fit. If training runs out of memory, lower [train] max_length."
         )
+
+
+def _tokenize(
+    rows: Sequence[tuple[Attempt, ...]], chat: ChatFormat, limit: int
+) -> tuple[list[tuple[Attempt, ...]], list[_Example], Counter[str]]:
+    """A row that does not fit is left out and counted. Cutting it would train on half a reply."""
+    used = []
+    examples: list[_Example] = []
+    skipped: Counter[str] = Counter()
+    for row in rows:
+        sides = [chat.training_tokens(attempt.transcript) for attempt in row]
+        if any(len(sequence.ids) > limit for side in sides for sequence in side):
+            skipped["too_long"] += 1
+        elif len(sides) > 1 and any(len(side) > 1 for side in sides):
+            skipped["rewritten"] += 1
+        else:
+            used.append(row)
+            examples += zip(*sides, strict=True)
+    return used, examples, skipped
+
+
+def _trainer(examples: Sequence[_Example], inputs: TrainerInputs) -> Trainer:
+    trainer = (_dpo_trainer if inputs.job.settings.method == "dpo" else _sft_trainer)(examples, inputs)
+    multiply_in_bfloat16(inputs.model)
+    share_prefixes(inputs.model, _MOST_PACKED_TOKENS)
+    return trainer
+
+
+def _sft_trainer(examples: Sequence[_Example], inputs: TrainerInputs) -> Trainer:
+    rows = [
+        {"input_ids": one.ids, "labels": [id if loss else NO_LOSS for id, loss in zip(one.ids, one.loss, strict=True)]}
+        for (one,) in examples
+    ]
+    config = inputs.config(SFTConfig, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
+    return SFTTrainer(inputs.model, config, train_dataset=Dataset.from_list(rows), processing_class=inputs.tokenizer)
+
+
+def _dpo_trainer(examples: Sequence[_Example], inputs: TrainerInputs) -> Trainer:
+    """With an SFT term, without which DPO tends to make the chosen reply less likely too."""
+    rows = [{"ids": [one.ids for one in pair], "loss": [one.loss for one in pair]} for pair in examples]
+    config = inputs.config(
+        DPOConfig,
+        loss_type=["sigmoid", "sft"],
+        beta=inputs.job.settings.beta,
+        max_length=None,
+        remove_unused_columns=False,
+    )
+    return _TokenizedDPOTrainer(
+        inputs.model,
+        args=config,
+        data_collator=_collate_pairs,
+        train_dataset=Dataset.from_list(rows),
+        processing_class=inputs.tokenizer,
+    )
+
+
+class _TokenizedDPOTrainer(DPOTrainer):
+    """TRL's own preparation would put loss on everything after the prompt, tool results included."""
+
+    def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
+        return dataset
+
+
+def _collate_pairs(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    """The layout that TRL expects: all chosen sequences, then all rejected ones, padded on the right."""
+    ids = [torch.tensor(row["ids"][side]) for side in (0, 1) for row in rows]
+    loss = [torch.tensor(row["loss"][side], dtype=torch.long) for side in (0, 1) for row in rows]
+    attended = [torch.ones_like(sequence) for sequence in ids]
+    return {"input_ids": pad(ids), "attention_mask": pad(attended), "completion_mask": pad(loss)}
 
 
 def _free_it(policy: Policy, settings: TrainSettings, room: DeviceMemory) -> str:

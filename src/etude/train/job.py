@@ -1,13 +1,12 @@
-"""One try at training an adapter, as each process runs it. It reports what happens, and writes only files.
+"""One try at training an adapter, as each process runs it. It reports what happens, and writes only files."""
 
-Saving training state by the clock, so that a killed run loses seconds, and never resumes from half a save.
-"""
-
+import gc
 import math
 import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError, gist
 from etude.files.writing import saving, write_text
 from etude.models.loading import Checkpoint, load_model, load_tokenizer, out_of_memory
+from etude.models.machine import adapting_threads, release_memory
 from etude.train.memory import lora
 from etude.train.settings import Schedule, TrainSettings
 from etude.train.shortcuts import take_shortcuts
@@ -39,55 +39,6 @@ _TRL_METRICS = {
 }
 
 
-def saved_step(work: Path) -> int:
-    """The step of the last checkpoint that was saved whole, or 0."""
-    return int((work / _LATEST).read_text()) if (work / _LATEST).exists() else 0
-
-
-def train_on(trainer: Trainer, work: Path, seconds: float, on_step: Callable[[], None] = lambda: None) -> None:
-    """Train from the last checkpoint in `work`, if there is one, and save another after every so many seconds."""
-    done, checkpoints = saved_step(work), _Checkpoints(work, seconds, on_step)
-    trainer.add_callback(checkpoints)
-    try:
-        with saving(work):
-            trainer.train(resume_from_checkpoint=str(_folder(work, done)) if done else None)
-    except Exception as error:
-        if not done or checkpoints.began or isinstance(error, EtudeError) or out_of_memory(error):
-            raise
-        raise EtudeError(
-            f"cannot resume from {_folder(work, done)}: {gist(error)}. To train from the start, delete {work}"
-        ) from error
-
-
-def _folder(work: Path, step: int) -> Path:
-    return work / f"checkpoint-{step}"
-
-
-class _Checkpoints(TrainerCallback):
-    """With several processes, the first one's clock decides, and a checkpoint counts once all have written theirs."""
-
-    def __init__(self, work: Path, seconds: float, on_step: Callable[[], None]) -> None:
-        self._work, self._seconds, self._on_step = work, seconds, on_step
-        self._saved = time.monotonic()
-        self.began = False
-
-    def on_step_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self.began = True
-
-    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self._on_step()
-        due = gather_object([time.monotonic() - self._saved >= self._seconds])[0]
-        control.should_save = due and not control.should_training_stop  # a resumed trainer always takes a step
-
-    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        PartialState().wait_for_everyone()
-        if state.is_world_process_zero:
-            earlier = saved_step(self._work)
-            write_text(self._work / _LATEST, str(state.global_step))
-            shutil.rmtree(_folder(self._work, earlier), ignore_errors=True)
-        self._saved = time.monotonic()
-
-
 @dataclass(frozen=True, slots=True)
 class Step:
     number: int
@@ -95,7 +46,7 @@ class Step:
 
 
 Report = Callable[[Step | Attempt], None]
-"""Returns once the process that holds the run has dealt with the news."""
+"""Returns once the process that holds the run has dealt with it."""
 
 
 class OutOfMemory(EtudeError):
@@ -134,6 +85,9 @@ class Job:
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):
                 raise
+        finally:
+            gc.collect()  # the trainer and the model refer to each other
+            release_memory()
         raise OutOfMemory  # outside the handler, whose traceback would keep the model alive
 
     def _train(self, each: Pass, report: Report) -> list[Step]:
@@ -142,10 +96,13 @@ class Job:
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Steps(report))
         take_shortcuts(model)
+        # Otherwise PEFT asks the hub at every checkpoint whether the vocabulary has grown.
+        model.save_pretrained = partial(model.save_pretrained, save_embedding_layers=False)
+        release_memory()
         train_on(trainer, self.work, self.settings.checkpoint_seconds)
         if trainer.is_world_process_zero():
             with saving(self.output):
-                model.save_pretrained(self.output, selected_adapters=["default"], save_embedding_layers=False)
+                model.save_pretrained(self.output, selected_adapters=["default"])
             (self.output / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
         return [_step(entry["step"], entry) for entry in trainer.state.log_history if "loss" in entry]
 
@@ -192,12 +149,64 @@ class TrainerInputs:
         return config
 
 
+def saved_step(work: Path) -> int:
+    """The step of the last checkpoint that was saved whole, or 0."""
+    return int((work / _LATEST).read_text()) if (work / _LATEST).exists() else 0
+
+
+def train_on(trainer: Any, work: Path, seconds: float, on_step: Callable[[], None] = lambda: None) -> None:
+    """Train from the last checkpoint in `work`, if there is one, and save another after every so many seconds.
+
+    A killed run thus loses seconds, and never resumes from half a save.
+    """
+    done, checkpoints = saved_step(work), _Checkpoints(work, seconds, on_step)
+    trainer.add_callback(checkpoints)
+    try:
+        with saving(work), adapting_threads(trainer.model):
+            trainer.train(resume_from_checkpoint=str(_folder(work, done)) if done else None)
+    except Exception as error:
+        if not done or checkpoints.began or isinstance(error, EtudeError) or out_of_memory(error):
+            raise
+        raise EtudeError(
+            f"cannot resume from {_folder(work, done)}: {gist(error)}. To train from the start, delete {work}"
+        ) from error
+
+
+def _folder(work: Path, step: int) -> Path:
+    return work / f"checkpoint-{step}"
+
+
+class _Checkpoints(TrainerCallback):
+    """With several processes, the first one's clock decides, and a checkpoint counts once all have written theirs."""
+
+    def __init__(self, work: Path, seconds: float, on_step: Callable[[], None]) -> None:
+        self._work, self._seconds, self._on_step = work, seconds, on_step
+        self._saved = time.monotonic()
+        self.began = False
+
+    def on_step_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self.began = True
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._on_step()
+        due = gather_object([time.monotonic() - self._saved >= self._seconds])[0]
+        control.should_save = due and not control.should_training_stop  # a resumed trainer always takes a step
+
+    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        PartialState().wait_for_everyone()
+        if state.is_world_process_zero:
+            earlier = saved_step(self._work)
+            write_text(self._work / _LATEST, str(state.global_step))
+            shutil.rmtree(_folder(self._work, earlier), ignore_errors=True)
+        self._saved = time.monotonic()
+
+
 class _Steps(TrainerCallback):
     def __init__(self, report: Report) -> None:
         self._report = report
 
-    def on_log(self, args: Any, state: TrainerState, control: Any, **delta: Any) -> None:
-        if "loss" in (logs := delta["logs"]) and state.is_world_process_zero:
+    def on_log(self, args: Any, state: TrainerState, control: Any, **event: Any) -> None:
+        if "loss" in (logs := event["logs"]) and state.is_world_process_zero:
             self._report(_step(state.global_step, logs))
             if not math.isfinite(logs["loss"]):
                 raise EtudeError("training diverged: the loss is not a number. Lower [train] learning_rate")

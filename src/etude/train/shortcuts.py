@@ -1,50 +1,99 @@
-"""Shortcuts that make LoRA training on a CPU faster. None changes the loss or its gradient."""
+"""Shortcuts that make LoRA training on a CPU faster and smaller. But for rounding, none changes a loss or a gradient.
 
+Each takes a PEFT model and changes it in place, and does nothing on a GPU.
+"""
+
+import math
 from functools import wraps
 from typing import Any
 
 import torch
+from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from trl.trainer import utils as trl_utils
 
+from etude.models.machine import has_bfloat16
 from etude.models.networks.causal import additive_mask
-from etude.models.sampler import shared
 from etude.models.sampler.packing import suits_onednn
 
 NO_LOSS = -100
 
+_BFLOAT16_FROM_WIDTH = 256  # a narrower model gains nothing from it
+_FLOAT32_ATTENTION = "etude_float32"
+_VOCABULARY_AT_ONCE = 2048  # TRL's tiles of logits are sized for a GPU; these stay in a CPU's cache
+_NODES_MULTIPLE = 16  # oneDNN compiles, and keeps, kernels for each number of tokens
+# These take a mask and positions as they are given. In their layers of full attention, nothing else relates tokens.
+_TAKE_A_TREE = {"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid"}
+
 
 def take_shortcuts(model: Any) -> None:
-    """Takes the PEFT model of a TRL trainer, and changes it in place. Does nothing on a GPU."""
+    """Call it once TRL's trainer has the model."""
     if model.device.type != "cpu":
         return
+    trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE = _VOCABULARY_AT_ONCE
     _score_replies_only(model.get_base_model())
     for layer in model.modules():
         if suits_onednn(layer) and not any(weight.requires_grad for weight in layer.parameters()):
             layer.__class__ = _FrozenLinear
 
 
-def share_prefixes(model: Any) -> bool:
-    """Make the PEFT model compute once what the rows of a batch have in common, as a task's attempts do their prompt.
+def multiply_in_bfloat16(model: Any) -> None:
+    """Where the CPU has it, hold the frozen linear layers in bfloat16, and take the decoder's products in it.
 
-    Returns whether it did. On a GPU it does not, since the mask would rule out the fastest attention kernels.
+    The adapter, the optimizer, the residual stream, attention and the logits stay in float32.
     """
-    if model.device.type != "cpu" or not shared.serves(model.get_base_model()):
+    base = model.get_base_model()
+    decoder, adapted = base.base_model, [layer for layer in base.modules() if isinstance(layer, LoraLayer)]
+    plain = (
+        all(suits_onednn(layer.get_base_layer()) for layer in adapted) and base.config._attn_implementation == "sdpa"
+    )
+    if not (plain and has_bfloat16() and base.config.get_text_config().hidden_size >= _BFLOAT16_FROM_WIDTH):
+        return
+    for layer in adapted:
+        layer.get_base_layer().bfloat16()
+        layer.cast_input_dtype_enabled = False
+    AttentionInterface.register(_FLOAT32_ATTENTION, _attend_in_float32)
+    AttentionMaskInterface.register(_FLOAT32_ATTENTION, AttentionMaskInterface()["sdpa"])
+    base.config._attn_implementation = _FLOAT32_ATTENTION
+    decoder.forward = torch.autocast("cpu", torch.bfloat16)(decoder.forward)
+
+
+def share_prefixes(model: Any, most_tokens: float = math.inf) -> bool:
+    """Pack a batch's rows into one, without padding, and compute once what they begin with. Returns whether it will.
+
+    Attention then spans the whole batch, so a batch of more than `most_tokens` is left as it is. On a GPU the mask
+    would rule out the fastest attention kernels.
+    """
+    if model.device.type != "cpu" or not _takes_a_tree(model.get_base_model()):
         return False
     decoder = model.get_base_model().base_model
     forward = decoder.forward
 
     @wraps(forward)
     def merged(input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any) -> Any:
-        if attention_mask is None or len(input_ids) == 1:
+        if attention_mask is None or len(input_ids) == 1 or attention_mask.sum() > most_tokens:
             return forward(input_ids=input_ids, attention_mask=attention_mask, **options)
         tokens, nodes, visible = _prefix_tree(input_ids, attention_mask.bool())
-        mask, depths = additive_mask(visible, decoder.dtype), visible.sum(dim=1) - 1
-        output = forward(input_ids=tokens[None], position_ids=depths[None], attention_mask=mask, **options)
+        options["position_ids"] = visible.sum(dim=1)[None] - 1
+        output = forward(input_ids=tokens[None], attention_mask=additive_mask(visible, decoder.dtype), **options)
         output.last_hidden_state = nn.functional.embedding(nodes, output.last_hidden_state[0])
         return output
 
     decoder.forward = merged
     return True
+
+
+def _takes_a_tree(model: Any) -> bool:
+    """Experts are left out, since the loss that balances them counts the tokens of each row."""
+    config = model.config
+    return (
+        config.model_type in _TAKE_A_TREE
+        and type(model).__module__.startswith("transformers.models.")
+        and getattr(config, "sliding_window", None) is None
+        and set(getattr(config, "layer_types", None) or ()) <= {"attention", "full_attention"}
+        and not getattr(config, "num_local_experts", 0)
+    )
 
 
 def _prefix_tree(ids: Tensor, attended: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,11 +105,18 @@ def _prefix_tree(ids: Tensor, attended: Tensor) -> tuple[Tensor, Tensor, Tensor]
         for token in ids[row, attended[row]].tolist():
             path.append(tree.setdefault((path[-1], token), len(tree)))
         nodes[row, attended[row]] = ids.new_tensor(path[1:])
-    visible = torch.eye(len(tree), dtype=torch.bool)
+    tokens = [token for _parent, token in tree] + [0] * (-len(tree) % _NODES_MULTIPLE)
+    visible = torch.eye(len(tokens), dtype=torch.bool)
     for (parent, _token), node in tree.items():
         if parent >= 0:
             visible[node] |= visible[parent]
-    return ids.new_tensor([token for _parent, token in tree]), nodes, visible
+    return ids.new_tensor(tokens), nodes, visible
+
+
+def _attend_in_float32(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any) -> Any:
+    """On a CPU it is faster than in bfloat16, as well as more exact."""
+    with torch.autocast("cpu", enabled=False):
+        return AttentionInterface()["sdpa"](layer, query.float(), key.float(), value.float(), *args, **options)
 
 
 def _score_replies_only(model: Any) -> None:
@@ -91,6 +147,8 @@ class _FrozenLinear(nn.Linear):
     """Multiplies with oneDNN, which on some x86 CPUs is twice as fast as PyTorch's default."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if torch.is_autocast_enabled("cpu"):  # in bfloat16 it is the default
+            return super().forward(input)
         output: Tensor = _Product.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return output
 

@@ -1,7 +1,4 @@
-"""From logs to a model's folder: export, tokenize, train, measure, save.
-
-How well a model has learned: bits per byte of held-out text, beside three baselines, and a few samples.
-"""
+"""From logs to a model's folder: export, tokenize, train, measure, save."""
 
 import gzip
 import hashlib
@@ -54,46 +51,6 @@ class BitsPerByte:
     gzip: float
     xz: float
     bytes: int
-
-
-@torch.inference_mode()
-def bits_per_byte(model: Any, tokenizer: Any, trained: NDArray[np.uint32], held_out: NDArray[np.uint32]) -> BitsPerByte:
-    ids = held_out[:_MOST_TOKENS].astype(np.int64)
-    special = [id for id, token in tokenizer.added_tokens_decoder.items() if token.special]
-    counted = ~np.isin(ids[1:], special)
-    text = tokenizer.decode(ids[1:][counted].tolist(), clean_up_tokenization_spaces=False).encode()
-    bits = _surprise(model.eval(), torch.tensor(ids, device=model.device))[counted].sum() / math.log(2)
-    if not math.isfinite(bits):
-        raise EtudeError("training diverged: the loss is not a number. Lower --learning-rate")
-    counts = np.ones(len(tokenizer))
-    for start in range(0, len(trained), _COUNTED_AT_ONCE):
-        counts += np.bincount(trained[start : start + _COUNTED_AT_ONCE], minlength=len(counts))
-    counts[special] = 0
-    unigram = -np.log2(counts[ids[1:][counted]] / counts.sum()).sum()
-    totals = bits, unigram, 8 * len(gzip.compress(text)), 8 * len(lzma.compress(text))
-    model_bits, unigram_bits, gzip_bits, xz_bits = (float(total) / max(1, len(text)) for total in totals)
-    return BitsPerByte(model_bits, unigram_bits, gzip_bits, xz_bits, len(text))
-
-
-def _surprise(model: Any, ids: torch.Tensor) -> NDArray[np.float64]:
-    """In nats, of every token but the first, each given those before it in its window."""
-    context = model.config.max_position_embeddings
-    losses = [
-        torch.nn.functional.cross_entropy(model(seen[None]).logits[0].float(), wanted, reduction="none")
-        for seen, wanted in zip(ids[:-1].split(context), ids[1:].split(context), strict=True)
-    ]
-    return torch.cat(losses).cpu().double().numpy()
-
-
-@torch.inference_mode()
-def samples(model: Any, tokenizer: Any) -> list[str]:
-    """The beginnings of new documents, markers and all."""
-    end = tokenizer.convert_tokens_to_ids(END)
-    start = torch.full((_SAMPLES, 1), end, device=model.device)
-    length = min(_SAMPLE_TOKENS, model.config.max_position_embeddings - 1)
-    options = {"do_sample": True, "temperature": 0.8, "top_k": 50, "eos_token_id": end, "use_cache": True}
-    drawn = model.generate(start, attention_mask=torch.ones_like(start), max_new_tokens=length, **options)
-    return [tokenizer.decode(ids).replace(END, "") for ids in drawn.tolist()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,7 +145,47 @@ def _make(
         model.save_pretrained(artifacts)
         tokenizer.save_pretrained(artifacts)
     counts = model.num_parameters(), len(tokenizer), len(trained), steps, seen
-    return Pretrained(run, read, *counts, quality, samples(model, tokenizer))
+    return Pretrained(run, read, *counts, quality, _samples(model, tokenizer))
+
+
+@torch.inference_mode()
+def bits_per_byte(model: Any, tokenizer: Any, trained: NDArray[np.uint32], held_out: NDArray[np.uint32]) -> BitsPerByte:
+    ids = held_out[:_MOST_TOKENS].astype(np.int64)
+    special = [id for id, token in tokenizer.added_tokens_decoder.items() if token.special]
+    counted = ~np.isin(ids[1:], special)
+    text = tokenizer.decode(ids[1:][counted].tolist(), clean_up_tokenization_spaces=False).encode()
+    bits = _surprise(model.eval(), torch.tensor(ids, device=model.device))[counted].sum() / math.log(2)
+    if not math.isfinite(bits):
+        raise EtudeError("training diverged: the loss is not a number. Lower --learning-rate")
+    counts = np.ones(len(tokenizer))
+    for start in range(0, len(trained), _COUNTED_AT_ONCE):
+        counts += np.bincount(trained[start : start + _COUNTED_AT_ONCE], minlength=len(counts))
+    counts[special] = 0
+    unigram = -np.log2(counts[ids[1:][counted]] / counts.sum()).sum()
+    totals = bits, unigram, 8 * len(gzip.compress(text)), 8 * len(lzma.compress(text))
+    model_bits, unigram_bits, gzip_bits, xz_bits = (float(total) / max(1, len(text)) for total in totals)
+    return BitsPerByte(model_bits, unigram_bits, gzip_bits, xz_bits, len(text))
+
+
+def _surprise(model: Any, ids: torch.Tensor) -> NDArray[np.float64]:
+    """In nats, of every token but the first, each given those before it in its window."""
+    context = model.config.max_position_embeddings
+    losses = [
+        torch.nn.functional.cross_entropy(model(seen[None]).logits[0].float(), wanted, reduction="none")
+        for seen, wanted in zip(ids[:-1].split(context), ids[1:].split(context), strict=True)
+    ]
+    return torch.cat(losses).cpu().double().numpy()
+
+
+@torch.inference_mode()
+def _samples(model: Any, tokenizer: Any) -> list[str]:
+    """The beginnings of new documents, markers and all."""
+    end = tokenizer.convert_tokens_to_ids(END)
+    start = torch.full((_SAMPLES, 1), end, device=model.device)
+    length = min(_SAMPLE_TOKENS, model.config.max_position_embeddings - 1)
+    options = {"do_sample": True, "temperature": 0.8, "top_k": 50, "eos_token_id": end, "use_cache": True}
+    drawn = model.generate(start, attention_mask=torch.ones_like(start), max_new_tokens=length, **options)
+    return [tokenizer.decode(ids).replace(END, "") for ids in drawn.tolist()]
 
 
 def _hold_out_something(corpus: Path) -> None:
