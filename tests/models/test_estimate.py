@@ -1,6 +1,10 @@
+import re
+from types import SimpleNamespace
+
 import pytest
 
 from etude.core.sampling import Budget, Meter
+from etude.models import spending
 from etude.models.settings import ModelSettings
 from etude.models.spending import Call, Estimate, Forecast, Step, price
 
@@ -46,3 +50,20 @@ def test_the_cost_is_told_at_the_limit_first_and_then_by_the_first_replies(heard
     [_, later] = heard.notes
     assert later.startswith("At the pace of the first 10 replies, the other 9,990 take about")
     assert later.endswith("$2.10 for gpt-4o-mini at list prices.")
+
+
+@pytest.mark.parametrize(
+    ("ends", "true"),
+    [([20 + reply / 5 for reply in range(64)], 200), ([16] * 64, 250)],
+    ids=["a stream after a long wait", "batches that end at once"],
+)
+def test_the_first_replies_in_process_tell_the_time_within_a_factor_of_two(heard, monkeypatch, ends, true):
+    now, meter = -100, Meter("local", Budget())
+    monkeypatch.setattr(spending, "time", SimpleNamespace(monotonic=lambda: now))
+    Forecast(meter.budget, heard).begin("eval", lambda: [Step("eval", 1064, [Call(ModelSettings(name="local"), 9, 9)])])
+    now = 0  # the model is loaded
+    meter.spend(256)
+    for now in ends:  # noqa: B007
+        meter.replied(9, 9)
+    minutes = re.fullmatch(r".* the other 1,000 take about (\d+) min\.", heard.notes[1])[1]
+    assert round(true / 120) <= int(minutes) <= true / 30

@@ -1,9 +1,4 @@
-"""Work that calls models, and what it will take: calls, time and money.
-
-Telling the user what a command will spend, just before its first model call, and so only where one is owed.
-
-List prices of hosted models, from the data that comes with genai-prices. Nothing is downloaded.
-"""
+"""What a command's model calls will take in number, time and money, told just before the first that is owed."""
 
 import math
 import time
@@ -24,19 +19,6 @@ BYTES_PER_TOKEN = 3  # English has about four, so that a budget errs on the safe
 _TOKENS_PER_MESSAGE = 5
 _TELLING_REPLIES = 8
 _TELLING_IN_PROCESS = 64  # the first few of a batch say nothing about the rate
-
-
-def price(model: ModelSettings, prompt_tokens: int, completion_tokens: int) -> float | None:
-    """Of one request, in US dollars. None unless the host and its model are both known: a name alone has no price."""
-    if not (model.base_url or "").startswith("https://"):
-        return None
-    from genai_prices import Usage, calc_price
-
-    usage = Usage(input_tokens=prompt_tokens, output_tokens=completion_tokens)
-    try:
-        return float(calc_price(usage, model.name, provider_api_url=model.base_url).total_price)
-    except LookupError:
-        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +113,7 @@ class Estimate:
         most = f", or up to {self.most_calls:,} with every retry and turn" if self.most_calls > self.total else ""
         time = "The first replies will tell how long they take"
         if self.seconds is not None:
-            time = f"About {rough_time(self.seconds)} at the pace of an earlier run"
+            time = f"About {_rough_time(self.seconds)} at the pace of an earlier run"
         calls = f"{self.total:,} model call{'s' * (self.total != 1)}"
         return f"Work ahead: {calls}{parts}{most}. {time}{'; training comes on top' * training}.{self.price_sentence()}"
 
@@ -142,38 +124,6 @@ class Estimate:
         amount = f"About ${dollars:,.2f}" if dollars >= 0.01 else "Less than $0.01"
         basis = "" if self.measured else ", if every reply is as long as it may be"
         return f" {amount} for {' and '.join(self.costs)} at list prices{basis}."
-
-
-def tokens_in(messages: Sequence[Message]) -> int:
-    """A guess, for any tokenizer."""
-    texts = (message.reasoning + message.text for message in messages)
-    return sum(len(text.encode(errors="replace")) // BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for text in texts)
-
-
-def rough_time(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    return f"{round(seconds / 60)} min" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} h"
-
-
-@dataclass(slots=True)
-class _Command:
-    steps: Callable[[], Sequence[Step]]
-    training: bool = False
-    passed: list[tuple[str, str, int]] = field(default_factory=list)
-    """The purpose, the run and the items of each piece of work that it has come to."""
-    announced: bool = False
-
-    def ahead(self) -> list[Step]:
-        """The step that it has come to, less what is done, and the steps after that."""
-        steps, at = list(self.steps()), 0
-        for purpose, run, items in self.passed:
-            for index in range(at, len(steps)):
-                step = steps[index]
-                if step.purpose == purpose and (step.owed or step.possible or run in step.made):
-                    steps[at := index] = replace(step, made={**step.made, run: items}, possible=0)
-                    break
-        return steps[at:]
 
 
 class Forecast:
@@ -213,12 +163,60 @@ class Forecast:
             if (steps := command.ahead()) and steps[0].owed:
                 self._announce(command, steps)
 
-    def _announce(self, command: _Command, steps: Sequence[Step]) -> Estimate:
+    def _announce(self, command: "_Command", steps: Sequence[Step]) -> Estimate:
         estimate, left = Estimate.of(steps), self._budget.left
         cap = f" The budget allows {left:,} calls." if left is not None and left < estimate.most_calls else ""
         self._progress.note(estimate.sentences(command.training) + cap)
         command.announced, self._budget.listener = True, None
         return estimate
+
+
+def price(model: ModelSettings, prompt_tokens: int, completion_tokens: int) -> float | None:
+    """Of one request, in US dollars. None unless the host and its model are both known: a name alone has no price.
+
+    List prices come with genai-prices, and nothing is downloaded.
+    """
+    if not (model.base_url or "").startswith("https://"):
+        return None
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(input_tokens=prompt_tokens, output_tokens=completion_tokens)
+    try:
+        return float(calc_price(usage, model.name, provider_api_url=model.base_url).total_price)
+    except LookupError:
+        return None
+
+
+def tokens_in(messages: Sequence[Message]) -> int:
+    """A guess, for any tokenizer."""
+    texts = (message.reasoning + message.text for message in messages)
+    return sum(len(text.encode(errors="replace")) // BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for text in texts)
+
+
+def _rough_time(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} h"
+
+
+@dataclass(slots=True)
+class _Command:
+    steps: Callable[[], Sequence[Step]]
+    training: bool = False
+    passed: list[tuple[str, str, int]] = field(default_factory=list)
+    """The purpose, the run and the items of each piece of work that it has come to."""
+    announced: bool = False
+
+    def ahead(self) -> list[Step]:
+        """The step that it has come to, less what is done, and the steps after that."""
+        steps, at = list(self.steps()), 0
+        for purpose, run, items in self.passed:
+            for index in range(at, len(steps)):
+                step = steps[index]
+                if step.purpose == purpose and (step.owed or step.possible or run in step.made):
+                    steps[at := index] = replace(step, made={**step.made, run: items}, possible=0)
+                    break
+        return steps[at:]
 
 
 class _FirstReplies:
@@ -230,11 +228,16 @@ class _FirstReplies:
         wave = first.at_once if first.elsewhere else _TELLING_IN_PROCESS
         self._enough = min(max(wave, _TELLING_REPLIES), steps[0].owed) * len(steps[0].calls)
         self._at_once = budget.in_flight(first.at_once)
+        self._in_process = not first.elsewhere
         self._start, self._seen = time.monotonic(), Budget()
 
     def __call__(self, usage: Usage) -> None:
         if not usage.replies and not self._seen.usage:
             self._start = time.monotonic()  # loading the model is no part of its pace
+        if usage.replies and self._in_process and not any(one.replies for one in self._seen.usage):
+            # Until its first reply, a batch also works on many that end later. Counting half of that wait is right
+            # within a factor of two where they all end together.
+            self._start = (self._start + time.monotonic()) / 2
         self._seen.add(usage)
         if (replies := sum(one.replies for one in self._seen.usage)) < self._enough:
             return
@@ -243,7 +246,9 @@ class _FirstReplies:
         if (left := estimate.total - replies) > 0:
             wave = (time.monotonic() - self._start) / max(1, replies / self._at_once)
             seconds = wave * max(1, left / self._at_once)
-            pace = f"At the pace of the first {replies:,} replies, the other {left:,} take about {rough_time(seconds)}."
+            pace = (
+                f"At the pace of the first {replies:,} replies, the other {left:,} take about {_rough_time(seconds)}."
+            )
             self._progress.note(pace + estimate.price_sentence())
 
     def _measured(self, call: Call) -> Call:

@@ -1,10 +1,9 @@
-"""Progress on standard error: a live bar on a terminal, and a line now and then in a log.
-
-Progress that also keeps training metrics, under the run that is being worked on.
-"""
+"""Where progress goes: to standard error, as a live bar or a line now and then, and to the store."""
 
 import re
 import time
+from array import array
+from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -17,6 +16,7 @@ from etude.store.store import Store
 
 _LOG_SECONDS = 15
 _TELLING_STEPS = 64  # the first few of a batch say nothing about the rate
+_FIRST_BURST = 1.1  # steps that end within so many times the wait for the first were made along with it
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -39,7 +39,7 @@ class TerminalProgress(Progress):
                 task = display.add_task(label, total=total, completed=done, clock=clock)
 
                 def advance() -> None:
-                    clock.done += 1
+                    clock.advance()
                     display.advance(task)
 
                 yield advance
@@ -48,7 +48,7 @@ class TerminalProgress(Progress):
 
             def advance() -> None:
                 nonlocal logged
-                clock.done += 1
+                clock.advance()
                 if time.monotonic() - logged >= _LOG_SECONDS:
                     logged = time.monotonic()
                     self.note(str(clock))
@@ -57,30 +57,14 @@ class TerminalProgress(Progress):
         self.note(f"{label}: {clock.done}/{total} in {duration(clock.elapsed)}")
 
 
-class _Clock:
-    """Time left comes from the mean rate so far: batches end in bursts, which a recent rate would swing with."""
-
-    def __init__(self, label: str, total: int, done: int) -> None:
-        self._label, self._total, self._resumed, self._start = label, total, done, time.monotonic()
-        self.done = done
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._start
-
-    def __str__(self) -> str:
-        count, made = f"{self._label}: {self.done}/{self._total}", self.done - self._resumed
-        if made < min(_TELLING_STEPS, (self._total - self._resumed) / 20):
-            return count
-        return f"{count}, {duration(self.elapsed / max(made, 1) * (self._total - self.done))} left"
-
-
 def printable(text: str) -> str:
     """Text from a model or a user's file must not reach a terminal as escape sequences."""
     return _CONTROL.sub("?", text)
 
 
 class RecordedProgress(Progress):
+    """Also keeps training metrics, under the run that is being worked on."""
+
     def __init__(self, shown: Progress, store: Callable[[], Store]) -> None:
         self._shown, self._store = shown, store
 
@@ -99,3 +83,39 @@ class RecordedProgress(Progress):
         if run := (store := self._store()).runs.innermost:
             store.metrics.record(run, step, values)
         self._shown.metrics(step, values)
+
+
+class _Clock:
+    """A bar's count, and the time left wherever the steps so far tell it.
+
+    That comes from the mean pace, since batches end in bursts, which a recent pace would swing with. The wait for the
+    first burst is left out, as it holds the loading of a model.
+    """
+
+    def __init__(self, label: str, total: int, done: int) -> None:
+        self._label, self._total, self._resumed, self._start = label, total, done, time.monotonic()
+        self._ends = array("d")
+
+    def advance(self) -> None:
+        self._ends.append(self.elapsed)
+
+    @property
+    def done(self) -> int:
+        return self._resumed + len(self._ends)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def __str__(self) -> str:
+        count, ends = f"{self._label}: {self.done}/{self._total}", self._ends
+        made, owed, now = len(ends), self._total - self.done, self.elapsed
+        first = bisect(ends, ends[0] * _FIRST_BURST) if ends else 0
+        if owed <= 0 or made == first or made < min(_TELLING_STEPS, (made + owed) / 20):
+            return count
+        seconds = owed * min(now / made, (now - ends[first - 1]) / (made - first))
+        # The quick steps end first, so those that are owed take no less than as many before them did.
+        lately = now - ends[made - owed - 1] if made - owed >= first else 0
+        if lately > 2 * seconds and owed <= _TELLING_STEPS:
+            return f"{count}, waiting for the slowest"
+        return f"{count}, {duration(max(seconds, lately))} left"
