@@ -72,3 +72,15 @@ def test_bfloat16_is_for_frozen_layers_on_a_cpu_that_has_it(monkeypatch, in_hard
     for rounded, exact in zip(logits_and_gradient(model), plain, strict=True):
         assert rounded.dtype == torch.float32
         assert (rounded - exact).norm() < 0.03 * exact.norm()
+
+
+def test_bfloat16_does_not_round_away_what_a_young_adapter_adds(monkeypatch):
+    monkeypatch.setattr(shortcuts, "has_bfloat16", lambda: True)
+    model, inputs = adapted(hidden_size=256), torch.randn(8, 256)
+    layer = model.get_decoder().layers[0].self_attn.q_proj
+    layer.lora_B["default"].weight.data /= 100
+    added = layer(inputs) - layer.base_layer(inputs)
+    shortcuts.multiply_in_bfloat16(model)
+    with model.disable_adapter():
+        without = layer(inputs)
+    assert (layer(inputs) - without - added).norm() < 0.02 * added.norm()

@@ -74,7 +74,7 @@ def adapting_threads(model: torch.nn.Module) -> Iterator[None]:
     def adapt(_layer: object, _inputs: object, output: object) -> None:
         adapt_threads()
         if isinstance(output, torch.Tensor) and output.requires_grad:
-            output.register_hook(lambda _gradient: adapt_threads())  # type: ignore[no-untyped-call]
+            output.register_hook(lambda _gradient: adapt_threads())
 
     stacks = (module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
     hooks = [layer.register_forward_hook(adapt) for stack in stacks for layer in stack]

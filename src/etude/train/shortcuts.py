@@ -8,9 +8,8 @@ from functools import wraps
 from typing import Any
 
 import torch
-from peft.tuners.lora import LoraLayer
+from peft.tuners import lora
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface
 from trl.trainer import utils as trl_utils
 
 from etude.models.machine import has_bfloat16
@@ -20,7 +19,6 @@ from etude.models.sampler.packing import suits_onednn
 NO_LOSS = -100
 
 _BFLOAT16_FROM_WIDTH = 256  # a narrower model gains nothing from it
-_FLOAT32_ATTENTION = "etude_float32"
 _VOCABULARY_AT_ONCE = 2048  # TRL's tiles of logits are sized for a GPU; these stay in a CPU's cache
 _NODES_MULTIPLE = 16  # oneDNN compiles, and keeps, kernels for each number of tokens
 # These take a mask and positions as they are given. In their layers of full attention, nothing else relates tokens.
@@ -39,24 +37,19 @@ def take_shortcuts(model: Any) -> None:
 
 
 def multiply_in_bfloat16(model: Any) -> None:
-    """Where the CPU has it, hold the frozen linear layers in bfloat16, and take the decoder's products in it.
+    """Where the CPU has it, hold the adapted layers' frozen weights in bfloat16, and take their products in it.
 
-    The adapter, the optimizer, the residual stream, attention and the logits stay in float32.
+    All else stays in float32, and so does the sum of a layer and its adapter: in bfloat16, the small share of a young
+    adapter would be rounded away.
     """
-    base = model.get_base_model()
-    decoder, adapted = base.base_model, [layer for layer in base.modules() if isinstance(layer, LoraLayer)]
-    plain = (
-        all(suits_onednn(layer.get_base_layer()) for layer in adapted) and base.config._attn_implementation == "sdpa"
-    )
-    if not (plain and has_bfloat16() and base.config.get_text_config().hidden_size >= _BFLOAT16_FROM_WIDTH):
+    if not has_bfloat16() or model.config.get_text_config().hidden_size < _BFLOAT16_FROM_WIDTH:
         return
-    for layer in adapted:
-        layer.get_base_layer().bfloat16()
-        layer.cast_input_dtype_enabled = False
-    AttentionInterface.register(_FLOAT32_ATTENTION, _attend_in_float32)
-    AttentionMaskInterface.register(_FLOAT32_ATTENTION, AttentionMaskInterface()["sdpa"])
-    base.config._attn_implementation = _FLOAT32_ATTENTION
-    decoder.forward = torch.autocast("cpu", torch.bfloat16)(decoder.forward)
+    for layer in model.modules():
+        if isinstance(layer, lora.Linear) and suits_onednn(frozen := layer.get_base_layer()):
+            frozen.bfloat16().register_forward_hook(lambda _layer, _inputs, output: output.float())
+            layer.register_forward_pre_hook(lambda _layer, inputs: inputs[0].bfloat16())
+            layer.cast_input_dtype_enabled = False
+            layer.forward = torch.autocast("cpu", torch.bfloat16)(layer.forward)  # type: ignore[method-assign]
 
 
 def share_prefixes(model: Any, most_tokens: float = math.inf) -> bool:
@@ -113,12 +106,6 @@ def _prefix_tree(ids: Tensor, attended: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return ids.new_tensor(tokens), nodes, visible
 
 
-def _attend_in_float32(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any) -> Any:
-    """On a CPU it is faster than in bfloat16, as well as more exact."""
-    with torch.autocast("cpu", enabled=False):
-        return AttentionInterface()["sdpa"](layer, query.float(), key.float(), value.float(), *args, **options)
-
-
 def _score_replies_only(model: Any) -> None:
     """Off a GPU, TRL sends every position through the output layer, and then masks the prompt's: most of them."""
     forward = model.forward
@@ -147,7 +134,7 @@ class _FrozenLinear(nn.Linear):
     """Multiplies with oneDNN, which on some x86 CPUs is twice as fast as PyTorch's default."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if torch.is_autocast_enabled("cpu"):  # in bfloat16 it is the default
+        if torch.is_autocast_enabled("cpu"):  # PyTorch takes bfloat16 to oneDNN by itself
             return super().forward(input)
         output: Tensor = _Product.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return output
