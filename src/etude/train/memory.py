@@ -1,16 +1,17 @@
-"""How much memory LoRA training takes, estimated from the model's shapes, and how much the device has."""
+"""Which layers LoRA trains, how much memory that takes by the model's shapes, and how much the device has."""
 
 import gc
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
 import psutil
 import torch
 from peft import LoraConfig, get_peft_model
-from peft.tuners.lora import LoraLayer
+from transformers.pytorch_utils import Conv1D
 
 from etude.core.errors import InputError
-from etude.models.loading import Checkpoint, context_window, load_outline, pick_device
+from etude.models.loading import Checkpoint, context_window, import_bitsandbytes, load_outline, pick_device
 from etude.train.settings import TrainSettings
 
 GB = 10**9
@@ -20,11 +21,23 @@ _KEPT_PER_UNIT = 26  # numbers that the backward pass keeps, per token, layer an
 _ADAPTER_BYTES = 16  # a float32 weight, its gradient, and Adam's two moments
 _FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
 _WORKING_BYTES = GB  # the libraries, their kernels, and a chunk of logits
+_ROUTING = re.compile(r"\.(gate|router|\w*expert\w*)(\.|$)")
 
 
-def lora(settings: TrainSettings) -> LoraConfig:
-    rank = settings.lora_rank
-    return LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+def lora(settings: TrainSettings, model: Any) -> LoraConfig:
+    """For the linear layers that every token of text passes through: not a vision tower's, routers or experts.
+
+    Of a Mamba mixer's it takes the first alone. Fused kernels read the others' weights, and would skip an adapter.
+    """
+    text = set(model.get_decoder().modules())
+
+    def suits(name: str) -> bool:
+        parent, _, own = name.rpartition(".")
+        in_mixer = re.search("Mamba|Mixer", type(model.get_submodule(parent)).__name__)
+        return own == "in_proj" if in_mixer else not _ROUTING.search(name)
+
+    rank, targets = settings.lora_rank, [name for name, one in _linear_layers(model) if one in text and suits(name)]
+    return LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=targets)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +59,12 @@ class Footprint:
         """Raises unless the weights can be read and an adapter fits onto them."""
         outline = load_outline(checkpoint)
         parameters, size, config = outline.num_parameters(), outline.dtype.itemsize, outline.config.get_text_config()
+        linear = sum(weight.numel() for _, layer in _linear_layers(outline) for weight in layer.parameters())
+        import_bitsandbytes()
         try:
-            adapted: Any = get_peft_model(outline, lora(settings), low_cpu_mem_usage=True)
+            adapted: Any = get_peft_model(outline, lora(settings, outline), low_cpu_mem_usage=True)
         except ValueError as error:
             raise InputError(f"the model {checkpoint.location!r} cannot take a LoRA adapter: {error}") from error
-        layers = (layer.get_base_layer() for layer in adapted.modules() if isinstance(layer, LoraLayer))
-        linear = sum(weight.numel() for layer in layers for weight in layer.parameters())
         four_bit = round((parameters - linear) * size + linear * _FOUR_BIT_BYTES)
         return cls(
             parameters=parameters,
@@ -98,3 +111,9 @@ class DeviceMemory:
         """An estimate is needed because a CPU that runs out of memory seldom says so: it swaps, or kills."""
         half = (self.free - footprint.fixed) // 2
         return (half if self.device == "cuda" else min(half, _CPU_ACTIVATIONS)) // footprint.per_token
+
+
+def _linear_layers(model: Any) -> list[tuple[str, torch.nn.Module]]:
+    """Those that `four_bit` quantises. The output layer is none of them, nor are experts that share one tensor."""
+    layers = ((name, one) for name, one in model.named_modules() if isinstance(one, torch.nn.Linear | Conv1D))
+    return [(name, layer) for name, layer in layers if layer is not model.get_output_embeddings()]
