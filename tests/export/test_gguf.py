@@ -5,11 +5,12 @@ import shutil
 
 import pytest
 import torch
+from gguf import GGUFReader
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, GenerationConfig, LlamaConfig, PreTrainedTokenizerFast
 
 from etude import Message
-from etude.export.vocabulary import _LLAMA_3
+from etude.export.gguf import _LLAMA_3
 from etude.models.chat import ChatFormat
 from tests.llama_server import llama_server
 from tests.projects import etude, questions, write_project
@@ -91,3 +92,14 @@ def test_a_tokenizer_that_llama_cpp_would_get_wrong_is_refused(tmp_path):
     project(tmp_path, [pre_tokenizers.Punctuation(), BYTES], {})
     error = etude(tmp_path, "policy", "export", tmp_path / "out", "--format", "gguf", status=2)["error"]
     assert ("splits text" in error, "convert_hf_to_gguf.py" in error) == (True, True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_file_passes_its_check_and_holds_every_stop_token(tmp_path, kind):
+    project(tmp_path, *KINDS[kind])
+    GenerationConfig(eos_token_id=[1, 2, 3]).save_pretrained(tmp_path / "base")
+    check = etude(tmp_path, "policy", "export", tmp_path / "out", "--format", "gguf")["check"]
+    assert (check["against"], check["replies"], "llama.cpp was not run" in check["scope"]) == ("policy", 1, True)
+    fields = GGUFReader(tmp_path / "out" / "model.gguf").fields
+    keys = ("eos_token_ids", "eos_token_id", "eom_token_id")
+    assert [fields[f"tokenizer.ggml.{key}"].contents() for key in keys] == [[1, 2, 3], 3, 1]

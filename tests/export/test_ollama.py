@@ -4,20 +4,14 @@ import re
 import pytest
 
 from etude.export.usage import go_template
-from etude.models.loading import Checkpoint
 from tests.tiny import CHATML, tiny_tokenizer
 
 DEFAULT_SYSTEM = "{{ 'Be \"kind\".\n' if messages[0].role != 'system' }}"
 USER, ASSISTANT = "<|im_start|>user\n", "<|im_start|>assistant\n"
 
 
-def template_of(folder, jinja):
-    tiny_tokenizer(jinja).save_pretrained(folder)
-    return go_template(Checkpoint(str(folder)))
-
-
-def test_the_template_has_what_the_chat_template_puts_between_messages(tmp_path):
-    template = template_of(tmp_path, DEFAULT_SYSTEM + CHATML)
+def test_the_template_has_what_the_chat_template_puts_between_messages():
+    template = go_template(tiny_tokenizer(), DEFAULT_SYSTEM + CHATML)
     end = "<|im_end|>\n"
     texts = ["<|im_start|>system\n", end + USER, f'Be "kind".\n{USER}', end + ASSISTANT, end + USER, end + ASSISTANT]
     assert [json.loads(text) for text in re.findall(r'{{ (".*?") }}', template)] == texts
@@ -32,5 +26,5 @@ def test_the_template_has_what_the_chat_template_puts_between_messages(tmp_path)
         "{{ raise_exception('no system role') if messages[0].role == 'system' }}" + CHATML,
     ],
 )
-def test_no_template_is_better_than_a_wrong_one(tmp_path, jinja):
-    assert template_of(tmp_path, jinja) is None
+def test_no_template_is_better_than_a_wrong_one(jinja):
+    assert go_template(tiny_tokenizer(), jinja) is None

@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM
 
 from etude.core.errors import EtudeError, InputError
 from etude.export.policy import FORMATS
+from etude.export.source import Source
 from etude.models import loading
 from etude.models.embedding import Embedder
 from etude.models.loading import Checkpoint, hub_revision, load_outline
@@ -29,8 +30,8 @@ LOADERS = {
     "embedding": lambda name, _: Embedder(Checkpoint(name)),
     "decisions": lambda name, _: decider_of(name).ask(STATE, QUESTIONS),
     "rewards": lambda name, _: decider_of(name, readout="classifier").rewards([("a", "b")]),
-    "merged export": lambda name, folder: FORMATS["merged"](Checkpoint(name), folder),
-    "gguf export": lambda name, folder: FORMATS["gguf"](Checkpoint(name), folder),
+    "merged export": lambda name, folder: FORMATS["merged"].write(Source.load(Checkpoint(name)), folder),
+    "gguf export": lambda name, folder: FORMATS["gguf"].write(Source.load(Checkpoint(name)), folder),
 }
 FROM_THE_HUB = LOADERS | {
     "revision": lambda name, _: hub_revision(name),

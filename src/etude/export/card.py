@@ -9,7 +9,8 @@ import yaml
 from etude.core.policy import Policy, Training
 from etude.core.sampling import Decoding
 from etude.core.words import decided, fenced, literal
-from etude.export.usage import CHAT_TEMPLATE, NAME, Usage
+from etude.export.check import Check
+from etude.export.usage import CHAT_TEMPLATE, NAME, UNKNOWN_PARSER, Usage
 
 CARD = "README.md"
 OPENING = "opening.json"
@@ -41,8 +42,17 @@ class Prompt:
     """Whether it answers with calls to the tools that come with a question."""
 
 
-def model_card(policy: Policy, hub_id: str | None, evidence: Evidence, prompt: Prompt, usage: Usage) -> str:
-    """It holds no task and no reply."""
+def model_card(
+    policy: Policy,
+    hub_id: str | None,
+    evidence: Evidence,
+    check: Check,
+    prompt: Prompt,
+    usage: Usage,
+    *,
+    jinja_only: bool,
+) -> str:
+    """It holds no task and no reply. With `jinja_only`, the Modelfile has no template."""
     facts = ({"base_model": hub_id} if hub_id else {}) | {"library_name": usage.library, "tags": ["etude"]}
     base = literal(policy.model) + (f" at {literal(policy.revision)}" if policy.revision else "")
     paragraphs = [
@@ -50,9 +60,10 @@ def model_card(policy: Policy, hub_id: str | None, evidence: Evidence, prompt: P
         f"# Policy {policy.id}",
         f"Exported by Etude from {base}, whose licence applies to it. This folder holds {usage.what}.",
         *_evidence(evidence),
+        f"**Checked.** {check.sentence()} An engine that computes in fewer bits can change some replies.",
         *_training(evidence.trainings),
         *_prompt(prompt),
-        *_running(usage),
+        *_running(usage, jinja_only),
     ]
     return "\n\n".join(paragraphs) + "\n"
 
@@ -73,7 +84,6 @@ def _evidence(evidence: Evidence) -> Iterator[str]:
     if rows:
         head = "| Split | Tasks | Before | After | Gain in points | Fixed | Broken | Errors | Decision |"
         yield "\n".join([head, "|---" * 9 + "|", *rows])
-        yield "These figures are from before the export. Another engine or number format can change some replies."
 
 
 def _decision(gate: Mapping[str, Any]) -> str:
@@ -120,10 +130,7 @@ def _prompt(prompt: Prompt) -> Iterator[str]:
         if text:
             yield from (title, fenced(text))
     if prompt.calls:
-        yield (
-            f"Send the tools with each request. `{CHAT_TEMPLATE}` shows them to the model as in training, and the "
-            "model writes its calls in `<tool_call>` tags. The Modelfile's template has no tools."
-        )
+        yield (f"Send the tools with each request. `{CHAT_TEMPLATE}` shows them to the model as in training.")
     if prompt.skill:
         yield (
             f"The skill in {literal(prompt.skill)} is part of the policy, and is not in the weights. The Modelfile has "
@@ -132,8 +139,12 @@ def _prompt(prompt: Prompt) -> Iterator[str]:
         )
 
 
-def _running(usage: Usage) -> Iterator[str]:
+def _running(usage: Usage, jinja_only: bool) -> Iterator[str]:
     yield "## Running it"
     yield f"From this folder. Each serves the model as `{NAME}`. `llama.cpp/` is a copy of that project's source."
+    if usage.vllm[-1].endswith(UNKNOWN_PARSER):
+        yield f"For `{UNKNOWN_PARSER}`, take the one that vLLM's guide to tool calling names for the base model."
+    if jinja_only:
+        yield "Ollama must be 0.33 or newer. Older ones may not read the model's chat template, and need a `TEMPLATE`."
     for engine, lines in usage.commands().items():
         yield from (f"### {engine}", fenced("\n".join(lines), "sh"))

@@ -1,31 +1,55 @@
-"""A policy as a folder that other engines run.
-
-The formats. Each is a module with one `write`, and a line in the table.
-"""
+"""A policy as a folder that other engines run. A format is a module with `write` and `read`, and a line in FORMATS."""
 
 import json
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from etude.core.attempts import Transcript
 from etude.core.errors import InputError
-from etude.core.messages import Message, to_chat
+from etude.core.hashing import digest
+from etude.core.messages import Message, Toolbox, to_chat
 from etude.core.policy import Policy
+from etude.core.sampling import Decoding
 from etude.export import adapter, gguf, merged
 from etude.export.card import CARD, OPENING, Evidence, Prompt, model_card
-from etude.export.usage import CHAT_TEMPLATE, MODELFILE, Usage, go_template, modelfile
+from etude.export.check import PROMPTS, Check, check_export
+from etude.export.source import Source
+from etude.export.usage import MODELFILE, Usage, go_template, modelfile
 from etude.files.skills import write_skill
 from etude.files.writing import STATE, write_text, writing_folder
-from etude.models.loading import Checkpoint, load_tokenizer
+from etude.models.loading import loading
 from etude.models.wrappers import show_skill
 from etude.project.context import ProjectContext
 from etude.project.policies import describe
 from etude.tasks.prompts import Template
 
-FORMATS: dict[str, Callable[[Checkpoint, Path], Usage]] = {
-    "adapter": adapter.write,
-    "merged": merged.write,
-    "gguf": gguf.write,
+_LEAST_WINDOW = 8192
+_ANY_PROMPT = Transcript((Message("user", "Hello."),), ())
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    write: Callable[[Source, Path], Usage]
+    read: Callable[[Source, Path, dict[str, Any]], tuple[Any, Any]]
+    """The model in 32 bits and its tokenizer, given the options of `from_pretrained`."""
+    scope: str
+    """What a check through `read` covers."""
+
+
+FORMATS = {
+    "adapter": Format(adapter.write, adapter.read, "It was loaded with transformers and PEFT, and no other engine."),
+    "merged": Format(merged.write, merged.read, "It was loaded with transformers, and no other engine."),
+    "gguf": Format(
+        gguf.write,
+        gguf.read,
+        "The file's weights, chat template and stop tokens were run with transformers. Its vocabulary and position "
+        "settings were not checked, and llama.cpp was not run.",
+    ),
 }
 
 
@@ -38,12 +62,11 @@ class ExportedPolicy:
     files: list[str]
     commands: dict[str, list[str]]
     """By engine, to be run in the folder."""
+    check: Check
 
 
 def export_policy(context: ProjectContext, folder: Path, format: str, name: str) -> ExportedPolicy:
-    """The folder appears whole or not at all."""
-    from etude.models.chat import ChatFormat
-
+    """The folder appears whole and checked, or not at all."""
     format, folder = format.strip().lower(), folder.expanduser().resolve()
     if format not in FORMATS:
         raise InputError(f"a format is one of {', '.join(FORMATS)}, not {format!r}")
@@ -53,41 +76,30 @@ def export_policy(context: ProjectContext, folder: Path, format: str, name: str)
     if (weights := context.provider.in_process(policy)) is None:
         advice = "Set [model] weights" + ", or take the skill alone with `etude skill apply`" * bool(policy.skill)
         raise InputError(f"{policy.model!r} runs outside Etude, so there are no weights to export. {advice}")
-    checkpoint, evidence = (
-        replace(context.provider.checkpoint(weights), device="cpu", four_bit=False),
-        _evidence(context, policy),
-    )
+    checkpoint, evidence = context.provider.checkpoint(weights), _evidence(context, policy)
+    decoding, gated = _at_the_gate(context, evidence)
+    asked, calls = gated or [*_openings(context, policy)], context.config.tasks.env == "call"
+    tools = calls or any(one.tools for one in asked)
+    source = Source.load(replace(checkpoint, device="cpu", four_bit=False), tools=tools)
+    if decoding.temperature or weights != policy:
+        asked = [Transcript(one.prompt, (), one.tools) for one in asked]
+    # Four bits change replies outright, and so may today's date in a prompt.
+    binding = not checkpoint.four_bit and "strftime_now" not in source.template
+
     with writing_folder(folder) as draft:
-        usage = FORMATS[format](checkpoint, draft)
-        prompt, opening = _write_prompt(context, policy, draft)
-        if prompt.calls:
-            write_text(draft / CHAT_TEMPLATE, ChatFormat(load_tokenizer(checkpoint)).template_with_tools)
-            usage = usage.with_tools()
-        hub_id = checkpoint.revision and checkpoint.location
-        write_text(draft / CARD, model_card(policy, hub_id, evidence, prompt, usage))
-        if (template := go_template(checkpoint)) is None:
-            context.progress.warn(
-                f"For Ollama, add a TEMPLATE to the {MODELFILE}: the chat template has no simple form."
-            )
-        write_text(draft / MODELFILE, modelfile(usage.sources, template, prompt.decoding, opening))
-    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    return ExportedPolicy(policy.id, evidence.proven, format, str(folder), files, usage.commands())
-
-
-def _write_prompt(context: ProjectContext, policy: Policy, folder: Path) -> tuple[Prompt, Sequence[Message]]:
-    """Writes the skill, and the messages that every conversation starts with: a fixed system text, and the skill."""
-    tasks, decoding = context.config.tasks, context.config.gate.plan(context.config.collect).decoding
-    system, place = Template.parse(tasks.system or "", ()), None
-    opening: Sequence[Message] = [Message("system", system.fill({}))] if system.text and not system.names else []
-    if policy.skill:
-        skill = context.provider.skills.get(policy.skill)
-        opening, place = (
-            show_skill(skill, opening),
-            write_skill(skill, folder / "skills").relative_to(folder).as_posix(),
+        usage = FORMATS[format].write(source, draft)
+        usage = usage.with_tools(source.written_call()) if tools else usage
+        context.progress.note("Checking the export's replies.")
+        check = _check(source, FORMATS[format], draft, asked, binding)
+        prompt, opening = _write_prompt(context, policy, decoding, calls, draft)
+        template = None if tools else go_template(source.chat.tokenizer, source.template)
+        write_text(
+            draft / MODELFILE, modelfile(usage.weights, template, decoding, _window(source, gated, decoding), opening)
         )
-    if opening:
-        write_text(folder / OPENING, json.dumps([*map(to_chat, opening)], indent=2, ensure_ascii=False) + "\n")
-    return Prompt(tasks.env, tasks.system, tasks.template, decoding, place, calls=tasks.env == "call"), opening
+        hub_id = checkpoint.revision and checkpoint.location
+        write_text(draft / CARD, model_card(policy, hub_id, evidence, check, prompt, usage, jinja_only=not template))
+    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return ExportedPolicy(policy.id, evidence.proven, format, str(folder), files, usage.commands(), check)
 
 
 def _evidence(context: ProjectContext, policy: Policy) -> Evidence:
@@ -96,3 +108,54 @@ def _evidence(context: ProjectContext, policy: Policy) -> Evidence:
     tests = [result["test"] for result in results if result.get("candidate") == policy.id and result["test"]["n"]]
     trainings = [step.training for step in context.lineage.ancestry(policy) if step.training]
     return Evidence(info.status, bool(info.proven), info.gates, tests, trainings[::-1])
+
+
+def _at_the_gate(context: ProjectContext, evidence: Evidence) -> tuple[Decoding, list[Transcript]]:
+    """The decoding and the transcripts of its last test, shuffled; or else the decoding that a test would have."""
+    run = context.store.runs.get(evidence.gates[-1]["dev"]["runs"][1]) if evidence.gates else None
+    if run is None:
+        return context.config.gate.plan(context.config.collect).decoding, []
+    attempts = sorted(context.store.attempts.of_run(run.id), key=lambda attempt: digest(attempt.task_id))
+    return Decoding(**run.settings["plan"]["decoding"]), [one.transcript for one in attempts if one.graded]
+
+
+def _openings(context: ProjectContext, policy: Policy) -> Iterator[Transcript]:
+    """How a few dev tasks begin. Weights can be exported without any."""
+    with suppress(InputError):
+        for task in context.split("dev")[:PROMPTS]:
+            with tempfile.TemporaryDirectory() as scratch:
+                opening = context.environment.start(task, Path(scratch))
+            skill = context.provider.skills.get(policy.skill) if policy.skill else None
+            messages = show_skill(skill, opening.messages) if skill else tuple(opening.messages)
+            yield Transcript(messages, (), Toolbox(opening.tools).specs)
+
+
+def _check(source: Source, format: Format, folder: Path, asked: Sequence[Transcript], binding: bool) -> Check:
+    def read() -> tuple[Any, Any]:
+        with loading(source.checkpoint) as options:
+            return format.read(source, folder, options)
+
+    usable = [*islice(filter(source.can_be_asked, asked), PROMPTS**2)]
+    return check_export(source, read, usable or [_ANY_PROMPT], format.scope, binding=binding)
+
+
+def _write_prompt(
+    context: ProjectContext, policy: Policy, decoding: Decoding, calls: bool, folder: Path
+) -> tuple[Prompt, Sequence[Message]]:
+    """Writes the skill, and the messages that every conversation starts with: a fixed system text, and the skill."""
+    tasks = context.config.tasks
+    system, place = Template.parse(tasks.system or "", ()), None
+    opening: Sequence[Message] = [Message("system", system.fill({}))] if system.text and not system.names else []
+    if policy.skill:
+        skill = context.provider.skills.get(policy.skill)
+        opening = show_skill(skill, opening)
+        place = write_skill(skill, folder / "skills").relative_to(folder).as_posix()
+    if opening:
+        write_text(folder / OPENING, json.dumps([*map(to_chat, opening)], indent=2, ensure_ascii=False) + "\n")
+    return Prompt(tasks.env, tasks.system, tasks.template, decoding, place, calls), opening
+
+
+def _window(source: Source, gated: Sequence[Transcript], decoding: Decoding) -> int:
+    """Room for the gate's longest prompt and a reply. A model's whole window can take more memory than its weights."""
+    needed = max(_LEAST_WINDOW, max((one.prompt_tokens or 0 for one in gated), default=0) + decoding.max_tokens)
+    return min(needed, source.window or needed)

@@ -1,9 +1,4 @@
-"""How an export is run, from inside its folder.
-
-Why a model cannot be exported in a format.
-
-The Modelfile, from which Ollama makes a model.
-"""
+"""How other engines run an export, from inside its folder: their commands, and Ollama's Modelfile."""
 
 import json
 import re
@@ -16,15 +11,24 @@ from jinja2 import TemplateError
 from etude.core.messages import Message
 from etude.core.sampling import Decoding
 from etude.models import tool_tags
-from etude.models.loading import Checkpoint, load_tokenizer
 
-MODELFILE = "Modelfile"
 NAME = "etude"
+MODELFILE = "Modelfile"
 CHAT_TEMPLATE = "chat_template.jinja"
+GGUF = "model.gguf"
 OLLAMA = (f"ollama create {NAME} -f {MODELFILE}", f"ollama run {NAME}")
+UNKNOWN_PARSER = "PARSER"
 
+_VLLM_PARSERS = {
+    "<function=": "qwen3_coder",
+    '<tool_call>\n{"name"': "hermes",
+    "[TOOL_CALLS]": "mistral",
+    "<|call|>": "openai",
+    "<|tool_call>": "gemma4",
+    "<|start_header_id|>ipython": "llama3_json",
+}
 _PROBE = "EtudeProbe"
-_TEMPLATE = (
+_GO_TEMPLATE = (
     "{{ if .System }}{{ %s }}{{ .System }}{{ %s }}{{ else }}{{ %s }}{{ end }}{{ range .Messages }}"
     '{{ if eq .Role "user" }}{{ .Content }}{{ else if eq .Role "assistant" }}{{ %s }}{{ .Content }}{{ %s }}{{ end }}'
     "{{ end }}{{ %s }}"
@@ -40,17 +44,14 @@ class Usage:
     vllm: Sequence[str]
     ollama: Sequence[str]
     llama_cpp: Sequence[str]
-    sources: Sequence[str]
-    """The first lines of the Modelfile."""
+    weights: str
+    """What the Modelfile is made `FROM`."""
 
-    def with_tools(self) -> Self:
-        """Its servers take their prompts from `CHAT_TEMPLATE`, and return calls in tags as `tool_calls`."""
-        parser = "--enable-auto-tool-choice --tool-call-parser hermes"
-        return replace(
-            self,
-            vllm=_with_options(self.vllm, f"--chat-template {CHAT_TEMPLATE}", parser),
-            llama_cpp=_with_options(self.llama_cpp, f"--chat-template-file {CHAT_TEMPLATE}"),
-        )
+    def with_tools(self, call: str) -> Self:
+        """vLLM then returns calls as `tool_calls`. `call` is a conversation with one, as the model sees it."""
+        parser = next((name for mark, name in _VLLM_PARSERS.items() if mark in call), UNKNOWN_PARSER)
+        *before, last = self.vllm
+        return replace(self, vllm=[*before, f"{last} --enable-auto-tool-choice --tool-call-parser {parser}"])
 
     def commands(self) -> dict[str, list[str]]:
         return {"vLLM": [*self.vllm], "Ollama": [*self.ollama], "llama.cpp": [*self.llama_cpp]}
@@ -60,21 +61,12 @@ def llama_server(model: str) -> str:
     return f"llama-server --model {model} --alias {NAME} --jinja"
 
 
-def _with_options(commands: Sequence[str], *options: str) -> list[str]:
-    *before, last = commands
-    return [*before, " ".join([last, *(option for option in options if option not in last)])]
-
-
-class Unconvertible(Exception):
-    """Its message names the part of the model that is in the way."""
-
-
-def modelfile(sources: Sequence[str], template: str | None, decoding: Decoding, opening: Sequence[Message]) -> str:
+def modelfile(weights: str, template: str | None, decoding: Decoding, window: int, opening: Sequence[Message]) -> str:
     """It sets every parameter in which Ollama's defaults differ from the gate's. `opening` starts each conversation."""
     parameters = {"temperature": decoding.temperature, "num_predict": decoding.max_tokens, "repeat_penalty": 1}
     if decoding.temperature:
         parameters |= {"top_k": decoding.top_k or 0, "top_p": decoding.top_p}
-    lines = [*sources, *([f"TEMPLATE {template}"] if template else [])]
+    lines = [f"FROM {weights}", *([f"TEMPLATE {template}"] if template else []), f"PARAMETER num_ctx {window}"]
     lines += [f"PARAMETER {key} {value}" for key, value in parameters.items()]
     for message in tool_tags.flatten(opening, ()):
         instruction = "SYSTEM" if message.role == "system" else f"MESSAGE {message.role}"
@@ -82,15 +74,12 @@ def modelfile(sources: Sequence[str], template: str | None, decoding: Decoding, 
     return "\n".join(lines) + "\n"
 
 
-def go_template(checkpoint: Checkpoint) -> str | None:
-    """The chat template for conversations without tools. Ollama reads no Jinja, and may send the bare text instead.
+def go_template(tokenizer: Any, template: str) -> str | None:
+    """A chat template in Ollama's language, for conversations without tools. Old versions of Ollama read no Jinja.
 
     It is found from what the chat template puts between messages. None if that depends on more than their roles.
     """
-    from etude.models.chat import ChatFormat
-
-    tokenizer: Any = load_tokenizer(checkpoint)
-    options = {"chat_template": ChatFormat(tokenizer).template, "add_generation_prompt": True, "tokenize": False}
+    options = {"chat_template": template, "add_generation_prompt": True, "tokenize": False}
     added = tokenizer.bos_token if tokenizer.encode("a")[0] == tokenizer.bos_token_id else ""  # by Ollama too
 
     def between(*roles: str) -> list[str]:
@@ -106,7 +95,7 @@ def go_template(checkpoint: Checkpoint) -> str | None:
     except (TemplateError, ValueError):
         return None
     texts = (first, asks, without_system, answers, asks_again, last)
-    return _TEMPLATE % tuple(json.dumps(text, ensure_ascii=False) for text in texts) if regular else None
+    return _GO_TEMPLATE % tuple(json.dumps(text, ensure_ascii=False) for text in texts) if regular else None
 
 
 def _quoted(text: str) -> str:
