@@ -96,7 +96,9 @@ FAMILIES = {
     ),
     "gpt-oss": Family(
         "gpt_oss",
-        _TEXT | _WINDOWS | {"num_local_experts": 4, "num_experts_per_tok": 2, "rope_parameters": {"rope_type": "default"}},
+        _TEXT
+        | _WINDOWS
+        | {"num_local_experts": 4, "num_experts_per_tok": 2, "rope_parameters": {"rope_type": "default"}},
         "gptoss",
         "<|return|> <|start|> <|end|> <|channel|> <|message|> <|call|> <|constrain|>",
     ),

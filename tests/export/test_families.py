@@ -23,13 +23,14 @@ def gated(folder, run):
 def test_the_export_gives_the_replies_that_were_gated(tmp_path, monkeypatch, family):
     monkeypatch.setattr("etude.evaluate.room._PROBES", 0)  # a random model never ends a reply, whatever room it gets
     save_family(family, tmp_path / "base")
+    steps = 60 if family == "gpt-oss" else 8  # its replies are empty until it has learned to name a channel
     write_project(
         tmp_path,
         questions(2, dev=3),
         model={"name": "base"},
         tasks={"system": "Be brief."},
         collect={"k": 1, "max_tokens": 16},
-        train={"learning_rate": 0.02, "steps": 10, "batch_size": 1, "lora_rank": 4},
+        train={"learning_rate": 0.01, "steps": steps, "batch_size": 1},
     )
     result = etude(tmp_path, "improve")
     candidate, (before, after) = result["candidate"], result["gate"]["dev"]["runs"]

@@ -80,7 +80,7 @@ def test_a_merged_model_has_the_template_and_type_that_it_was_tested_with_and_us
 
 
 def test_a_refused_export_leaves_nothing_and_overwrites_nothing(tmp_path):
-    tiny_model("qwen2").save_pretrained(tmp_path / "base")
+    save_family("Qwen3", tmp_path / "base")
     write_project(tmp_path, questions(), model={"name": "base"})
     refusals = {
         "convert_hf_to_gguf.py": (tmp_path / "out", "--format", "gguf"),
@@ -90,7 +90,13 @@ def test_a_refused_export_leaves_nothing_and_overwrites_nothing(tmp_path):
     }
     for cause, arguments in refusals.items():
         assert cause in etude(tmp_path, "policy", "export", *arguments, status=2)["error"]
-    assert sorted(path.name for path in tmp_path.iterdir()) == [".etude", "base", "etude.toml", "tasks.jsonl"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        ".etude",
+        "base",
+        "etude.splits",
+        "etude.toml",
+        "tasks.jsonl",
+    ]
     write_project(tmp_path, questions(), model={"name": "theirs", "base_url": "http://127.0.0.1:1/v1"})
     assert "no weights to export" in etude(tmp_path, "policy", "export", tmp_path / "out", status=2)["error"]
 

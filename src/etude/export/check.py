@@ -42,6 +42,7 @@ class _Reply:
     asked: Transcript
     prompt: tuple[int, ...]
     tokens: list[int]
+    message: Message
     margin: float
     """The least by which a token led the next best, in logits."""
 
@@ -55,21 +56,22 @@ def check_export(
     """
     stored = [one for one in asked if _is_short(one)]
     replies = _replies(source, *read(), (stored or asked)[:PROMPTS])
-    doubtful = [
-        reply for reply in replies if not stored or _said(_message(source, reply)) != _said(reply.asked.turns[0])
-    ]
-    gaps = _gaps(source, doubtful)
+    changed = [reply for reply in replies if stored and _said(reply.message) != _said(reply.asked.turns[0])]
+    # That two replies are both empty says nothing of their tokens.
+    gaps = _gaps(
+        source, [reply for reply in replies if not stored or reply in changed or not any(_said(reply.message))]
+    )
     if wrong := sum(gap > _ROUNDING for gap in gaps):
         raise _refusal(f"{wrong} of {len(replies)} replies are not the policy's, by more than rounding explains")
-    if not stored or (doubtful and not binding):
+    if not stored or (changed and not binding):
         return Check("policy", len(replies), len(replies) - sum(gap > 0 for gap in gaps), scope)
-    if changed := sum(reply.margin > _GATE_ROUNDING for reply in doubtful):
+    if clearly := sum(reply.margin > _GATE_ROUNDING for reply in changed):
         raise EtudeError(
-            f"nothing was exported: {changed} of {len(replies)} replies are no longer those stored at the gate, in "
+            f"nothing was exported: {clearly} of {len(replies)} replies are no longer those stored at the gate, in "
             "the export and in the policy alike. Restore the [model] settings of then, or gate the policy as it runs "
             "now with `etude compare base POLICY`"
         )
-    return Check("gate", len(replies), len(replies) - len(doubtful), scope)
+    return Check("gate", len(replies), len(replies) - len(changed), scope)
 
 
 def _is_short(gated: Transcript) -> bool:
@@ -101,7 +103,8 @@ def _replies(source: Source, model: Any, tokenizer: Any, asked: Sequence[Transcr
         if source.stop_ids & {*tokens[:-1]} or (len(tokens) < limit and tokens[-1] not in source.stop_ids):
             raise _refusal("its replies do not end where the policy's do")
         best = (logits[0].topk(2).values for logits in made.logits)
-        replies.append(_Reply(one, prompt, tokens, min(float(first - second) for first, second in best)))
+        message = source.chat.reply([id for id in tokens if id not in source.stop_ids], one.tools, prompt=prompt)
+        replies.append(_Reply(one, prompt, tokens, message, min(float(first - second) for first, second in best)))
     return replies
 
 
@@ -120,14 +123,11 @@ def _gaps(source: Source, replies: Sequence[_Reply]) -> list[float]:
     return gaps
 
 
-def _message(source: Source, reply: _Reply) -> Message:
-    tokens = reply.tokens[:-1] if reply.tokens[-1] in source.stop_ids else reply.tokens
-    return source.chat.reply(tokens, reply.asked.tools, prompt=reply.prompt)
-
-
-def _said(message: Message) -> object:
+def _said(message: Message) -> tuple[str, list[tuple[str, object]]]:
     """Without the ids of calls, and the spacing that a server may change."""
-    calls = [(call.name, call.parsed_arguments() or call.arguments) for call in message.tool_calls]
+    calls: list[tuple[str, object]] = [
+        (call.name, call.parsed_arguments() or call.arguments) for call in message.tool_calls
+    ]
     return message.answer or message.reasoning.strip() or message.text.strip(), calls
 
 

@@ -45,7 +45,7 @@ def read(source: Source, folder: Path, options: dict[str, Any]) -> tuple[Any, An
 
 def _processors(source: Source) -> list[Path]:
     """vLLM does not load a model that reads images without these files."""
-    from transformers.utils import cached_file
+    from transformers.utils.hub import cached_file
 
     if not hasattr(source.outline.config, "vision_config"):
         return []

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.attempts import Transcript
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import digest
 from etude.core.messages import Message, Toolbox, to_chat
 from etude.core.policy import Policy
@@ -120,8 +120,8 @@ def _at_the_gate(context: ProjectContext, evidence: Evidence) -> tuple[Decoding,
 
 
 def _openings(context: ProjectContext, policy: Policy) -> Iterator[Transcript]:
-    """How a few dev tasks begin. Weights can be exported without any."""
-    with suppress(InputError):
+    """How a few dev tasks begin. Weights can be exported where there are none, or none can start."""
+    with suppress(EtudeError):
         for task in context.split("dev")[:PROMPTS]:
             with tempfile.TemporaryDirectory() as scratch:
                 opening = context.environment.start(task, Path(scratch))

@@ -50,6 +50,8 @@ class Source:
 
     def can_be_asked(self, asked: Transcript) -> bool:
         """Whether the prompt fits, and names no special token. Etude keeps such a name as text, and others do not."""
+        if not asked.prompt:
+            return False
         special = [token.content for token in self.chat.tokenizer.added_tokens_decoder.values() if token.special]
         fits = not self.window or len(self.chat.prompt(asked.prompt, asked.tools)) < self.window
         return fits and not any(name in message.text for message in asked.prompt for name in special)
