@@ -37,6 +37,7 @@ def export(
 
 def _export_lines(exported: ExportedPolicy) -> Iterator[str]:
     yield f"Policy {exported.policy}, {'proven' if exported.proven else 'UNPROVEN'}, is in {exported.folder}."
+    yield exported.check.sentence()
     yield f"Files: {some(exported.files)}. To run it, from that folder:"
     for engine, commands in exported.commands.items():
         yield f"\n{engine}"

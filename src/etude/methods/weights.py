@@ -14,6 +14,7 @@ from etude.core.policy import Candidate, NothingToLearn, Policy, Training, Train
 from etude.data.pairs import make_pairs
 from etude.data.targets import unverified_targets, verified_targets
 from etude.files.cache import Stage
+from etude.models.loading import import_bitsandbytes
 from etude.models.provider import ModelProvider
 from etude.train.grpo.rewards import GrpoInputs, Save
 from etude.train.settings import TrainSettings
@@ -54,6 +55,7 @@ class WeightLearner:
         """With GRPO, on attempts that it makes itself and hands to `save`."""
 
         def produce(artifacts: Path, work: Path) -> Training:
+            import_bitsandbytes()
             from etude.train.grpo.trainer import fit
 
             training = fit(self.provider.checkpoint(parent), grpo, self.settings, save, artifacts, work, self.provider)

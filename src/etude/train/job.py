@@ -154,7 +154,7 @@ class Job:
         if self.checkpoint.adapter:
             return model
         set_seed(self.seed)
-        return get_peft_model(model, lora(self.settings), revision=self.checkpoint.revision)
+        return get_peft_model(model, lora(self.settings, model), revision=self.checkpoint.revision)
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ import torch
 
 from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
-from etude.models.loading import pick_device
+from etude.models.loading import import_bitsandbytes, pick_device
 from etude.train.job import Job, Pass, Report, Step
 
 _PATIENCE = timedelta(days=1)  # one process's attempts can take long, and the command notices one that dies
@@ -83,6 +83,7 @@ def _work(link: Connection) -> None:
         link.send(delta)
         link.recv()
 
+    import_bitsandbytes()
     job, each, meeting = link.recv()
     rank, on_gpu = int(os.environ["RANK"]), pick_device(job.checkpoint.device) == "cuda"
     if on_gpu:
