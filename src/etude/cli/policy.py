@@ -89,6 +89,7 @@ def _described(info: PolicyInfo) -> Iterator[str]:
 
 def _exported(exported: ExportedPolicy) -> Iterator[str]:
     yield f"Policy {exported.policy}, {'proven' if exported.proven else 'UNPROVEN'}, is in {exported.folder}."
+    yield exported.check.sentence()
     yield f"Files: {some(exported.files)}. To run it, from that folder:"
     for engine, commands in exported.commands.items():
         yield f"\n{engine}"

@@ -13,6 +13,7 @@ from etude.core.policy import Candidate, NothingToLearn, Policy, Training
 from etude.core.tasks import Task, task_set
 from etude.methods.method import Options, Round, held_back_steps
 from etude.methods.weights import WeightLearner, held_back_share, prepare_training, train_settings
+from etude.models.loading import import_bitsandbytes
 from etude.models.spending import Step
 from etude.project.context import ProjectContext
 from etude.rollout.settings import Plan
@@ -90,6 +91,7 @@ class Grpo:
         inputs = GrpoInputs(run, start.id, sorted(tasks, key=lambda task: task.id), plan, environment, skill)
 
         def train(artifacts: Path, work: Path) -> Training:
+            import_bitsandbytes()
             from etude.train.grpo.trainer import fit
 
             training = fit(provider.checkpoint(start), inputs, self._settings, save, artifacts, work, provider)

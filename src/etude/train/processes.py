@@ -21,7 +21,7 @@ import torch
 
 from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
-from etude.models.loading import pick_device
+from etude.models.loading import import_bitsandbytes, pick_device
 from etude.models.machine import most_threads
 from etude.train.job import Job, Pass, Report, Step
 
@@ -84,6 +84,7 @@ def _work(link: Connection) -> None:
         link.send(event)
         link.recv()
 
+    import_bitsandbytes()
     job, each, meeting = link.recv()
     rank, on_gpu = int(os.environ["RANK"]), pick_device(job.checkpoint.device) == "cuda"
     if on_gpu:
