@@ -22,6 +22,7 @@ from etude.files.cache import StageCache
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
 from etude.launch.record import Launch
+from etude.methods.weights import WeightLearner
 from etude.models.provider import ModelProvider
 from etude.project.context import ProjectContext
 from etude.project.snapshot import Snapshot
@@ -176,3 +177,14 @@ def test_ids_stay_as_they_were(tmp_path, case):
     prefix = f"{case.__name__}: "
     found = [prefix + line for line in case(tmp_path)]
     assert found == [line for line in PINNED if line.startswith(prefix)] != []
+
+
+@pytest.mark.parametrize("file", ["chat_template.jinja", "tokenizer_config.json"])
+def test_the_first_releases_work_on_a_template_with_tools_is_not_taken_for_todays(tmp_path, file):
+    """It misread such replies, so a baseline of then could lose to a candidate that is no better."""
+    model, template = with_weights(tmp_path) / "model", "{{ tools }}"
+    (model / "chat_template.jinja").unlink()
+    (model / file).write_text(template if file.endswith("jinja") else json.dumps({"chat_template": template}))
+    with closing(ProjectContext(tmp_path, Progress())) as context:
+        trained = WeightLearner(context.config.train, context.provider).identity
+        assert context.provider.request_options(context.lineage.current())["chat"] == trained["chat"] == 2

@@ -93,7 +93,9 @@ class WeightLearner:
 
     @property
     def identity(self) -> object:
-        return self.settings.identity() | {"four_bit": self.provider.model.four_bit} | self.provider.model.chat_identity
+        provider = self.provider
+        chat = provider.chat_identity(provider.trainable(provider.policy(provider.model)))
+        return self.settings.identity() | {"four_bit": provider.model.four_bit} | chat
 
     def propose(self, current: Policy, train: TrainSplit) -> Sequence[Candidate]:
         parent, rows = self.provider.trainable(current), self._rows(train)

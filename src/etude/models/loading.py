@@ -1,12 +1,14 @@
 """Loading weights, adapters and tokenizers, from the hub or a folder."""
 
 import gc
+import json
 import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,6 +51,27 @@ def hub_revision(name: str) -> str:
 
     with reading(name):
         return Path(hf_hub_download(name, "config.json")).parent.name
+
+
+@lru_cache
+def template_text(location: Path | str, revision: str | None) -> str:
+    """Of a folder's or a hub id's chat templates, without the slow loading of its tokenizer. Empty if it has none."""
+
+    def read(name: str) -> str:
+        if isinstance(location, Path):
+            return (location / name).read_text(encoding="utf-8")
+        from huggingface_hub import errors, hf_hub_download
+
+        with reading(location), suppress(errors.EntryNotFoundError):
+            return Path(hf_hub_download(location, name, revision=revision)).read_text(encoding="utf-8")
+        raise FileNotFoundError(name)
+
+    with suppress(OSError, ValueError):  # loading the tokenizer will say what is wrong
+        return read("chat_template.jinja")
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return str(json.loads(read(name))["chat_template"])
+    return ""
 
 
 def load_config(checkpoint: Checkpoint) -> "PreTrainedConfig":

@@ -1,6 +1,7 @@
 """Which policies the settings name, and the engine that runs each."""
 
 import json
+import re
 import shlex
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -20,10 +21,12 @@ from etude.files.cache import Stage, StageCache, file_digest, source_digest
 from etude.files.skills import Skills, read_skill
 from etude.files.writing import STATE, copy_folder, make_folder, saving
 from etude.models.command import Command
-from etude.models.loading import Checkpoint, hub_revision
+from etude.models.loading import Checkpoint, hub_revision, template_text
 from etude.models.settings import ModelSettings
 from etude.models.spending import Forecast
 from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
+
+_RICH_TEMPLATE = re.compile(r"tool|think|channel|\[INST\]|\[.text.\]", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,10 +160,17 @@ class ModelProvider:
         if policy.base_url is None:
             if self.on_vllm(policy):
                 return [self.model.base_url, self.request_options(self.policy(self.model))]
-            settings = self._settings(policy)
-            return ({"four_bit": True} if settings.four_bit else {}) | settings.chat_identity or None
+            return ({"four_bit": True} if self._settings(policy).four_bit else {}) | self.chat_identity(policy) or None
         settings = self._settings(policy)
         return settings.extra_body if settings.tool_calls == "native" else [settings.extra_body, settings.tool_calls]
+
+    def chat_identity(self, policy: Policy) -> dict[str, object]:
+        """For an id: how messages become tokens in this process, as far as that is not the plainest way.
+
+        Release 0.1.0 misread templates with tools, reasoning or content parts, so its work on those must not be reused.
+        """
+        template = template_text(self._folder(policy.model) or policy.model, policy.revision)
+        return self._settings(policy).chat_identity | ({"chat": 2} if _RICH_TEMPLATE.search(template) else {})
 
     def adapter_folder(self, policy: Policy) -> str | None:
         return str(self.adapters.folder(policy.adapter)) if policy.adapter else None

@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
-import psutil
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
 from etude.core.errors import InputError
 from etude.models.loading import Checkpoint, context_window, import_bitsandbytes, load_outline, pick_device
+from etude.models.machine import memory
 from etude.train.settings import TrainSettings
 
 GB = 10**9
@@ -102,8 +102,8 @@ class DeviceMemory:
             raise InputError(f"[train] processes = {processes}, but each needs a GPU and PyTorch finds {gpus}")
         gc.collect()
         if device != "cuda":
-            memory = psutil.virtual_memory()
-            return cls(device, memory.available // processes, memory.total // processes, gpus)
+            free, total = memory()
+            return cls(device, free // processes, total // processes, gpus)
         torch.cuda.empty_cache()  # what the last model left
         return cls(device, *min(torch.cuda.mem_get_info(gpu) for gpu in range(processes)), gpus)
 

@@ -8,7 +8,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from etude.core.errors import InputError
-from etude.models.loading import Checkpoint, context_window, dtype_on, load_tokenizer, pick_device, reading, untrusted
+from etude.models.loading import (
+    Checkpoint,
+    context_window,
+    dtype_on,
+    import_bitsandbytes,
+    load_tokenizer,
+    pick_device,
+    reading,
+    untrusted,
+)
 from etude.models.networks.passes import HubVocabulary, Network, Pass, Vocabulary
 from etude.models.networks.sources import Source, extra
 
@@ -163,6 +172,7 @@ def _with_adapter(model: Any, weights: Weights) -> Any:
         return model
     from peft import PeftModel
 
+    import_bitsandbytes()
     with reading(weights.adapter.location), warnings.catch_warnings():
         warnings.filterwarnings("error", "Found missing adapter keys")  # it would do nothing, in silence
         folder: dict[str, Any] = {"subfolder": weights.adapter_folder} if weights.adapter_folder else {}
