@@ -5,7 +5,8 @@ import io
 
 import pytest
 
-from etude.files.tables import notes_on, read_rows
+from etude.files.tables import read_rows
+from tests.notes import notes_on
 from tests.workbooks import workbook
 
 NAMES = ["Text", "Team", "Hours"]

@@ -17,8 +17,8 @@ from etude.core.sampling import Decoding
 from etude.core.statistics import gain_p
 from etude.core.tasks import Task
 from etude.evaluate.comparison import SideBySide, side_by_side
-from etude.evaluate.served import is_served
 from etude.project.config import Metric
+from etude.rollout.grading import REFUSED
 from etude.rollout.settings import Plan
 from etude.store.runs import PROBE
 
@@ -40,13 +40,13 @@ def sample_with_room(
 ) -> tuple[SideBySide, int | None]:
     """With the token limit of both sides, if that had to be more than the plan's."""
     sides, room = side_by_side(collector, before, after, tasks, plan, tags), None
-    search = _Search(collector, before, plan, tags if is_served(collector.provider, before) else {})
+    search = _Search(collector, before, plan, tags if collector.provider.is_served(before) else {})
     first = sides
     while not before.command and (more := search.more_room(sides, room or plan.decoding.max_tokens)):
         room = more
         collector.progress.note(f"The baseline needs up to {room} tokens to finish, so both sides get that many.")
         sides = side_by_side(collector, before, after, tasks, with_limit(plan, room), tags, earlier=sides)
-        if not is_served(collector.provider, before) and _in_vain(first, sides):
+        if not collector.provider.is_served(before) and _in_vain(first, sides):
             break
     return sides, room
 
@@ -66,7 +66,7 @@ class _Search:
         going: Iterable[Attempt] = (one for one in tried if self._may_end(one, limit))
         probes = [replace(cut[one.id], split=None) for one in islice(going, _PROBES)]
         self._probed.update(task.id for task in probes)
-        if probes and not is_served(self.collector.provider, self.baseline) and _wins_anyway(sides):
+        if probes and not self.collector.provider.is_served(self.baseline) and _wins_anyway(sides):
             return _FAIR_TOKENS if limit < _FAIR_TOKENS else None  # long replies are slow in process
 
         needed, refused, most = None, None, most_tokens(self.plan.decoding)
@@ -107,7 +107,7 @@ class _Search:
         said = attempt.transcript
         if said.finish not in ("length", "error") or _refused(attempt):
             return False
-        if is_served(self.collector.provider, self.baseline):
+        if self.collector.provider.is_served(self.baseline):
             return True
         return (said.completion_tokens or limit) >= limit and not is_stuck(said)
 
@@ -143,5 +143,4 @@ def next_limit(taken: int, refused: int | None, most: int) -> int | None:
 
 
 def _refused(attempt: Attempt) -> bool:
-    verdict = attempt.verdict
-    return verdict is not None and verdict.outcome == "error" and "refused the request" in verdict.feedback
+    return attempt.outcome == "error" and attempt.verdict is not None and REFUSED in attempt.verdict.details

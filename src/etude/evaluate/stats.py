@@ -1,10 +1,8 @@
-"""What a run's attempts amount to.
-
-A run's metrics so far, with those of the runs within it.
-"""
+"""What a run's attempts and training steps amount to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from etude.core.attempts import PAIR_STATUSES, Cause, PairStatus
 from etude.core.statistics import BAND
@@ -37,7 +35,7 @@ class RunStats:
     """Over the attempts whose engine gave a count. None if none did."""
     completion_tokens: int | None
     first_attempt_rate: float | None
-    """The mean of the tasks' rates."""
+    """The mean of the tasks' rates; or of their first chains, where collection stopped at a pass."""
     tasks: list[TaskStats]
     band: list[str]
     """Tasks with a rate from 20 to 80%, which have the most to teach."""
@@ -54,23 +52,6 @@ def stats(store: Store, run_id: str | None) -> list[RunStats]:
     if run_id is not None:
         return [_of_run(store, store.runs.find(run_id))]
     return [one for run in store.runs.all() if (one := _of_run(store, run)).attempts]
-
-
-def _of_run(store: Store, run: Run) -> RunStats:
-    totals, pairs = store.tallies.totals(run.id), store.pairs.statuses(run.id)
-    tallies = (one for one in store.tallies.tasks(run.id) if one.samples)
-    tasks = [TaskStats(one.task_id, one.samples, one.passed, one.passed / one.samples) for one in tallies]
-    return RunStats(
-        *(run.id, run.kind, totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes),
-        store.tallies.guards(run.id),
-        *(totals.prompt_tokens, totals.completion_tokens),
-        first_attempt_rate=sum(task.rate for task in tasks) / len(tasks) if tasks else None,
-        tasks=tasks,
-        band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1]],
-        mixed=sum(0 < task.rate < 1 for task in tasks),
-        pairs={status: pairs[status] for status in PAIR_STATUSES},
-        queue=sum(item.status != "solved" for item in store.repairs.items(run.id)),
-    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +75,23 @@ def metrics(store: Store, name: str) -> list[RunMetrics]:
     run = store.runs.find(name)
     measured = (_measure(store, one) for one in (run, *store.runs.parts(run.id)))
     return [one for one in measured if one.attempts or one.steps]
+
+
+def _of_run(store: Store, run: Run) -> RunStats:
+    totals, pairs = store.tallies.totals(run.id), store.pairs.statuses(run.id)
+    tallies = (one for one in store.tallies.tasks(run.id) if one.samples)
+    tasks = [TaskStats(one.task_id, one.samples, one.passed, one.passed / one.samples) for one in tallies]
+    return RunStats(
+        *(run.id, run.kind, totals.attempts, totals.passed, totals.failed, totals.errors, totals.causes),
+        store.tallies.guards(run.id),
+        *(totals.prompt_tokens, totals.completion_tokens),
+        first_attempt_rate=fmean(rates) if (rates := store.tallies.rates(run.id).values()) else None,
+        tasks=tasks,
+        band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1]],
+        mixed=sum(0 < task.rate < 1 for task in tasks),
+        pairs={status: pairs[status] for status in PAIR_STATUSES},
+        queue=sum(item.status != "solved" for item in store.repairs.items(run.id)),
+    )
 
 
 def _measure(store: Store, run: Run) -> RunMetrics:

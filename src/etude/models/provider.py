@@ -1,9 +1,7 @@
-"""Which policies the settings name, and the engine that runs each.
-
-The project's LoRA adapters: one ordinary PEFT folder each, named by a digest of what is loaded from it.
-"""
+"""Which policies the settings name, and the engine that runs each."""
 
 import json
+import re
 import shlex
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -23,14 +21,18 @@ from etude.files.cache import Stage, StageCache, file_digest, source_digest
 from etude.files.skills import Skills, read_skill
 from etude.files.writing import STATE, copy_folder, make_folder, saving
 from etude.models.command import Command
-from etude.models.loading import Checkpoint, hub_revision
+from etude.models.loading import Checkpoint, hub_revision, template_text
 from etude.models.settings import ModelSettings
 from etude.models.spending import Forecast
 from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
 
+_RICH_TEMPLATE = re.compile(r"tool|think|channel|\[INST\]|\[.text.\]", re.IGNORECASE)
+
 
 @dataclass(frozen=True, slots=True)
 class Adapters:
+    """The project's LoRA adapters: one ordinary PEFT folder each, named by a digest of what is loaded from it."""
+
     root: Path
 
     def folder(self, adapter: str) -> Path:
@@ -38,7 +40,7 @@ class Adapters:
 
     def add(self, source: Path) -> str:
         """Keep a copy of the adapter in `source`, and return its digest."""
-        adapter = _digest(source)
+        adapter = _adapter_digest(source)
         with saving(self.root), FileLock(make_folder(self.root) / ".lock"):
             if not self._intact(adapter):
                 shutil.rmtree(self.folder(adapter), ignore_errors=True)
@@ -55,15 +57,9 @@ class Adapters:
 
     def _intact(self, adapter: str) -> bool:
         try:
-            return _digest(self.folder(adapter)) == adapter
+            return _adapter_digest(self.folder(adapter)) == adapter
         except (OSError, ValueError, KeyError):
             return False
-
-
-def _digest(folder: Path) -> str:
-    # The rest of the configuration holds a path, and the names of the layers in an order that varies.
-    config = json.loads((folder / "adapter_config.json").read_bytes())
-    return short_id(file_digest(folder / "adapter_model.safetensors"), config["r"], config["lora_alpha"])
 
 
 @dataclass(frozen=True)
@@ -153,6 +149,10 @@ class ModelProvider:
         model = self.model
         return model.load_adapters and self._settings(policy) is model and policy.model in (model.name, model.weights)
 
+    def is_served(self, *policies: Policy) -> bool:
+        """Whether any of them can change behind its name: a model on a server, or an agent command."""
+        return any(policy.base_url or policy.command or self.on_vllm(policy) for policy in policies)
+
     def request_options(self, policy: Policy) -> object:
         """Settings outside the policy that change its replies."""
         if policy.command:
@@ -160,9 +160,17 @@ class ModelProvider:
         if policy.base_url is None:
             if self.on_vllm(policy):
                 return [self.model.base_url, self.request_options(self.policy(self.model))]
-            return {"four_bit": True} if self._settings(policy).four_bit else None
+            return ({"four_bit": True} if self._settings(policy).four_bit else {}) | self.chat_identity(policy) or None
         settings = self._settings(policy)
         return settings.extra_body if settings.tool_calls == "native" else [settings.extra_body, settings.tool_calls]
+
+    def chat_identity(self, policy: Policy) -> dict[str, object]:
+        """For an id: how messages become tokens in this process, as far as that is not the plainest way.
+
+        Release 0.1.0 misread templates with tools, reasoning or content parts, so its work on those must not be reused.
+        """
+        template = template_text(self._folder(policy.model) or policy.model, policy.revision)
+        return self._settings(policy).chat_identity | ({"chat": 2} if _RICH_TEMPLATE.search(template) else {})
 
     def adapter_folder(self, policy: Policy) -> str | None:
         return str(self.adapters.folder(policy.adapter)) if policy.adapter else None
@@ -176,10 +184,6 @@ class ModelProvider:
             if (table.name, shlex.join(table.command or ())) == (policy.model, policy.command):
                 return Command(table, self.root)
         raise InputError(f"policy {policy.id} runs `{policy.command}`, which etude.toml no longer names")
-
-    def with_skill(self, policy: Policy, model: Model) -> Model:
-        """`open` does this itself. It is for a model from elsewhere, such as a trainer's."""
-        return SkilledModel(model, self.skills.get(policy.skill)) if policy.skill else model
 
     def checkpoint(self, policy: Policy) -> Checkpoint:
         settings, folder = self._settings(policy), self._folder(policy.model)
@@ -195,6 +199,8 @@ class ModelProvider:
             device=settings.device,
             four_bit=settings.four_bit,
             trust_remote_code=settings.trust_remote_code and policy.model in (settings.name, settings.weights),
+            template_options=settings.chat_template_kwargs,
+            tool_tags=settings.tool_calls == "tags",
         )
 
     def meter(self, policy: Policy) -> Meter:
@@ -210,9 +216,12 @@ class ModelProvider:
 
     @asynccontextmanager
     async def open(self, policy: Policy) -> AsyncIterator[Model]:
-        """Weights are loaded for the block alone, so that only one model is in memory at a time."""
+        """Its model and adapter, within one wrapper for each further thing that it has learned.
+
+        Weights are loaded for the block alone, so that only one model is in memory at a time.
+        """
         async with self._open(policy) as model:
-            yield self.with_skill(policy, model)
+            yield SkilledModel(model, self.skills.get(policy.skill)) if policy.skill else model
 
     @asynccontextmanager
     async def _open(self, policy: Policy) -> AsyncIterator[Model]:
@@ -274,3 +283,9 @@ class ModelProvider:
 
         stage = Stage("revision", "1", stats, "exact" if digest_of is file_digest else None)
         return self.cache.run(stage, produce, lambda done: (done / "revision").read_text()).value
+
+
+def _adapter_digest(folder: Path) -> str:
+    # The rest of the configuration holds a path, and the names of the layers in an order that varies.
+    config = json.loads((folder / "adapter_config.json").read_bytes())
+    return short_id(file_digest(folder / "adapter_model.safetensors"), config["r"], config["lora_alpha"])
