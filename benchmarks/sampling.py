@@ -21,7 +21,7 @@ from etude.core.sampling import Decoding
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.models.local import LocalModel
-from etude.models.sampler.packing import has_bfloat16
+from etude.models.machine import has_bfloat16
 from tests.llama_server import llama_server
 from tests.projects import questions, write_project
 

@@ -64,7 +64,7 @@ def test_a_gain_is_promoted_and_can_be_rolled_back(folder):
 def test_a_finished_improve_repeats_its_answer_and_another_seed_builds_on_it(promoted, monkeypatch):
     runs = etude(promoted, "runs", "list")["runs"]
     with monkeypatch.context() as patch:
-        patch.setattr(ModelProvider, "open", lambda *_: pytest.fail("a model was asked"))
+        patch.setattr(ModelProvider, "open", lambda *_, **__: pytest.fail("a model was asked"))
         again = etude(promoted, "improve")
     assert (again["run"], again["promoted"], etude(promoted, "runs", "list")["runs"]) == (runs[0]["id"], True, runs)
     assert Path(again["adapter"]).is_relative_to(promoted)

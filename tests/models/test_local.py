@@ -93,11 +93,9 @@ def test_closing_ends_what_waits_and_lets_go_of_the_weights():
     asyncio.run(run())
 
 
-def test_a_containers_memory_limit_makes_the_batch_smaller(tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.models.local._CGROUP", tmp_path)
-    (tmp_path / "memory.max").write_text("max\n")
+def test_little_free_memory_makes_the_batch_smaller(monkeypatch):
     free, many = watched()
-    (tmp_path / "memory.max").write_text("1000000\n")
+    monkeypatch.setattr("etude.models.local.memory", lambda: (10_000, 10**9))
     limited, few = watched()
     assert sample(limited, PROMPTS[:2]) == sample(free, PROMPTS[:2])
     assert max(few) < max(many)

@@ -66,7 +66,7 @@ def test_finished_work_is_not_done_again(copy, monkeypatch, commands):
 
     before = trained()
     assert len(before) == 2
-    monkeypatch.setattr(ModelProvider, "open", lambda *_: pytest.fail("a model was asked"))
+    monkeypatch.setattr(ModelProvider, "open", lambda *_, **__: pytest.fail("a model was asked"))
     results = {command: etude(folder, *command.split()) for command in commands}
     assert (trained(), results["collect"]["attempts"], results["collect"]["errors"]) == (before, 4 * 2, 0)
 

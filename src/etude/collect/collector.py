@@ -105,7 +105,7 @@ class Collector:
         }
         with self.store.runs.working_on(kind, settings, self.progress.note) as run:
             self.store.policies.add(policy)
-            request = RolloutRequest(run, policy, plan)
+            request = RolloutRequest(run, policy, plan, exact=kind != "collect")
             ungraded = self._take_over(request, wanted)
             asked = [task for task in wanted if task.digest not in spared]
             owed = [chain for chain in self._owed(request, asked) if (chain.task.id, chain.number) not in ungraded]

@@ -1,15 +1,11 @@
 """A model in this process. Concurrent requests share its engine's batch, within a memory budget."""
 
 import asyncio
-import ctypes
-import platform
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Self
 
-import psutil
 import torch
 from transformers import PreTrainedModel
 
@@ -18,10 +14,11 @@ from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Decoding
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
-from etude.models.loading import Checkpoint, context_window, load_model, load_tokenizer, out_of_memory
+from etude.models.loading import Checkpoint, context_window, load_model, out_of_memory
+from etude.models.machine import adapt_threads, has_bfloat16, memory, release_memory
 from etude.models.sampler import transformer
 from etude.models.sampler.batch import Engine, Sample, new_sample
-from etude.models.sampler.packing import has_bfloat16, suits_onednn
+from etude.models.sampler.packing import suits_onednn
 from etude.models.sampler.plain import PlainEngine
 from etude.models.sampler.shared import SharedEngine
 
@@ -29,7 +26,6 @@ _GATHER_SECONDS = 0.02
 _LEAST_CAPACITY = 256
 _CPU_BUDGET = 2 * 2**30
 _BFLOAT16_FROM_WIDTH = 256  # a narrower model gains nothing from it
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 class LocalModel:
@@ -49,12 +45,12 @@ class LocalModel:
     @classmethod
     def load(cls, checkpoint: Checkpoint, memory_gb: float | None = None, *, exact: bool = True) -> Self:
         """Unless `exact`, a CPU that has bfloat16 uses it. That suits collecting, but not measuring what will ship."""
-        model, chat, pack = load_model(checkpoint), ChatFormat(load_tokenizer(checkpoint)), None
+        model, chat, pack = load_model(checkpoint), ChatFormat.load(checkpoint), None
         if transformer.runs(model) and not checkpoint.four_bit and suits_onednn(model.get_output_embeddings()):
             halve = not exact and has_bfloat16() and model.config.hidden_size >= _BFLOAT16_FROM_WIDTH
             pack = torch.bfloat16 if halve else torch.float32
         local = cls(model, chat, engine=_engine(model, chat, memory_gb, pack))
-        _give_back_memory()
+        release_memory()
         return local
 
     async def __aenter__(self) -> Self:
@@ -66,21 +62,24 @@ class LocalModel:
         self._thread.shutdown()
         self._fail(self._requests, "the model was closed")
         del self._engine
-        _give_back_memory()
+        release_memory()
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
-        samples = await self.draw(self._chat.prompt(messages, tools), decoding, seeds)
+        samples = await self.draw(self._chat.prompt(messages, tools), decoding, seeds, tools)
         return [self.completion(sample, tools, len(messages)) for sample in samples]
 
-    async def draw(self, prompt: tuple[int, ...], decoding: Decoding, seeds: Sequence[int]) -> list[Sample]:
+    async def draw(
+        self, prompt: tuple[int, ...], decoding: Decoding, seeds: Sequence[int], tools: Sequence[ToolSpec] = ()
+    ) -> list[Sample]:
         """Like `sample`, from tokens to tokens."""
         window = self._window or len(prompt) + decoding.max_tokens
         if len(prompt) >= window:
             raise WindowError(f"the prompt has {len(prompt)} tokens, and the model's window holds {window}")
         limit = min(decoding.max_tokens, window - len(prompt))
-        samples = [new_sample(prompt, decoding, seed, limit, self._chat.reply) for seed in seeds]
+        follow = partial(self._chat.follow, prompt, tools)
+        samples = [new_sample(prompt, decoding, seed, limit, follow) for seed in seeds]
         requests = {sample: asyncio.get_running_loop().create_future() for sample in samples}
         self._requests |= requests
         if self._worker is None or self._worker.done():
@@ -90,7 +89,7 @@ class LocalModel:
 
     def completion(self, sample: Sample, tools: Sequence[ToolSpec], turn: int) -> Completion:
         return Completion(
-            self._chat.reply(sample.tokens[:-1] if sample.stopped else sample.tokens, tools, turn),
+            self._chat.reply(sample.tokens[:-1] if sample.stopped else sample.tokens, tools, turn, sample.prompt),
             cut_off=not sample.stopped,
             prompt_tokens=len(sample.prompt),
             completion_tokens=len(sample.tokens),
@@ -122,6 +121,7 @@ class LocalModel:
     def _step(self, samples: Sequence[Sample]) -> None:
         """All work on the model happens here, on the sampler's thread."""
         if samples:
+            adapt_threads()
             self._engine.step(samples)
 
     def _recover(self, samples: Sequence[Sample], error: Exception) -> None:
@@ -146,7 +146,7 @@ class LocalModel:
 
 def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> set[int]:
     ends = model.generation_config.eos_token_id
-    return {chat.end_of_turn, *([ends] if isinstance(ends, int) else ends or ())}
+    return {*chat.stop_ids, *([ends] if isinstance(ends, int) else ends or ())}
 
 
 def _engine(
@@ -161,14 +161,4 @@ def _engine(
 def _default_budget(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // 2
-    free = psutil.virtual_memory().available
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's, in cgroup versions 2 and 1
-        with suppress(OSError, ValueError):
-            free = min(free, int((_CGROUP / limit).read_text()) - psutil.Process().memory_info().rss)
-    return max(0, min(_CPU_BUDGET, free // 2))
-
-
-def _give_back_memory() -> None:
-    """glibc keeps what a process frees, unless it is asked."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    return min(_CPU_BUDGET, memory()[0] // 2)

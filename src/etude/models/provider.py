@@ -215,16 +215,17 @@ class ModelProvider:
         return settings.model_copy(update={"name": policy.model, "base_url": base_url, "command": None})
 
     @asynccontextmanager
-    async def open(self, policy: Policy) -> AsyncIterator[Model]:
+    async def open(self, policy: Policy, *, exact: bool = True) -> AsyncIterator[Model]:
         """Its model and adapter, within one wrapper for each further thing that it has learned.
 
-        Weights are loaded for the block alone, so that only one model is in memory at a time.
+        Weights are loaded for the block alone, so that only one model is in memory at a time. Unless `exact`,
+        they may be in a faster number format than the one that ships.
         """
-        async with self._open(policy) as model:
+        async with self._open(policy, exact) as model:
             yield SkilledModel(model, self.skills.get(policy.skill)) if policy.skill else model
 
     @asynccontextmanager
-    async def _open(self, policy: Policy) -> AsyncIterator[Model]:
+    async def _open(self, policy: Policy, exact: bool) -> AsyncIterator[Model]:
         settings, meter = self._settings(policy), self.meter(policy)
         if policy.command:
             yield MeteredModel(self.command(policy), meter)
@@ -242,7 +243,7 @@ class ModelProvider:
         else:
             from etude.models.local import LocalModel
 
-            async with LocalModel.load(self.checkpoint(policy), settings.memory_gb) as local:
+            async with LocalModel.load(self.checkpoint(policy), settings.memory_gb, exact=exact) as local:
                 yield MeteredModel(local, meter)
 
     def _settings(self, policy: Policy) -> ModelSettings:

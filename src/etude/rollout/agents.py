@@ -30,14 +30,16 @@ class ToolError(Exception):
 
 
 @asynccontextmanager
-async def open_agent(provider: ModelProvider, policy: Policy, plan: Plan) -> AsyncIterator[tuple[Agent, int]]:
+async def open_agent(
+    provider: ModelProvider, policy: Policy, plan: Plan, exact: bool = True
+) -> AsyncIterator[tuple[Agent, int]]:
     """Yields the agent, and how many attempts it should be given at once."""
     if policy.command:
         command = provider.command(policy)
         skill = provider.skills.get(policy.skill) if policy.skill else None
         yield CommandAgent(command, skill, provider.meter(policy)), provider.budget.in_flight(command.capacity)
     else:
-        async with provider.open(policy) as model:
+        async with provider.open(policy, exact=exact) as model:
             yield ChatAgent(model, plan.decoding, plan.max_turns), model.capacity
 
 

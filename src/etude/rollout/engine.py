@@ -176,6 +176,8 @@ class RolloutRequest:
     run: str
     policy: Policy
     plan: Plan
+    exact: bool = True
+    """False where attempts are only learned from, and so need not come from the very numbers that ship."""
 
 
 class Engine(Protocol):
@@ -199,5 +201,5 @@ class LocalEngine:
     @asynccontextmanager
     async def open(self, request: RolloutRequest) -> AsyncIterator[tuple[Rollout, int]]:
         """The request's rollout, and how many chains keep it busy."""
-        async with open_agent(self.provider, request.policy, request.plan) as (agent, capacity):
+        async with open_agent(self.provider, request.policy, request.plan, request.exact) as (agent, capacity):
             yield Rollout(request.run, request.policy.id, request.plan, self.environment, agent), capacity

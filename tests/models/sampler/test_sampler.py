@@ -6,10 +6,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from etude.core.sampling import Decoding
+from etude.models.machine import has_bfloat16
 from etude.models.sampler import shared, transformer
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.cache import token_bytes
-from etude.models.sampler.packing import has_bfloat16
 from etude.models.sampler.pick import pick
 from etude.models.sampler.plain import PlainEngine
 from etude.models.sampler.shared import SharedEngine

@@ -4,11 +4,13 @@ import asyncio
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from etude.core.messages import Message
 from etude.core.sampling import Decoding
 from etude.models.faults import RefusedError
+
+if TYPE_CHECKING:
+    from etude.models.chat import Follow
 
 Listen = Callable[[str, str], bool]
 """Takes the next text and the next reasoning, either of which may be empty. False means that no more is wanted."""
@@ -84,41 +86,32 @@ class Live(Decoding):
 
 
 def new_sample(
-    prompt: tuple[int, ...], decoding: Decoding, seed: int, max_tokens: int, read: Callable[[Sequence[int]], Message]
+    prompt: tuple[int, ...], decoding: Decoding, seed: int, max_tokens: int, follow: Callable[[], "Follow"]
 ) -> Sample:
     if not isinstance(decoding, Live):
         return Sample(prompt, decoding, seed, max_tokens)
     if unmet := sorted(decoding.options.keys() - {"stop"}):
         raise RefusedError(f"a model in process does not support {', '.join(unmet)}. Leave that out of the request")
-    return _HeardSample(prompt, decoding, seed, max_tokens, read)
+    return _HeardSample(prompt, decoding, seed, max_tokens, follow())
 
 
 class _HeardSample(Sample):
     """Is filled in by the sampler's thread, and tells its text on the event loop."""
 
-    def __init__(
-        self,
-        prompt: tuple[int, ...],
-        decoding: Live,
-        seed: int,
-        max_tokens: int,
-        read: Callable[[Sequence[int]], Message],
-    ) -> None:
+    def __init__(self, prompt: tuple[int, ...], decoding: Live, seed: int, max_tokens: int, follow: "Follow") -> None:
         super().__init__(prompt, decoding, seed, max_tokens)
-        self._listen, self._read, self._loop = decoding.listen, read, asyncio.get_running_loop()
-        self._context = self._told = 0
+        self._listen, self._follow, self._loop = decoding.listen, follow, asyncio.get_running_loop()
+        self._told = 0
         self._wanted = True
 
     def append(self, token: int, logprob: float, stop_ids: Collection[int]) -> None:
         """A sample that is no longer wanted draws a stop token, and so leaves its batch like any other."""
         super().append(token if self._wanted else min(stop_ids), logprob, stop_ids)
         if not self.stopped:
-            self._loop.call_soon_threadsafe(self._tell, len(self.tokens))
+            self._loop.call_soon_threadsafe(self._tell, len(self.tokens), token)
 
-    def _tell(self, end: int) -> None:
-        """New tokens are read after the last ones told, which decide their spacing. Half a character has to wait."""
-        before, after = (self._read(self.tokens[self._context : stop]).text for stop in (self._told, end))
-        text = "" if end <= self._told or after.endswith("\ufffd") else after[len(before) :]
-        if text:
-            self._context, self._told = self._told, end
-        self._wanted = self._listen(text, "")
+    def _tell(self, count: int, token: int) -> None:
+        """After a restart the same tokens are drawn again, and are not told twice."""
+        if count > self._told:
+            self._told = count
+            self._wanted = self._listen(*self._follow(token))

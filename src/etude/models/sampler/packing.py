@@ -32,11 +32,6 @@ def suits_onednn(layer: nn.Module) -> TypeGuard[nn.Linear]:
     return x86 and type(layer) is nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.float32
 
 
-def has_bfloat16() -> bool:
-    """Whether the CPU has instructions for it. Emulated, it is several times slower than float32."""
-    return torch.cpu._is_avx512_bf16_supported() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
 def pack_linear_layers(model: nn.Module) -> None:
     """Replace the model's float32 CPU linear layers, in place. Does nothing on other hardware."""
     for name, child in list(model.named_children()):

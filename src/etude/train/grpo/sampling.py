@@ -1,7 +1,7 @@
 """What a GRPO step trains on: its tasks, their attempts as tokens, and their rewards."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,9 +11,8 @@ from accelerate.utils import gather_object
 from transformers import PreTrainedModel
 
 from etude.core.hashing import derive_seed
-from etude.core.sampling import Decoding
 from etude.models.chat import ChatFormat
-from etude.models.local import LocalModel
+from etude.models.local import LocalModel, stop_ids
 from etude.models.sampler.batch import Sample
 from etude.net.event_loops import complete
 from etude.rollout.engine import Chain
@@ -79,7 +78,7 @@ class Sampling:
     def _sampler(self, trainer: Any) -> LocalModel:
         live = self._inputs.model.get_base_model()
         if trainer.use_vllm:
-            return _VllmSampler(live, self._chat, trainer.vllm_generation)
+            return LocalModel(live, self._chat, engine=_VllmEngine(live, self._chat, trainer.vllm_generation))
         return LocalModel(live, self._chat, self._limits.sampler_gb)
 
     def _assess(self, group: Sequence[Episode]) -> list[EpisodeResult]:
@@ -94,29 +93,30 @@ class Sampling:
         ]
 
 
-class _VllmSampler(LocalModel):
-    """Gathers concurrent turns as `LocalModel` does, and hands each batch to TRL's `VLLMGeneration`.
+class _VllmEngine:
+    """Hands the turns that `LocalModel` has gathered to TRL's `VLLMGeneration`.
 
     TRL starts that engine or connects to it, and keeps it in step with the trainer's weights. It takes no seed for a
     sample, so its attempts are not repeatable.
     """
 
     def __init__(self, model: PreTrainedModel, chat: ChatFormat, generation: Any) -> None:
-        super().__init__(model, chat)
-        self._generation = generation
+        self._device, self._stop_ids, self._generation = model.device, stop_ids(model, chat), generation
+        self.max_rows = 1024  # vLLM has set its memory aside, and schedules within it
+        self.reset()
 
-    def _bytes(self, slots: int, rows: int) -> int:
-        return 0  # vLLM has set its memory aside, and schedules within it
+    def reset(self) -> None:
+        self.running: list[Sample] = []
 
-    def _steps(self, samples: Sequence[Sample], decoding: Decoding) -> Iterator[None]:
-        device = self._model.device
+    def step(self, samples: Sequence[Sample]) -> None:
+        device, samples = self._device, samples[: self.max_rows]
+        self.running = list(samples)
         with torch.cuda.device(device.index if device.type == "cuda" else -1):  # each thread has its own current GPU
             _, completions, logprobs, *_ = self._generation.generate([list(one.prompt) for one in samples], None, 1)
         for sample, tokens, likeliest in zip(samples, completions, logprobs, strict=True):
             for token, (logprob, *_) in zip(tokens[: sample.max_tokens], likeliest, strict=False):
                 sample.append(token, torch.nan if logprob is None else logprob, self._stop_ids)
             sample.max_tokens = len(sample.tokens)  # vLLM's own window may have ended it sooner
-        yield
 
 
 @lru_cache(maxsize=2)
