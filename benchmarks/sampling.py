@@ -19,7 +19,7 @@ from etude import Project
 from etude.core.messages import Message
 from etude.core.sampling import Decoding
 from etude.models.chat import ChatFormat
-from etude.models.loading import Checkpoint, load_model, load_tokenizer
+from etude.models.loading import Checkpoint, load_model
 from etude.models.local import LocalModel
 from etude.models.machine import has_bfloat16
 from tests.llama_server import llama_server
@@ -160,7 +160,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="*", default=[16, 32, 64, 128], help="batch sizes for generate")
     parser.add_argument("--llama-server", type=Path, help="the program, built for this CPU")
     arguments = parser.parse_args()
-    chat = ChatFormat(load_tokenizer(Checkpoint(arguments.model)))
+    chat = ChatFormat.load(Checkpoint(arguments.model))
     with tempfile.TemporaryDirectory() as folder:
         files = write_ggufs(arguments.model, Path(folder)) if arguments.llama_server else {}
         for name, prompts, k in [("Long", long_prompts(), 8), ("Short", short_prompts(), 1)]:

@@ -1,12 +1,19 @@
 """SFT needs one pass a task, so its collection spends the other samples on the unsolved tasks alone."""
 
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
 from etude import Project
+from etude.core.policy import Candidate, Training
+from etude.core.progress import Progress
+from etude.data.targets import verified_targets
+from etude.methods.method import Options
+from etude.methods.weights import SftOrDpo, WeightLearner
+from etude.project.context import ProjectContext
 from tests.loopback import ChatServer
-from tests.projects import etude, in_turn, questions, served, write_project
+from tests.projects import etude, in_turn, invoke, questions, served, write_project
 
 FIRST = ("improve", "--collect-only", "--no-check")
 
@@ -63,3 +70,31 @@ def test_the_band_is_not_judged_by_a_collection_that_stopped_at_passes(folder):
 def test_what_learns_from_more_than_a_pass_keeps_k(folder, server, options):
     etude(folder, *FIRST, *options)
     assert asked(server) == [8, 8, 8]
+
+
+def test_stats_and_pairs_say_that_the_rest_is_owed_and_show_no_band(folder):
+    etude(folder, *FIRST)
+    stats = etude(folder, "stats")["runs"][0]
+    assert (stats["uneven"], stats["band"]) == (True, [])
+    assert all("makes the rest" in invoke(folder, *command).output for command in (["stats"], ["pairs", "extract"]))
+
+
+@pytest.mark.parametrize(
+    ("commands", "target"), [("improve collect improve", "Yes, sure."), ("collect improve", "yes")]
+)
+def test_what_is_collected_after_training_does_not_train_again(tmp_path, monkeypatch, commands, target):
+    def propose(_learner, _policy, train):
+        targets.update(one.transcript.reply for one in verified_targets(train.attempts, 1))
+        return [Candidate(_policy, Training("sft", _policy.id, {}, {}, True, ()))]
+
+    targets = set()
+    monkeypatch.setattr(WeightLearner, "propose", propose)
+    with ChatServer(in_turn(train_0=["Yes, sure.", "yes"])) as server:
+        write_project(tmp_path, questions(1), model=served(server, weights=str(weights(tmp_path))), collect={"k": 2})
+        with closing(ProjectContext(tmp_path, Progress())) as context:
+            for command in commands.split():
+                if command == "collect":
+                    etude(tmp_path, command)
+                else:
+                    SftOrDpo(context, Options()).run_round(1, context.lineage.current(), context.learnable, [], 0)
+    assert targets == {target}

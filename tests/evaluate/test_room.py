@@ -99,7 +99,7 @@ def test_a_long_search_is_spared_only_where_the_cut_off_replies_cannot_matter(cu
         return AttemptSummary("", "", 0, 0, outcome, cause, None)
 
     rows = [(task(n), summary("fail", "cut_off" if n < cut_off else "wrong"), summary("pass")) for n in range(20)]
-    assert _wins_anyway(SideBySide((), rows)) == anyway
+    assert _wins_anyway(SideBySide((), rows), 1e-4) == anyway
 
 
 @pytest.mark.parametrize(("ended", "right", "in_vain"), [(60, 2, True), (60, 4, False), (40, 0, False)])

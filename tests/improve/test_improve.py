@@ -5,7 +5,9 @@ import pytest
 
 from etude import InputError, Project
 from etude.methods.weights import WeightLearner
+from etude.models.local import LocalModel
 from etude.models.provider import ModelProvider
+from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer, completion
 from tests.projects import (
     SMOL,
@@ -20,6 +22,7 @@ from tests.projects import (
     wait_until,
     write_project,
 )
+from tests.skilled import Script, skill_project
 
 TASKS = questions(8, dev=16, test=4)
 LOOKUP = '''
@@ -69,6 +72,25 @@ def test_a_finished_improve_repeats_its_answer_and_another_seed_builds_on_it(pro
     assert (again["run"], again["promoted"], etude(promoted, "runs", "list")["runs"]) == (runs[0]["id"], True, runs)
     assert Path(again["adapter"]).is_relative_to(promoted)
     assert etude(promoted, "improve", "--seed", 1)["baseline"] == again["candidate"]
+
+
+@pytest.mark.parametrize("change", [None, "request", "logs"])
+def test_an_answer_stands_only_while_the_model_is_asked_alike_and_no_log_is_new(tmp_path, change):
+    with ChatServer(Script()) as server:
+        first = etude(skill_project(tmp_path, server), "improve", "--method", "skill")
+        if change == "request":
+            skill_project(tmp_path, server, model=served(server, skill="polite", extra_body={"effort": "low"}))
+        elif change == "logs":
+            etude(tmp_path, "logs", "import", write_lines(tmp_path / "log.jsonl", [chat("Hi?", "No.")]), "--jobs", 1)
+        again = etude(tmp_path, "improve", "--method", "skill")
+    assert (first["promoted"], again["run"] == first["run"]) == (True, change is None)
+
+
+def test_the_gate_loads_each_side_once_for_dev_and_once_for_test(folder, monkeypatch):
+    loads, load = [], LocalModel.load
+    monkeypatch.setattr(LocalModel, "load", lambda *given, exact: loads.append(exact) or load(*given, exact=exact))
+    assert etude(folder, "improve")["gate"]["max_tokens"]
+    assert loads == [False, True, True, True, True]
 
 
 def test_an_unknown_method_is_told_the_known_ones(folder):

@@ -11,8 +11,8 @@ from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.models.local import LocalModel
 from etude.models.sampler import plain, shared
-from etude.models.sampler.plain import PlainEngine
-from etude.models.sampler.shared import SharedEngine
+from etude.models.sampler.plain import PlainSampler
+from etude.models.sampler.shared import SharedSampler
 from tests.projects import SMOL
 from tests.tiny import tiny_model, tiny_tokenizer
 
@@ -57,9 +57,9 @@ def test_out_of_memory_means_a_smaller_batch_and_then_an_error():
 @pytest.mark.parametrize(
     ("architecture", "place"),
     [
-        ("llama", (SharedEngine, "_admit")),
+        ("llama", (SharedSampler, "_admit")),
         ("llama", (shared, "pick")),
-        ("gpt2", (PlainEngine, "_batch")),
+        ("gpt2", (PlainSampler, "_batch")),
         ("gpt2", (plain, "pick")),
     ],
 )

@@ -14,7 +14,7 @@ import typesafe_sdk
 from etude import Project
 from etude.models.local import LocalModel
 from etude.models.sampler import transformer
-from etude.models.sampler.shared import SharedEngine
+from etude.models.sampler.shared import SharedSampler
 from etude.serve import chat
 from tests.chatting import chatting, messages, texts, until
 from tests.loopback import ChatServer
@@ -39,7 +39,7 @@ class Held:
 
     def __init__(self, monkeypatch):
         self.batches, self.asked, self.left, self.go_on = [], [], [], threading.Event()
-        step, sample = SharedEngine.step, LocalModel.sample
+        step, sample = SharedSampler.step, LocalModel.sample
 
         def held_step(engine, samples):
             assert len(self.batches) < 10 or self.go_on.wait(60)
@@ -53,7 +53,7 @@ class Held:
             finally:
                 self.left.append(prompt[-1].text)
 
-        monkeypatch.setattr(SharedEngine, "step", held_step)
+        monkeypatch.setattr(SharedSampler, "step", held_step)
         monkeypatch.setattr(LocalModel, "sample", counted)
 
 

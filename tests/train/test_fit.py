@@ -74,8 +74,7 @@ def test_the_cpu_shortcuts_change_no_loss(fit, monkeypatch, method):
 @pytest.mark.parametrize("method", ["sft", "dpo"])
 def test_bfloat16_follows_the_losses_of_float32_and_saves_a_float32_adapter(fit, monkeypatch, tmp_path, method):
     exact = fit(method, "exact").losses
-    monkeypatch.setattr(shortcuts, "has_bfloat16", lambda: True)
-    monkeypatch.setattr(shortcuts, "_BFLOAT16_FROM_WIDTH", 0)
+    monkeypatch.setattr(shortcuts, "gains_from_bfloat16", lambda _width: True)
     monkeypatch.setattr(fitting, "passes", lambda *_: [job.Pass(4, recompute=True)])
     assert fit(method).losses == pytest.approx(exact, rel=0.03)
     assert weights(tmp_path / "out").dtype == torch.float32

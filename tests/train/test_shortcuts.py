@@ -3,6 +3,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from etude.models import machine
 from etude.train import shortcuts
 
 IDS = torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 3, 7, 0, 0], [8, 2, 3, 4, 5, 0]])
@@ -63,7 +64,7 @@ def test_bfloat16_is_for_frozen_layers_on_a_cpu_that_has_it(monkeypatch, in_hard
     model = adapted(hidden_size=256, initializer_range=0.05)
     if not shortcuts.suits_onednn(model.get_output_embeddings()):
         pytest.skip("needs an x86 CPU")
-    monkeypatch.setattr(shortcuts, "has_bfloat16", lambda: in_hardware)
+    monkeypatch.setattr(machine, "has_bfloat16", lambda: in_hardware)
     plain = logits_and_gradient(model)
     shortcuts.multiply_in_bfloat16(model)
     halved = [name for name, weight in model.named_parameters() if weight.dtype == torch.bfloat16]
@@ -75,7 +76,7 @@ def test_bfloat16_is_for_frozen_layers_on_a_cpu_that_has_it(monkeypatch, in_hard
 
 
 def test_bfloat16_does_not_round_away_what_a_young_adapter_adds(monkeypatch):
-    monkeypatch.setattr(shortcuts, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(machine, "has_bfloat16", lambda: True)
     model, inputs = adapted(hidden_size=256), torch.randn(8, 256)
     layer = model.get_decoder().layers[0].self_attn.q_proj
     layer.lora_B["default"].weight.data /= 100

@@ -132,7 +132,10 @@ def _run(run: RunStats, with_tasks: bool) -> Iterator[str]:
     yield f"Run {run.run} ({run.kind})"
     yield f"  Attempts: {run.attempts}; {run.passed} passed, {run.failed} failed, {run.errors} errors"
     yield f"  First attempts: {percent(run.first_attempt_rate)} pass"
-    yield f"  Tasks at 20 to 80%: {len(run.band)} of {len(run.tasks)}"
+    if run.uneven:
+        yield "  Some tasks have fewer attempts, so that is of each task's first. `etude collect` makes the rest."
+    else:
+        yield f"  Tasks at 20 to 80%: {len(run.band)} of {len(run.tasks)}"
     yield f"  Failures: {counts(run.causes)}. Guard violations: {counts(run.guards)}"
     yield f"  Tokens: {tokens[0]} in, {tokens[1]} out"
     yield f"  Pairs: {run.mixed} tasks can yield one; extracted: {counts(run.pairs)}"

@@ -59,7 +59,8 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
         yield OPINION
     yield from result.advice
     if result.promoted:
-        yield f"Next: {command(folder, 'improve')} to go further, or {command(folder, 'policy rollback')} to undo"
+        further, undo = command(folder, "improve"), command(folder, "policy rollback")
+        yield f"Next: {further} with another --seed to go further, or {undo} to undo"
     else:
         yield f"Next: {command(folder, f'runs show {result.rounds[0].collection.run} --outcome fail')}"
 

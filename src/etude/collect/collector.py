@@ -1,7 +1,7 @@
 """Collecting a run: working out which chains are still owed, making them, and saving each attempt as it ends."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -109,12 +109,12 @@ class Collector:
             ungraded = self._take_over(request, wanted)
             asked = [task for task in wanted if task.digest not in spared]
             owed = [chain for chain in self._owed(request, asked) if (chain.task.id, chain.number) not in ungraded]
-            waves = self._waves(request) if until_pass else [range(plan.k)]
+            waves = self._waves(policy, plan.k) if until_pass else [range(plan.k)]
             owed = [chain for wave in waves for chain in self._needed(run, owed, wave)]
             announce(self, kind, wanted, {request: len(owed)})
             if owed:
                 chains = len(wanted) * plan.k
-                with self.progress.bar(label, chains, chains - len(owed)) as advance:
+                with self.progress.bar(label, chains, chains - len(owed)) as advance, self.provider.keeping_weights():
                     for wave in waves:
                         needed = self._needed(run, owed, wave)
                         for _ in range(sum(chain.number in wave for chain in owed) - len(needed)):
@@ -169,6 +169,14 @@ class Collector:
         seen = {(one.task_id, one.outcome) for one in self.store.attempts.summaries(run) if one.cause != "crash"}
         return [task for task in tasks if (task.id, "fail") in seen and (task.id, "pass") not in seen]
 
+    def beyond_pass(self, run: str, policy: Policy, k: int) -> set[str]:
+        """The ids of the run's attempts that `until_pass` would not have made."""
+        made, solved, beyond = list(self.store.attempts.summaries(run)), set[str](), set[str]()
+        for wave in self._waves(policy, k):
+            beyond |= {one.id for one in made if one.chain in wave and one.task_id in solved}
+            solved |= {one.task_id for one in made if one.chain in wave and one.outcome == "pass"}
+        return beyond
+
     def first_attempt_rate(self, run: str, tasks: Sequence[Task]) -> Rate | None:
         """The mean of the tasks' rates, without retries and errors."""
         groups = {task.id: task.group for task in tasks}
@@ -208,10 +216,9 @@ class Collector:
                     last = attempts.get(one.id)
                     yield from [Chain(task, number, last)] if last.can_be_retried else []
 
-    def _waves(self, request: RolloutRequest) -> list[range]:
+    def _waves(self, policy: Policy, k: int) -> list[range]:
         """Of chains, by number. In process there are two, since a wave's samples share their prompt's cost."""
-        k = request.plan.k
-        ends = [2**power for power in range(k.bit_length())] if self.provider.is_served(request.policy) else [1]
+        ends = [2**power for power in range(k.bit_length())] if self.provider.is_served(policy) else [1]
         return [range(*bounds) for bounds in pairwise(sorted({0, *ends, k}))]
 
     def _needed(self, run: str, owed: Sequence[Chain], wave: range) -> list[Chain]:
@@ -303,6 +310,12 @@ def collect_unless_paused(
 def _pause_settings(collector: Collector, policy: Policy, tasks: Sequence[Task], plan: Plan) -> dict[str, object]:
     request = collector.provider.request_options(policy)
     return {"policy": policy.id, "request": request, "tasks": task_set(tasks), "grader": collector.grader, "plan": plan}
+
+
+def note_uneven(store: Store, runs: Iterable[str], progress: Progress) -> None:
+    """For work that can use more of a task than its first pass."""
+    for run in filter(store.tallies.is_uneven, runs):
+        progress.note(f"Run {run} has fewer attempts on some tasks. `etude collect` makes the rest.")
 
 
 def _first_outcomes(collector: Collector, policy: Policy, tasks: Sequence[Task]) -> defaultdict[str, set[str]]:

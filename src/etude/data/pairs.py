@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import chain, cycle, islice
 from typing import TypeVar
 
+from etude.collect.collector import note_uneven
 from etude.collect.solutions import on_first_prompt
 from etude.core.attempts import PAIR_KINDS, PAIR_STATUSES, Attempt, Pair, PairKind, PairStatus, Score
 from etude.core.errors import InputError
@@ -60,6 +61,7 @@ def extract(
     runs = [run.id for run in store.runs.all() if run.id not in regraded]
     wanted = {regraded.get(run, run) for run in named} or set(runs)
     grader = context.grader if context.has_tasks else None
+    note_uneven(store, sorted(wanted), context.progress)
     outdated = set(_outdated(context))
     task_ids = store.attempts.task_ids(wanted)
     with context.progress.bar("pairs", len(task_ids)) as advance:

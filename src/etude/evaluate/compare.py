@@ -34,7 +34,7 @@ def compare(context: ProjectContext, first: str, second: str, seed: int, require
     def work() -> list[Step]:
         return [evaluation_step(gate.collector, "gate", one, gate.dev, gate.plan) for one in (baseline, candidate)]
 
-    with context.provider.forecast.command(work):
+    with context.provider.forecast.command(work), context.provider.keeping_weights():
         if context.provider.is_served(baseline, candidate):
             result = _anew(gate, baseline, candidate, proving)
         else:

@@ -136,7 +136,7 @@ def side_by_side(
 ) -> SideBySide:
     """With an occasion among the runs' `tags`, served policies are sampled together, and for that occasion alone.
 
-    `earlier` is the same under a lower token limit. The tasks that both policies finished there are taken from it.
+    `earlier` is the same under a lower token limit. What was finished there is taken from it.
     """
     if not tasks:
         return SideBySide((), [])
@@ -146,7 +146,7 @@ def side_by_side(
 
     def take_finished(runs: Sequence[str]) -> None:
         if earlier:
-            _take_finished(store, earlier, runs)
+            _take_finished(store, earlier, runs, together=OCCASION in tags)
 
     if OCCASION in tags and before != after:
         runs = sample_together(collector, (before, after), tasks, plan, label, tags, take_finished)
@@ -163,15 +163,14 @@ def side_by_side(
     return SideBySide.stored(store, runs, tasks)
 
 
-def _take_finished(store: Store, earlier: SideBySide, runs: Sequence[str]) -> None:
-    """The copies have no token counts, since nothing is spent on them."""
+def _take_finished(store: Store, earlier: SideBySide, runs: Sequence[str], together: bool) -> None:
+    """Sides that are sampled `together` are taken only together. The copies have no token counts: they cost nothing."""
     with store.transaction():
         made = {run: {attempt.task_id for attempt in store.attempts.summaries(run)} for run in runs}
         for task, *attempts in earlier.rows:
-            if any(attempt.outcome == "error" or attempt.cause == "cut_off" for attempt in attempts):
-                continue
-            for run, attempt in zip(runs, attempts, strict=True):
-                if task.id not in made[run]:
+            finished = [attempt.outcome != "error" and attempt.cause != "cut_off" for attempt in attempts]
+            for run, attempt, own in zip(runs, attempts, finished, strict=True):
+                if (all(finished) if together else own) and task.id not in made[run]:
                     whole = store.attempts.get(attempt.id)
                     transcript = replace(whole.transcript, prompt_tokens=None, completion_tokens=None)
                     store.attempts.add(replace(whole, run=run, transcript=transcript))

@@ -123,7 +123,10 @@ class Gate:
 
     def test(self, baseline: Policy, candidate: Policy, occasion: str) -> GateResult:
         """Asking again about the same two runs repeats the answer; it does not count as another test."""
-        dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, {OCCASION: occasion})
+        # A level stricter than its own, so that room is still of no account if this pair is tested once more.
+        alpha = level(Tries(self.collector, baseline, self.dev).first_number(candidate) + 1)
+        tags: dict[str, object] = {OCCASION: occasion}
+        dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, tags, alpha)
         result, metric, plan = self._decide(baseline, candidate, dev, room), self.metric, with_limit(self.plan, room)
         if result.decision == "better":
             environment = self.collector.environment

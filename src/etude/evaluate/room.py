@@ -36,11 +36,17 @@ def with_limit(plan: Plan, max_tokens: int | None) -> Plan:
 
 
 def sample_with_room(
-    collector: Collector, before: Policy, after: Policy, tasks: Sequence[Task], plan: Plan, tags: Mapping[str, object]
+    collector: Collector,
+    before: Policy,
+    after: Policy,
+    tasks: Sequence[Task],
+    plan: Plan,
+    tags: Mapping[str, object],
+    alpha: float = _BEYOND_DOUBT,
 ) -> tuple[SideBySide, int | None]:
-    """With the token limit of both sides, if that had to be more than the plan's."""
+    """With the token limit of both sides, if that had to be more than the plan's. `alpha` is the level of the test."""
     sides, room = side_by_side(collector, before, after, tasks, plan, tags), None
-    search = _Search(collector, before, plan, tags if collector.provider.is_served(before) else {})
+    search = _Search(collector, before, plan, tags if collector.provider.is_served(before) else {}, alpha)
     first = sides
     while not before.command and (more := search.more_room(sides, room or plan.decoding.max_tokens)):
         room = more
@@ -57,6 +63,7 @@ class _Search:
     baseline: Policy
     plan: Plan
     tags: Mapping[str, object]
+    alpha: float
     _probed: set[str] = field(default_factory=set, init=False)
 
     def more_room(self, sides: SideBySide, limit: int) -> int | None:
@@ -66,7 +73,7 @@ class _Search:
         going: Iterable[Attempt] = (one for one in tried if self._may_end(one, limit))
         probes = [replace(cut[one.id], split=None) for one in islice(going, _PROBES)]
         self._probed.update(task.id for task in probes)
-        if probes and not self.collector.provider.is_served(self.baseline) and _wins_anyway(sides):
+        if probes and not self.collector.provider.is_served(self.baseline) and _wins_anyway(sides, self.alpha):
             return _FAIR_TOKENS if limit < _FAIR_TOKENS else None  # long replies are slow in process
 
         needed, refused, most = None, None, most_tokens(self.plan.decoding)
@@ -120,7 +127,7 @@ def _in_vain(first: SideBySide, now: SideBySide) -> bool:
     return len(graded) >= _TELLING and sum(graded) < _HARDLY_ANY * len(graded)
 
 
-def _wins_anyway(sides: SideBySide) -> bool:
+def _wins_anyway(sides: SideBySide, alpha: float) -> bool:
     """Even if each reply of the baseline's that was cut off had ended well."""
 
     def p_value(metric: Metric) -> float:
@@ -128,7 +135,7 @@ def _wins_anyway(sides: SideBySide) -> bool:
         pairs = (replace(pair, before=1) if one.cause == "cut_off" else pair for (_, one, _), pair in rows)
         return gain_p((pair.group, pair.least_gain) for pair in pairs)
 
-    return max(p_value("pass"), p_value("score")) <= _BEYOND_DOUBT
+    return max(p_value("pass"), p_value("score")) <= alpha
 
 
 def most_tokens(decoding: Decoding) -> int:

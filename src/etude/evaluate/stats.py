@@ -45,6 +45,8 @@ class RunStats:
     """Those extracted so far whose chosen attempt is of this run."""
     queue: int
     """Its tasks that wait for a repair."""
+    uneven: bool = False
+    """Whether some tasks have fewer chains, as when SFT stops at a pass. Their own rates are then biased."""
 
 
 def stats(store: Store, run_id: str | None) -> list[RunStats]:
@@ -87,10 +89,11 @@ def _of_run(store: Store, run: Run) -> RunStats:
         *(totals.prompt_tokens, totals.completion_tokens),
         first_attempt_rate=fmean(rates) if (rates := store.tallies.rates(run.id).values()) else None,
         tasks=tasks,
-        band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1]],
+        band=[task.task_id for task in tasks if BAND[0] <= task.rate <= BAND[1] and not totals.uneven],
         mixed=sum(0 < task.rate < 1 for task in tasks),
         pairs={status: pairs[status] for status in PAIR_STATUSES},
         queue=sum(item.status != "solved" for item in store.repairs.items(run.id)),
+        uneven=totals.uneven,
     )
 
 

@@ -41,6 +41,12 @@ class Tries:
         """The one that the trial had before, or else the next."""
         return self.collector.store.gates.number(trial, metric) or self.next_number()
 
+    def first_number(self, candidate: Policy) -> int:
+        """That of the candidate's first test on this dev set, or else the next. Asking again does not change it."""
+        trials, wanted = self.collector.store.gates.against([self.baseline.id]), (candidate.id, task_set(self.dev))
+        own = (number for trial, number in trials if (trial.candidate, trial.dev_set) == wanted)
+        return next(own, None) or self.next_number()
+
     def open_groups(self) -> int:
         """Those in which a candidate can gain: all, but for those that the baseline is known to do perfectly."""
         store, dev_set, groups = self.collector.store, task_set(self.dev), {task.id: task.group for task in self.dev}

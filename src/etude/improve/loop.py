@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
+
+from pydantic_core import to_jsonable_python
 
 from etude.collect.collector import Collection
 from etude.core.errors import InputError
 from etude.core.hashing import derive_seed
 from etude.core.policy import Policy
 from etude.core.tasks import Task, hold_back, task_set
+from etude.data.imports import IMPORT
 from etude.evaluate.check import unfit_for_training
 from etude.evaluate.gate import Gate
 from etude.improve.result import Improvement, stored_improvement
@@ -49,9 +53,10 @@ def _improve(
         rounds = _run_rounds(context, method, start or current, train, seed)
         candidate = _best(rounds)
         baseline, occasion = _opponent(context, run, current, baseline, candidate)
-        verdict = gate.test(baseline, candidate, occasion) if candidate else None
         before, after = (baseline, candidate) if candidate else (current, current)
-        on_test = gate.report(before, after, test, occasion, verdict.max_tokens if verdict else None)
+        with context.provider.keeping_weights():
+            verdict = gate.test(baseline, candidate, occasion) if candidate else None
+            on_test = gate.report(before, after, test, occasion, verdict.max_tokens if verdict else None)
         unpromoted = Improvement.of(context, gate, run, before, candidate, rounds, verdict, on_test)
 
         # Last, and in one step with the end of the run: until then, the same command resumes this run.
@@ -141,7 +146,8 @@ def _settings(
 def _answer_that_stands(context: ProjectContext, current: Policy, settings: Mapping[str, object]) -> Improvement | None:
     """That of the same command, if it promoted the current policy. Running it again must not start another."""
     for run, answer in _promotions_of(context, current):
-        if run.id == context.store.runs.id_of(_IMPROVE, {**settings, "policy": run.settings["policy"]}):
+        same = run.id == context.store.runs.id_of(_IMPROVE, {**settings, "policy": run.settings["policy"]})
+        if same and not _is_outdated(context, run):
             context.progress.note(
                 f"Run {run.id} has done this already, and promoted the current policy. "
                 "To build on that policy, give another --seed."
@@ -149,6 +155,17 @@ def _answer_that_stands(context: ProjectContext, current: Policy, settings: Mapp
             provider = context.provider
             return replace(answer, adapter=provider.adapter_folder(current), skill=provider.skill_folder(current))
     return None
+
+
+def _is_outdated(context: ProjectContext, run: Run) -> bool:
+    """By what is not among its settings: how its models are asked, and logs that were imported since."""
+    runs, policies = context.store.runs, {one.policy.id: one.policy for one in context.store.policies.all()}
+    asked = (part.settings for part in runs.parts(run.id) if part.kind in ("collect", "eval"))
+    options = context.provider.request_options
+    if any(one["request"] != to_jsonable_python(options(policies[one["policy"]])) for one in asked):
+        return True
+    newest = context.store.attempts.last_made(one.id for one in runs.all() if one.kind == IMPORT)
+    return newest is not None and newest >= datetime.fromisoformat(str(run.ended))
 
 
 def _opponent(

@@ -1,7 +1,7 @@
 """What a way to learn is, and the round of those that collect first and then learn. Nothing here sees dev or test."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -19,6 +19,8 @@ from etude.data.trainable import Trainable, not_asking
 from etude.models.spending import Step
 from etude.models.wrappers import show_skill
 from etude.project.context import ProjectContext
+
+_WITHOUT_SPARE = "until_pass"
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,8 +157,14 @@ class CollectThenLearn(ABC):
         return repairer(self.context, self._seed).solve(unsolved, self._repair)
 
 
-def learn(collector: Collector, learner: Learner, policy: Policy, train: TrainSplit) -> Sequence[Candidate]:
-    """Have the learner propose candidates, as a run of its own, and remember them."""
+def learn(
+    collector: Collector, learner: Learner, policy: Policy, train: TrainSplit, spare: Set[str] | None = None
+) -> Sequence[Candidate]:
+    """Have the learner propose candidates, as a run of its own, and remember them.
+
+    `spare` has the ids of the attempts that it can do without. A run that first had none stays without them, so that
+    collecting them later does not have it trained again.
+    """
     store = collector.store
     settings = {
         "policy": policy.id,
@@ -165,6 +173,13 @@ def learn(collector: Collector, learner: Learner, policy: Policy, train: TrainSp
         "learner": learner.identity,
         "seed": train.seed,
     }
+    last = store.runs.get(store.runs.id_of("train", settings))
+    mark = {}
+    if spare is not None and (not spare or (last and _WITHOUT_SPARE in (last.result or ()))):
+        train, mark = (
+            replace(train, attempts=[one for one in train.attempts if one.id not in spare]),
+            {_WITHOUT_SPARE: True},
+        )
     with store.runs.working_on("train", settings, collector.progress.note) as run:
         scores = store.scores.newest(attempt.id for attempt in train.attempts)
         attempts = _with_skill(collector, policy, train.attempts)
@@ -173,7 +188,7 @@ def learn(collector: Collector, learner: Learner, policy: Policy, train: TrainSp
         candidates = learner.propose(policy, train)
         for candidate in candidates:
             store.policies.add(candidate.policy, candidate.training)
-        store.runs.finish(run, {"candidates": [candidate.policy.id for candidate in candidates]})
+        store.runs.finish(run, {"candidates": [candidate.policy.id for candidate in candidates], **mark})
     return candidates
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from etude.collect.collector import note_uneven
 from etude.collect.reuse import Place
 from etude.core.attempts import Attempt
 from etude.core.errors import InputError
@@ -60,6 +61,8 @@ def _stored_attempts(
     tasks = context.learnable
     named = {(run := _graded_as_now(context, context.store.runs.find(run_id))).id: run for run_id in run_ids}
     runs = list(named.values()) or context.collector.runs_of(current, tasks)
+    if not settings.needs_one_pass:
+        note_uneven(context.store, (run.id for run in runs), context.progress)
 
     trainable, attempts = Trainable(context), []
     chains = _distinct_chains(context, [run for run in runs if run.kind not in _IMPORTS])

@@ -37,7 +37,7 @@ class SftOrDpo(CollectThenLearn):
     def __init__(self, context: ProjectContext, options: Options) -> None:
         self.settings = settings = train_settings(context, options)
         self.held_back_share = held_back_share(settings)
-        self.until_pass = settings.method == "sft" and settings.rows_per_task == 1 and not settings.unverified
+        self.until_pass = settings.needs_one_pass
         repair = settings.repair if settings.takes_repairs else "none"
         super().__init__(context, WeightLearner(settings, context.provider), settings.rounds, repair, options.seed)
 
@@ -61,7 +61,9 @@ class SftOrDpo(CollectThenLearn):
     def propose(
         self, policy: Policy, train: TrainSplit, held_back: Sequence[Task], collection: str
     ) -> tuple[Candidate, None]:
-        [candidate] = learn(self.context.collector, self.learner, policy, train)
+        collector, k = self.context.collector, self.context.config.collect.k
+        spare = collector.beyond_pass(collection, policy, k) if self.until_pass else None
+        [candidate] = learn(collector, self.learner, policy, train, spare)
         return candidate, None
 
 

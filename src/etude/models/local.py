@@ -1,4 +1,4 @@
-"""A model in this process. Concurrent requests share its engine's batch, within a memory budget."""
+"""A model in this process. Concurrent requests share its sampler's batch, within a memory budget."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -15,41 +15,40 @@ from etude.core.sampling import Completion, Decoding
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
 from etude.models.loading import Checkpoint, context_window, load_model, out_of_memory
-from etude.models.machine import adapt_threads, has_bfloat16, memory, release_memory
+from etude.models.machine import adapt_threads, gains_from_bfloat16, memory, release_memory
 from etude.models.sampler import transformer
-from etude.models.sampler.batch import Engine, Sample, new_sample
+from etude.models.sampler.batch import Sample, Sampler, new_sample
 from etude.models.sampler.packing import suits_onednn
-from etude.models.sampler.plain import PlainEngine
-from etude.models.sampler.shared import SharedEngine
+from etude.models.sampler.plain import PlainSampler
+from etude.models.sampler.shared import SharedSampler
 
 _GATHER_SECONDS = 0.02
 _LEAST_CAPACITY = 256
 _CPU_BUDGET = 2 * 2**30
-_BFLOAT16_FROM_WIDTH = 256  # a narrower model gains nothing from it
 
 
 class LocalModel:
     """Use it with `async with`. Once closed, it holds no weights."""
 
     def __init__(
-        self, model: PreTrainedModel, chat: ChatFormat, memory_gb: float | None = None, engine: Engine | None = None
+        self, model: PreTrainedModel, chat: ChatFormat, memory_gb: float | None = None, sampler: Sampler | None = None
     ) -> None:
         """`model` may be a trainer's, in evaluation mode. Its weights must not change until this is closed."""
         self._chat, self._window = chat, context_window(model)
-        self._engine = engine or _engine(model, chat, memory_gb)
+        self._sampler = sampler or _sampler(model, chat, memory_gb)
         self._requests: dict[Sample, asyncio.Future[None]] = {}
         self._worker: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "etude-sampler")
-        self.capacity = max(2 * self._engine.max_rows, _LEAST_CAPACITY)  # some wait, to take each row that ends
+        self.capacity = max(2 * self._sampler.max_rows, _LEAST_CAPACITY)  # some wait, to take each row that ends
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, memory_gb: float | None = None, *, exact: bool = True) -> Self:
         """Unless `exact`, a CPU that has bfloat16 uses it. That suits collecting, but not measuring what will ship."""
         model, chat, pack = load_model(checkpoint), ChatFormat.load(checkpoint), None
         if transformer.runs(model) and not checkpoint.four_bit and suits_onednn(model.get_output_embeddings()):
-            halve = not exact and has_bfloat16() and model.config.hidden_size >= _BFLOAT16_FROM_WIDTH
+            halve = not exact and gains_from_bfloat16(model.config.hidden_size)
             pack = torch.bfloat16 if halve else torch.float32
-        local = cls(model, chat, engine=_engine(model, chat, memory_gb, pack))
+        local = cls(model, chat, sampler=_sampler(model, chat, memory_gb, pack))
         release_memory()
         return local
 
@@ -57,11 +56,20 @@ class LocalModel:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        self.close()
+
+    def stop(self) -> None:
+        """End the work in progress. Another event loop may then use it."""
         if self._worker:
             self._worker.cancel()
-        self._thread.shutdown()
+        self._thread.submit(lambda: None).result()  # a step cannot be interrupted
         self._fail(self._requests, "the model was closed")
-        del self._engine
+        self._requests, self._worker = {}, None
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        del self._sampler
         release_memory()
 
     async def sample(
@@ -112,8 +120,8 @@ class LocalModel:
                     del self._requests[sample]
 
     async def _gather(self) -> None:
-        """An idle engine waits for as long as requests keep arriving."""
-        waiting, idle = 0, not any(sample in self._requests for sample in self._engine.running)
+        """An idle sampler waits for as long as requests keep arriving."""
+        waiting, idle = 0, not any(sample in self._requests for sample in self._sampler.running)
         while idle and waiting < len(self._requests) < self.capacity:
             waiting = len(self._requests)
             await asyncio.sleep(_GATHER_SECONDS)
@@ -122,19 +130,19 @@ class LocalModel:
         """All work on the model happens here, on the sampler's thread."""
         if samples:
             adapt_threads()
-            self._engine.step(samples)
+            self._sampler.step(samples)
 
     def _recover(self, samples: Sequence[Sample], error: Exception) -> None:
         """Try again with half the rows if memory ran out. Otherwise the batch fails, or all if none was formed."""
-        batch = [sample for sample in self._engine.running if sample in samples and not sample.finished]
+        batch = [sample for sample in self._sampler.running if sample in samples and not sample.finished]
         if out_of_memory(error) and len(batch) > 1:
-            self._engine.max_rows = len(batch) // 2
+            self._sampler.max_rows = len(batch) // 2
             for sample in batch:
                 sample.restart()
         else:
             self._fail(batch or [one for one in samples if not one.finished], f"sampling failed: {error!r}")
         try:
-            self._engine.reset()
+            self._sampler.reset()
         except Exception:  # as on a GPU that has failed for good
             self._fail(samples, f"sampling failed: {error!r}")
 
@@ -149,13 +157,13 @@ def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> set[int]:
     return {*chat.stop_ids, *([ends] if isinstance(ends, int) else ends or ())}
 
 
-def _engine(
+def _sampler(
     model: PreTrainedModel, chat: ChatFormat, memory_gb: float | None, pack: torch.dtype | None = None
-) -> Engine:
+) -> Sampler:
     budget = int(memory_gb * 2**30) if memory_gb else _default_budget(model.device)
     if transformer.runs(model):
-        return SharedEngine(model, stop_ids(model, chat), budget, pack)
-    return PlainEngine(model, stop_ids(model, chat), budget)
+        return SharedSampler(model, stop_ids(model, chat), budget, pack)
+    return PlainSampler(model, stop_ids(model, chat), budget)
 
 
 def _default_budget(device: torch.device) -> int:

@@ -18,6 +18,7 @@ import torch
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+_BFLOAT16_FROM_WIDTH = 256
 _WINDOW_SECONDS = 0.25  # the system counts CPU time in hundredths of a second
 _RETRY_SECONDS = 10
 _ENOUGH_OF_A_CPU = 0.7
@@ -27,6 +28,11 @@ def has_bfloat16() -> bool:
     """Whether the CPU multiplies it in hardware. Emulated, it is several times slower than float32."""
     native = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.mkldnn.is_available()
     return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def gains_from_bfloat16(width: int) -> bool:
+    """Whether a model of this hidden size does, on this CPU."""
+    return width >= _BFLOAT16_FROM_WIDTH and has_bfloat16()
 
 
 def memory() -> tuple[int, int]:

@@ -4,11 +4,12 @@ import json
 import re
 import shlex
 import shutil
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -25,6 +26,9 @@ from etude.models.loading import Checkpoint, hub_revision, template_text
 from etude.models.settings import ModelSettings
 from etude.models.spending import Forecast
 from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
+
+if TYPE_CHECKING:
+    from etude.models.local import LocalModel
 
 _RICH_TEMPLATE = re.compile(r"tool|think|channel|\[INST\]|\[.text.\]", re.IGNORECASE)
 
@@ -62,6 +66,46 @@ class Adapters:
             return False
 
 
+class _Loaded:
+    """Loads a model for each use, unless it has been told to keep the last one, and that is asked for again."""
+
+    def __init__(self) -> None:
+        self._keepers = 0
+        self._last: tuple[object, LocalModel] | None = None
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        self._keepers += 1
+        try:
+            yield
+        finally:
+            self._keepers -= 1
+            if not self._keepers:
+                self._drop()
+
+    @contextmanager
+    def use(self, checkpoint: Checkpoint, memory_gb: float | None, exact: bool) -> Iterator["LocalModel"]:
+        from etude.models.local import LocalModel
+
+        if self._last and self._last[0] == (checkpoint, exact):
+            (_, model), self._last = self._last, None
+        else:
+            self._drop()
+            model = LocalModel.load(checkpoint, memory_gb, exact=exact)
+        with self.keeping():
+            try:
+                yield model
+            finally:
+                model.stop()
+                self._drop()
+                self._last = (checkpoint, exact), model
+
+    def _drop(self) -> None:
+        if self._last:
+            (_, model), self._last = self._last, None
+            model.close()
+
+
 @dataclass(frozen=True)
 class ModelProvider:
     model: ModelSettings
@@ -74,6 +118,7 @@ class ModelProvider:
     _resolved: dict[str, Policy] = field(default_factory=dict, init=False)
     """A name stands for one revision from its first use on, even if the hub moves in the middle of a run."""
     _own_skills: dict[str, str] = field(default_factory=dict, init=False)
+    _loaded: _Loaded = field(default_factory=_Loaded, init=False)
     budget: Budget = field(default_factory=Budget, kw_only=True)
     """Every call to a model that is opened here counts against it."""
 
@@ -241,10 +286,12 @@ class ModelProvider:
             async with ServerModel(settings, self.progress, meter=meter) as served:
                 yield TaggedTools(served, native=settings.tool_calls == "native")
         else:
-            from etude.models.local import LocalModel
-
-            async with LocalModel.load(self.checkpoint(policy), settings.memory_gb, exact=exact) as local:
+            with self._loaded.use(self.checkpoint(policy), settings.memory_gb, exact) as local:
                 yield MeteredModel(local, meter)
+
+    def keeping_weights(self) -> AbstractContextManager[None]:
+        """Within the block, the weights that were opened last stay in memory until others are. Train outside it."""
+        return self._loaded.keeping()
 
     def _settings(self, policy: Policy) -> ModelSettings:
         tables = [table for table in (self.model, self.teacher) if table]

@@ -51,6 +51,8 @@ class Totals:
     samples_passed: int
     chains: int
     """Those whose first attempt passed or failed."""
+    uneven: bool
+    """As in `is_uneven`. A single task's rate is then biased."""
 
     @property
     def first_attempt_rate(self) -> float | None:
@@ -107,7 +109,7 @@ class Tallies:
         self._database = database
 
     def totals(self, run: str) -> Totals:
-        sample = self._sample(run)
+        sample = _sample(uneven := self.is_uneven(run))
         counted = [sample, f"{sample} AND outcome = 'pass'", _GRADED_FIRST]
         counted += [f"outcome = '{one}'" for one in get_args(Outcome)] + [f"cause = '{one}'" for one in CAUSES]
         columns = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in counted)
@@ -116,11 +118,12 @@ class Tallies:
             sql, run
         )
         by_cause = {cause: count for cause, count in zip(CAUSES, causes, strict=True) if count}
-        return Totals(attempts, passed, failed, errors, by_cause, read, written, samples, first, chains)
+        return Totals(attempts, passed, failed, errors, by_cause, read, written, samples, first, chains, uneven)
 
     def rates(self, run: str) -> dict[str, float]:
         """Each task's chance to pass at the first attempt, by its id. Their mean is free of bias."""
-        sql = f"SELECT task_id, avg(outcome = 'pass') FROM attempts WHERE run = ? AND {self._sample(run)} GROUP BY 1"
+        sample = _sample(self.is_uneven(run))
+        sql = f"SELECT task_id, avg(outcome = 'pass') FROM attempts WHERE run = ? AND {sample} GROUP BY 1"
         return {row[0]: row[1] for row in self._database.rows(sql, run)}
 
     def is_uneven(self, run: str) -> bool:
@@ -192,6 +195,7 @@ class Tallies:
         rows = self._database.rows(sql, before, after, limit, offset)
         return [(CHANGES[change], one, two) for change, one, two in rows]
 
-    def _sample(self, run: str) -> str:
-        """Where a task's further chains depend on how its first went, only the first says how often it passes."""
-        return f"{_GRADED_FIRST} AND chain = 0" if self.is_uneven(run) else _GRADED_FIRST
+
+def _sample(uneven: bool) -> str:
+    """Where a task's further chains depend on how its first went, only the first says how often it passes."""
+    return f"{_GRADED_FIRST} AND chain = 0" if uneven else _GRADED_FIRST

@@ -65,6 +65,11 @@ class TrainSettings(Settings):
         """They feed SFT only, and would spoil the unverified control."""
         return self.repair != "none" and self.method == "sft" and not self.unverified
 
+    @property
+    def needs_one_pass(self) -> bool:
+        """Whether a task's first pass is all that training can use of it."""
+        return self.method == "sft" and self.rows_per_task == 1 and not self.unverified
+
     def identity(self) -> dict[str, object]:
         """The settings that decide which adapter comes out of given rows."""
         return self.hashed(_FIRST_KEYS, but="rounds repair checkpoint_seconds")

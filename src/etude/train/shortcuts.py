@@ -12,13 +12,12 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from trl.trainer import utils as trl_utils
 
-from etude.models.machine import has_bfloat16
+from etude.models.machine import gains_from_bfloat16
 from etude.models.networks.causal import additive_mask
 from etude.models.sampler.packing import suits_onednn
 
 NO_LOSS = -100
 
-_BFLOAT16_FROM_WIDTH = 256  # a narrower model gains nothing from it
 _VOCABULARY_AT_ONCE = 2048  # TRL's tiles of logits are sized for a GPU; these stay in a CPU's cache
 _NODES_MULTIPLE = 16  # oneDNN compiles, and keeps, kernels for each number of tokens
 # These take a mask and positions as they are given. In their layers of full attention, nothing else relates tokens.
@@ -42,7 +41,7 @@ def multiply_in_bfloat16(model: Any) -> None:
     All else stays in float32, and so does the sum of a layer and its adapter: in bfloat16, the small share of a young
     adapter would be rounded away.
     """
-    if not has_bfloat16() or model.config.get_text_config().hidden_size < _BFLOAT16_FROM_WIDTH:
+    if not gains_from_bfloat16(model.config.get_text_config().hidden_size):
         return
     for layer in model.modules():
         if isinstance(layer, lora.Linear) and suits_onednn(frozen := layer.get_base_layer()):

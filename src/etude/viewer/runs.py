@@ -120,7 +120,7 @@ def _breakdown(store: Store, of: Summary, among: Among, limit: int, offset: int)
     run, spread = of.run, store.tallies.spread(of.run.id)
     sizes: dict[Among, int] = {
         "all": sum(alike.tasks for alike in spread),
-        "band": sum(alike.tasks for alike in spread if _in_band(alike)),
+        "band": sum(alike.tasks for alike in spread if _in_band(alike) and not of.totals.uneven),
         "unsolved": sum(alike.tasks for alike in spread if alike.unsolved),
         "errors": sum(alike.tasks for alike in spread if alike.erred),
     }

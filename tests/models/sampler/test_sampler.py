@@ -11,8 +11,8 @@ from etude.models.sampler import shared, transformer
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.cache import token_bytes
 from etude.models.sampler.pick import pick
-from etude.models.sampler.plain import PlainEngine
-from etude.models.sampler.shared import SharedEngine
+from etude.models.sampler.plain import PlainSampler
+from etude.models.sampler.shared import SharedSampler
 from tests.tiny import END, VOCABULARY, tiny_model
 
 ROOMY = 2**26
@@ -49,17 +49,17 @@ def samples_of(prompts, decoding, k=1):
     ]
 
 
-def finish(engine, samples):
+def finish(sampler, samples):
     """Returns the number of steps."""
     steps = 0
     while waiting := [one for one in samples if not one.finished]:
-        engine.step(waiting)
+        sampler.step(waiting)
         steps += 1
     return steps
 
 
-def draw(engine, prompts, decoding, k=1):
-    finish(engine, samples := samples_of(prompts, decoding, k))
+def draw(sampler, prompts, decoding, k=1):
+    finish(sampler, samples := samples_of(prompts, decoding, k))
     return samples
 
 
@@ -104,12 +104,12 @@ def counting(model):
 def test_greedy_tokens_in_a_batch_are_the_librarys_for_each_prompt_alone(kind, options, fast):
     model, prompts = random_model(kind, **options), mixed_prompts(20 if fast else 5)
     assert transformer.runs(model) == fast
-    engines = [PlainEngine(model, STOPS, ROOMY)]
+    samplers = [PlainSampler(model, STOPS, ROOMY)]
     if fast:
-        packed = SharedEngine(random_model(kind, **options), STOPS, ROOMY, torch.float32)
-        engines = [SharedEngine(model, STOPS, ROOMY), packed]
-    for engine in engines:
-        for one in draw(engine, prompts, Decoding(0, 12)):
+        packed = SharedSampler(random_model(kind, **options), STOPS, ROOMY, torch.float32)
+        samplers = [SharedSampler(model, STOPS, ROOMY), packed]
+    for sampler in samplers:
+        for one in draw(sampler, prompts, Decoding(0, 12)):
             best = own_logprobs(model, one).max(dim=-1)
             assert one.tokens == best.indices.tolist()
             assert one.logprobs == pytest.approx(best.values.tolist(), abs=1e-3)
@@ -117,7 +117,7 @@ def test_greedy_tokens_in_a_batch_are_the_librarys_for_each_prompt_alone(kind, o
 
 def test_forked_samples_equal_those_of_the_plain_engine_and_carry_their_log_probabilities():
     model, prompts, decoding = tiny_model(), mixed_prompts(10), Decoding(0.6, 12, top_k=20, top_p=0.95)
-    samples, plain = (draw(kind(model, STOPS, ROOMY), prompts, decoding, k=6) for kind in (SharedEngine, PlainEngine))
+    samples, plain = (draw(kind(model, STOPS, ROOMY), prompts, decoding, k=6) for kind in (SharedSampler, PlainSampler))
     assert [one.tokens for one in samples] == [one.tokens for one in plain]
     assert len({tuple(one.tokens) for one in samples}) > 40
     assert len({len(one.tokens) for one in samples}) > 3
@@ -131,7 +131,7 @@ def test_a_sample_is_the_same_whatever_joins_and_leaves_its_batch(slots, monkeyp
     decodings = [Decoding(0, 40), Decoding(0.3, 20), Decoding(1, 6, top_k=5)]
     asked = [(prompt, chance.choice(decodings), chance.choice([1, 3])) for prompt in mixed_prompts(12) * 2]
     asked.append((asked[1][0], decodings[2], 70))
-    engine, wanted, kept, joined = SharedEngine(model, STOPS, slots * token_bytes(model)), [], [], 0
+    sampler, wanted, kept, joined = SharedSampler(model, STOPS, slots * token_bytes(model)), [], [], 0
     while asked or wanted:
         if asked and (not wanted or chance.random() < 0.5):
             prompt, decoding, k = asked.pop()
@@ -139,12 +139,12 @@ def test_a_sample_is_the_same_whatever_joins_and_leaves_its_batch(slots, monkeyp
         if len(wanted) > 1 and chance.random() < 0.1:
             wanted.remove(chance.choice(wanted))
         begun = {one for one in wanted if one.tokens}
-        engine.step(wanted)
-        joined += bool(begun and set(engine.running) - begun)
+        sampler.step(wanted)
+        joined += bool(begun and set(sampler.running) - begun)
         kept += [one for one in wanted if one.finished]
         wanted = [one for one in wanted if not one.finished]
     alone = [Sample(one.prompt, one.decoding, one.seed, one.max_tokens) for one in kept]
-    finish(PlainEngine(model, STOPS, ROOMY), alone)
+    finish(PlainSampler(model, STOPS, ROOMY), alone)
     assert [one.tokens for one in kept] == [one.tokens for one in alone]
     assert joined > 5 or slots == 300
 
@@ -152,11 +152,11 @@ def test_a_sample_is_the_same_whatever_joins_and_leaves_its_batch(slots, monkeyp
 def test_no_token_is_computed_twice_even_for_a_later_request(monkeypatch):
     monkeypatch.setattr(shared, "_GUESS_UP_TO_ROWS", 0)
     counts, prompts = counting(model := tiny_model()), mixed_prompts(10)[1:-1]
-    samples = draw(engine := SharedEngine(model, STOPS, ROOMY), prompts, Decoding(0.5, 12), k=8)
+    samples = draw(sampler := SharedSampler(model, STOPS, ROOMY), prompts, Decoding(0.5, 12), k=8)
     whole = [(*one.prompt, *one.tokens) for one in samples]
     assert sum(counts) == len({tokens[:end] for tokens in whole for end in range(1, len(tokens))})
     counts.clear()
-    again = draw(engine, prompts, Decoding(0.5, 1))
+    again = draw(sampler, prompts, Decoding(0.5, 1))
     assert counts == [len(prompts)]
     assert_logprobs(model, again)
 
@@ -164,9 +164,9 @@ def test_no_token_is_computed_twice_even_for_a_later_request(monkeypatch):
 @pytest.mark.parametrize("temperature", [0, 0.3])
 def test_a_reply_that_repeats_itself_takes_few_steps_and_is_unchanged(temperature, monkeypatch):
     model, decoding = random_model("llama", vocab_size=6, pad_token_id=None), Decoding(temperature, 100)
-    steps = finish(SharedEngine(model, (), ROOMY), samples := samples_of([(1, 2, 3), (4, 0)], decoding))
+    steps = finish(SharedSampler(model, (), ROOMY), samples := samples_of([(1, 2, 3), (4, 0)], decoding))
     monkeypatch.setattr(shared, "_GUESS_UP_TO_ROWS", 0)
-    plain = draw(SharedEngine(model, (), ROOMY), [one.prompt for one in samples], decoding)
+    plain = draw(SharedSampler(model, (), ROOMY), [one.prompt for one in samples], decoding)
     assert [one.tokens for one in samples] == [one.tokens for one in plain]
     assert_logprobs(model, samples)
     assert steps < 80
@@ -174,12 +174,12 @@ def test_a_reply_that_repeats_itself_takes_few_steps_and_is_unchanged(temperatur
 
 def test_a_prompt_too_long_to_hold_all_its_scores_gives_the_same_logits():
     model, prompt = tiny_model(), tuple(random.Random(0).choices(range(240), k=2600))
-    assert_logprobs(model, draw(SharedEngine(model, STOPS, ROOMY), [prompt], Decoding(0, 2)))
+    assert_logprobs(model, draw(SharedSampler(model, STOPS, ROOMY), [prompt], Decoding(0, 2)))
 
 
 @pytest.mark.skipif(not has_bfloat16(), reason="this CPU has no bfloat16")
 def test_in_bfloat16_the_log_probabilities_stay_close():
-    samples = draw(SharedEngine(tiny_model(), STOPS, ROOMY, torch.bfloat16), mixed_prompts(6), Decoding(1, 8), k=3)
+    samples = draw(SharedSampler(tiny_model(), STOPS, ROOMY, torch.bfloat16), mixed_prompts(6), Decoding(1, 8), k=3)
     assert_logprobs(tiny_model(), samples, within=0.3)
 
 

@@ -1,4 +1,4 @@
-"""What goes into an engine and what comes out."""
+"""What goes into a sampler and what comes out."""
 
 import asyncio
 import random
@@ -56,7 +56,7 @@ class Sample:
         self.tokens, self.logprobs, self.stopped = [], [], False
 
 
-class Engine(Protocol):
+class Sampler(Protocol):
     max_rows: int
     """The most samples that it works on at once. It may be lowered between steps."""
     running: list[Sample]

@@ -1,4 +1,4 @@
-"""The engine for any architecture: `generate` runs the model, and `pick` chooses the tokens."""
+"""The sampler for any architecture: `generate` runs the model, and `pick` chooses the tokens."""
 
 import inspect
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from etude.models.sampler.pick import pick
 _ROWS = 32  # `generate` cannot pause, so this bounds the work that an interruption waits for or loses
 
 
-class PlainEngine:
+class PlainSampler:
     """A step finishes the oldest sample, and those that can share a call of `generate` with it."""
 
     def __init__(self, model: PreTrainedModel, stop_ids: Collection[int], budget: int) -> None:

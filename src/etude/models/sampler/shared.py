@@ -1,4 +1,4 @@
-"""The fast engine: a batch that samples join and leave at every step, and in which nothing is computed twice.
+"""The fast sampler: a batch that samples join and leave at every step, and in which nothing is computed twice.
 
 The samples of a prompt form a group, which owns one row of the KV cache. The prompt comes first, and then the tokens
 of all its samples in the order in which they were drawn. A mask says which of them a token may see, so samples share
@@ -94,7 +94,7 @@ class _Group:
         return visible & (np.arange(self.used) <= slots[:, None])
 
 
-class SharedEngine:
+class SharedSampler:
     """The model's weights must not change while it is in use. For `pack`, see `Transformer`."""
 
     def __init__(

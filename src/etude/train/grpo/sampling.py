@@ -78,7 +78,7 @@ class Sampling:
     def _sampler(self, trainer: Any) -> LocalModel:
         live = self._inputs.model.get_base_model()
         if trainer.use_vllm:
-            return LocalModel(live, self._chat, engine=_VllmEngine(live, self._chat, trainer.vllm_generation))
+            return LocalModel(live, self._chat, sampler=_VllmSampler(live, self._chat, trainer.vllm_generation))
         return LocalModel(live, self._chat, self._limits.sampler_gb)
 
     def _assess(self, group: Sequence[Episode]) -> list[EpisodeResult]:
@@ -93,7 +93,7 @@ class Sampling:
         ]
 
 
-class _VllmEngine:
+class _VllmSampler:
     """Hands the turns that `LocalModel` has gathered to TRL's `VLLMGeneration`.
 
     TRL starts that engine or connects to it, and keeps it in step with the trainer's weights. It takes no seed for a
