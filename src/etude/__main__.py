@@ -1,11 +1,13 @@
 """The `etude` program: the commands, and the faults that can come before or after any of them."""
 
+import gc
 import io
 import os
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # the libraries make millions of objects as they are imported, and none is garbage
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

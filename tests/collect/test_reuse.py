@@ -343,8 +343,8 @@ def test_a_pause_outlives_a_change_of_grader(write, server, heard):
             )
 
     server.respond = lambda body: Response(500) if "train 0" in str(body) else "yes"
-    assert collect(write(), collect_and_pause).errors == 2
-    assert (collect(write(never=["yes"]), collect_unless_paused, "").failed, server.requests) == (4, [])
+    assert collect(write(), collect_and_pause, False).errors == 2
+    assert (collect(write(never=["yes"]), collect_unless_paused, "", False).failed, server.requests) == (4, [])
 
 
 def test_what_a_copy_of_the_store_took_over_is_known_as_such_at_home(write, tmp_path_factory):

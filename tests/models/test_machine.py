@@ -1,4 +1,6 @@
 import os
+import platform
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import psutil
@@ -6,6 +8,7 @@ import pytest
 import torch
 
 from etude.models import machine
+from tests.chatting import until
 from tests.tiny import tiny_model
 
 GB = 10**9
@@ -128,3 +131,22 @@ def test_this_machine_is_read():
     free, total = machine.memory()
     assert 0 < free <= total <= psutil.virtual_memory().total
     assert 1 <= machine._Threads().count() <= os.cpu_count()
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="only GNU's OpenMP needs it")
+def test_a_threads_idle_workers_end_and_come_back_on_demand():
+    def compute():
+        torch.set_num_threads(2)
+        assert torch.ones(1_000_000).add(1).sum() == 2_000_000
+        return psutil.Process().num_threads()
+
+    def work():
+        busy = compute()
+        machine.release_threads()
+        until(lambda: psutil.Process().num_threads() < busy)
+        compute()
+
+    usual = torch.get_num_threads()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(work).result()
+    torch.set_num_threads(usual)

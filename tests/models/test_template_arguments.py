@@ -38,8 +38,8 @@ def in_process(root, table):
 @pytest.mark.parametrize("table", [{"name": "model"} | OWN, SERVER | OWN, SERVER | IN_BODY, SERVER | OWN | IN_BODY])
 def test_they_reach_the_template_and_the_ids_only_when_they_are_set(root, table):
     prompt, request, learner = in_process(root, {"name": "model"})
-    assert (request, OWN.keys() & learner) == (None, set())
-    assert in_process(root, table) == (prompt + "<think></think>", OWN, learner | OWN)
+    assert (request, OWN.keys() & learner) == ({"chat": 2}, set())
+    assert in_process(root, table) == (prompt + "<think></think>", request | OWN, learner | OWN)
 
 
 def test_a_server_is_sent_them(tmp_path):

@@ -45,7 +45,7 @@ def test_a_server_that_holds_the_only_gpu_is_named_and_can_be_stopped_halfway(tm
         assert all(part in refusal for part in ("17.0 GB", "seems to hold the only GPU", "--collect-only"))
         assert server.requests == []
         collected = etude(tmp_path, "improve", "--collect-only", "--rounds", 2)
-        assert (collected["attempts"], collected["errors"]) == (12, 2)
+        assert (collected["attempts"], collected["errors"]) == (5 + 2, 2)  # only the task that errs gets both chains
     machine(free=24)
     result = etude(tmp_path, "improve", "--rounds", 2)
     assert result["promoted"]

@@ -28,21 +28,18 @@ def improve(
     context: ProjectContext, method: Method, check: bool, seed: int, start: Policy | None = None
 ) -> Improvement:
     """The rounds build on `start`, or else on the current policy, which their best candidate must beat."""
-    current = context.lineage.current()
 
     def work_ahead() -> list[Step]:
-        return expected_steps(context, method, start or current, context.learnable, seed)
+        return expected_steps(context, method, start or context.lineage.current(), context.learnable, seed)
 
     with context.provider.forecast.command(work_ahead, training=method.trains_weights):
-        return _improve(context, method, check, seed, current, start)
+        return _improve(context, method, check, seed, start)
 
 
-def _improve(
-    context: ProjectContext, method: Method, check: bool, seed: int, current: Policy, start: Policy | None
-) -> Improvement:
-    store, gate, baseline = context.store, Gate.of(context), method.baseline(current)
-    train, test = fit_to_learn_from(context, check), context.split("test", required=False)
-    settings = _settings(context, method, gate, current, train, test)
+def _improve(context: ProjectContext, method: Method, check: bool, seed: int, start: Policy | None) -> Improvement:
+    gate, train, test = Gate.of(context), fit_to_learn_from(context, check), context.split("test", required=False)
+    store, current = context.store, context.lineage.current()
+    baseline, settings = method.baseline(current), _settings(context, method, gate, current, train, test)
     if start is None and (answer := _answer_that_stands(context, current, settings)):
         return answer
     method.prepare(current, check=check)

@@ -15,7 +15,7 @@ from etude.core.sampling import Completion, Decoding
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
 from etude.models.loading import Checkpoint, context_window, load_model, out_of_memory
-from etude.models.machine import adapt_threads, gains_from_bfloat16, memory, release_memory
+from etude.models.machine import adapt_threads, gains_from_bfloat16, memory, release_memory, release_threads
 from etude.models.sampler import transformer
 from etude.models.sampler.batch import Sample, Sampler, new_sample
 from etude.models.sampler.packing import suits_onednn
@@ -40,6 +40,7 @@ class LocalModel:
         self._worker: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "etude-sampler")
         self.capacity = max(2 * self._sampler.max_rows, _LEAST_CAPACITY)  # some wait, to take each row that ends
+        release_threads()
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, memory_gb: float | None = None, *, exact: bool = True) -> Self:

@@ -19,6 +19,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _BFLOAT16_FROM_WIDTH = 256
+_OMP_PAUSE_SOFT = 1
 _WINDOW_SECONDS = 0.25  # the system counts CPU time in hundredths of a second
 _RETRY_SECONDS = 10
 _ENOUGH_OF_A_CPU = 0.7
@@ -50,6 +51,16 @@ def release_memory() -> None:
     """Hand what has been freed back to the system. glibc would keep it, and for the thread that freed it alone."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_threads() -> None:
+    """End the OpenMP threads that work for the calling thread, before another thread computes. They return on demand.
+
+    While GNU's OpenMP has more threads than the machine has CPUs, idle ones included, all of them sleep between
+    operations instead of spinning, and two are then no faster than one.
+    """
+    if platform.system() == "Linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        pause(_OMP_PAUSE_SOFT)
 
 
 @cache
