@@ -2,10 +2,12 @@ import gc
 import os
 import shutil
 import signal
+import sys
 from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+import httpcore2
 import pytest
 import typer.testing
 
@@ -17,12 +19,23 @@ from tests.forks import fork, parent  # noqa: F401
 os.environ["OMP_NUM_THREADS"] = "1"
 # A shell's background job ignores Ctrl-C, and so would every command that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# Typer would build all commands anew for each one that a test runs.
+# Typer would build all commands anew for each one that a test runs, and each HTTP client read all certificates anew.
+httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)
 typer.testing._get_command = cache(typer.testing._get_command)
 
 
+@pytest.fixture(autouse=True)
+def frozen_imports():
+    """Loading a model collects garbage, which would otherwise walk all that the libraries made on import."""
+    before = len(sys.modules)
+    yield
+    if len(sys.modules) > before + 20:
+        gc.collect()
+        gc.freeze()
+
+
 def pytest_collection_finish():
-    gc.freeze()  # loading a model collects garbage, which would otherwise walk all that the libraries made on import
+    gc.freeze()
 
 
 class Heard(Progress):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from etude import InputError, Project
+from etude.evaluate import room
 from etude.methods.weights import WeightLearner
 from etude.models.local import LocalModel
 from etude.models.provider import ModelProvider
@@ -86,11 +87,16 @@ def test_an_answer_stands_only_while_the_model_is_asked_alike_and_no_log_is_new(
     assert (first["promoted"], again["run"] == first["run"]) == (True, change is None)
 
 
-def test_the_gate_loads_each_side_once_for_dev_and_once_for_test(folder, monkeypatch):
+def test_a_model_is_loaded_once_for_all_its_runs_in_a_row(folder, monkeypatch):
     loads, load = [], LocalModel.load
     monkeypatch.setattr(LocalModel, "load", lambda *given, exact: loads.append(exact) or load(*given, exact=exact))
-    assert etude(folder, "improve")["gate"]["max_tokens"]
-    assert loads == [False, True, True, True, True]
+    etude(folder, "improve", "--repair", "none")
+    runs = [run["kind"] for run in etude(folder, "runs", "list")["runs"] if run["kind"] in ("collect", "eval")]
+    assert (runs, loads) == (["collect", "eval"], [False, True])  # two waves, and both sides of test
+
+    with Project(folder, quiet=True) as project, project._context.provider.keeping_weights():
+        assert project.eval(split="train").run != project.eval(split="dev").run
+    assert loads == [False, True, True]
 
 
 def test_an_unknown_method_is_told_the_known_ones(folder):
@@ -217,8 +223,10 @@ def test_kill_9_in_training_resumes_to_the_same_adapter(tmp_path, tiny_folder):
 
 
 @pytest.mark.real_model
-def test_a_real_model_samples_trains_and_is_gated(tmp_path):
+def test_a_real_model_samples_trains_and_is_gated(tmp_path, monkeypatch):
     """It learns to answer with the bare number."""
+    for limit in ("_FAIR_TOKENS", "_MOST_TOKENS"):
+        monkeypatch.setattr(room, limit, 24)  # the baseline rambles
     sums = [(a, b) for a in range(1, 7) for b in range(1, 7)]
     rows = [{"prompt": f"{a} + {b} =", "reference": a + b, "split": "train" if (a + b) % 2 else "dev"} for a, b in sums]
     write_project(tmp_path, rows, model={"name": SMOL}, collect={"k": 4, "max_tokens": 6}, train={"epochs": 2})
