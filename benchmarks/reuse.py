@@ -25,7 +25,7 @@ match = "number"
 
 
 class Instant:
-    """A crew that spends nothing, so that the first collection takes only the time to store it."""
+    """An engine that spends nothing, so that the first collection takes only the time to store it."""
 
     made = 0
 

@@ -26,6 +26,8 @@ from tests.manual import ROOT, script_of
 from tests.projects import SMOL, etude, read_jsonl
 from tests.skilled import HELPFUL, Script, skill, stage_of, write_files
 
+pytestmark = pytest.mark.slow
+
 SERVER = "http://127.0.0.1:8080/v1"
 ETUDE = Path(sys.executable).with_name("etude")
 HAND_OVER = r"""

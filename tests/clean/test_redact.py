@@ -97,6 +97,7 @@ PIECES = ["password", "token", ":", "=", " ", '"', "'", "\\", "\n", "\v", "é", 
 PIECES += ["\\Users", "C:", "://", "}", ",", "Bearer ", "ab12" * 8, "]", "KEY=", "--", "Cookie: a="]
 
 
+@pytest.mark.slow
 @settings(max_examples=400, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=9).map("".join), min_size=2, max_size=2), st.booleans())
 def test_json_stays_json(texts, escape):
@@ -113,6 +114,7 @@ SETTINGS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.dictionaries(st.sampled_from(["password", "token", "KEY"]), SETTINGS), min_size=2, max_size=2))
 def test_json_without_a_text_in_it_stays_as_it_is(value):

@@ -18,6 +18,7 @@ def test_help_imports_no_heavy_library():
     assert not {"torch", "transformers", "numpy", "scipy", "openai", "fastapi", "pyarrow", "tantivy"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_a_decision_model_on_a_server_needs_no_torch():
     script = "import sys, etude.decide.decider; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
@@ -88,6 +89,7 @@ def test_bad_usage_exits_with_2_and_one_json_document(tmp_path, tiny_folder, arg
     assert list(etude(tmp_path, *arguments, status=2)) == ["error"]
 
 
+@pytest.mark.slow
 def test_a_models_text_reaches_no_terminal_as_escapes_and_survives_an_ascii_locale(tmp_path):
     with ChatServer(lambda body: "\x1b[2Jgröße") as server:
         write_project(tmp_path, questions(1), model=served(server), collect={"k": 1})

@@ -113,6 +113,7 @@ def test_bad_usage_exits_with_2(folder, arguments, cause):
     assert cause in decide(*arguments, "--json", status=2)["error"]
 
 
+@pytest.mark.slow
 def test_serve_needs_no_project_takes_its_key_from_the_environment_and_stops_on_ctrl_c(folder):
     command = [sys.executable, "-m", "etude", "serve", "--port", "0", "--registry", "registry.json", "--json"]
     with subprocess.Popen(

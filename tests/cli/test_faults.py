@@ -20,6 +20,8 @@ from tests.loopback import ChatServer
 from tests.projects import etude, questions, served, wait_until, write_project
 from tests.troubled import FULL_DISK, as_a_user, in_a_child
 
+pytestmark = pytest.mark.slow
+
 COMMAND = "from etude.cli.app import app; app({!r}.split())"
 SLOW_GRADER = """
 import time

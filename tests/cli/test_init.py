@@ -22,6 +22,7 @@ def test_the_skill_for_coding_agents_is_offered_and_can_be_added_later(tmp_path)
     assert "will not overwrite" in etude(tmp_path, "init", "--agent-skill", status=2)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("typed", "written"), [(b"y\n", 2), (b"\n", 0), (b"\x04", 0)])
 def test_a_terminal_is_asked_about_the_skill(tmp_path, typed, written):
     keyboard, terminal = pty.openpty()

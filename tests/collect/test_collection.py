@@ -99,6 +99,7 @@ def stored(folder):
         return database.execute("SELECT rowid, id FROM attempts").fetchall()
 
 
+@pytest.mark.slow
 def test_kill_9_loses_and_repeats_nothing(tmp_path):
     async def stall_after_ten(body):
         await asyncio.sleep(600 if len(server.requests) > 10 else 0)
@@ -118,6 +119,7 @@ def test_kill_9_loses_and_repeats_nothing(tmp_path):
     assert set(before) < set(stored(tmp_path))
 
 
+@pytest.mark.slow
 def test_two_collectors_share_a_database(tmp_path):
     with ChatServer(lambda body: "yes", latency=0.01) as server:
         write_project(tmp_path, questions(40), model=served(server))

@@ -39,6 +39,7 @@ def test_one_crash_is_tried_again_in_a_fresh_folder(write):
     assert (etude(folder, "collect")["passed"], calls(folder)) == (1, [0, 0])
 
 
+@pytest.mark.slow
 def test_a_crash_at_the_end_counts_once_the_agent_is_seen_to_work_and_teaches_nothing(write):
     folder = write('[ "$task" = "train 1?" ] && exit 3; echo yes', collect={"retries": 2})
     result = etude(folder, "collect")
@@ -50,6 +51,7 @@ def test_a_crash_at_the_end_counts_once_the_agent_is_seen_to_work_and_teaches_no
     assert apply_rules(crashed.transcript, crashed.verdict)[1].value is None
 
 
+@pytest.mark.slow
 def test_an_agent_that_crashes_on_everything_is_tried_again_once_mended(write):
     folder = write('cat "$HERE/key" > /dev/null && echo yes')
     assert "key" in etude(folder, "eval", "--split", "train", status=1)["error"]
@@ -58,6 +60,7 @@ def test_an_agent_that_crashes_on_everything_is_tried_again_once_mended(write):
     assert etude(folder, "eval", "--split", "train")["pass_at"]["1"]["value"] == 1
 
 
+@pytest.mark.slow
 def test_an_agent_that_stops_working_midway_stops_the_run(write):
     folder = write('[ -e "$HERE/key" ] || mkdir "$HERE/quota" && echo yes')
     assert "where they had worked" in etude(folder, "collect", status=1)["error"]

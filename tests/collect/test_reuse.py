@@ -123,6 +123,7 @@ def test_replies_follow_their_prompts_when_ids_shift(write, server):
     assert (result["passed"], server.requests) == (6, [])
 
 
+@pytest.mark.slow
 def test_other_settings_kinds_and_tags_are_not_taken_over(write, server, heard):
     with closing(ProjectContext(write(), heard)) as context:
         policy, tasks, plan = context.lineage.current(), context.tasks, context.config.collect.plan(0)
@@ -193,6 +194,7 @@ def test_replies_that_an_earlier_grader_broke_on_are_graded_and_failed_requests_
     assert (etude(write(feedback="Wrong."), "collect")["passed"], asked(server)) == (6, {"train 0?": 2})
 
 
+@pytest.mark.slow
 def test_kill_9_while_grading_again_loses_nothing(write, server, monkeypatch):
     rows = questions(300)
     etude(write(rows, {"k": 1}), "collect")
@@ -217,12 +219,14 @@ def calls(tmp_path, monkeypatch):
     return lambda: len((tmp_path / "calls").read_text())
 
 
+@pytest.mark.slow
 def test_a_command_runs_again_where_the_users_grader_may_read_its_folder(write, calls):
     etude(write(model=agent("echo yes")), "collect")
     result = etude(write(edited(questions(3), reference="no"), model=agent("echo yes")), "collect")
     assert (result["reused"], calls()) == (4, 6 + 2)
 
 
+@pytest.mark.slow
 def test_a_commands_replies_and_crashes_outlive_a_built_in_grader(tmp_path, calls, monkeypatch):
     model = agent("grep -q 0 && exit 3; echo yes")
     write_project(tmp_path, questions(2), model=model, collect={"k": 1}, env={"match": "exact"})
@@ -232,6 +236,7 @@ def test_a_commands_replies_and_crashes_outlive_a_built_in_grader(tmp_path, call
     assert (second["run"] != first["run"], second["causes"], second["passed"], calls()) == (True, {"crash": 1}, 1, made)
 
 
+@pytest.mark.slow
 def test_work_on_a_repository_is_graded_again_only_while_its_files_are_the_same(tmp_path, calls, monkeypatch):
     test = b"import shop\ndef test_price():\n    assert shop.PRICE == 2\n"
     write_files(tmp_path / "shop", {"shop.py": b"PRICE = 1\n", "test_shop.py": test, "notes.py": b""})

@@ -61,6 +61,7 @@ def test_collect_makes_the_rest_and_its_rates_use_them_all(folder, server):
     assert (asked(server), stats["first_attempt_rate"]) == ([8, 8, 8], (4 / 8 + 2 / 8) / 3)
 
 
+@pytest.mark.slow
 def test_the_band_is_not_judged_by_a_collection_that_stopped_at_passes(folder):
     etude(folder, *FIRST)
     assert etude(folder, "collect", "--band")["tasks"] == 2

@@ -51,6 +51,7 @@ def test_real_differences_are_flipped_by_group(seed):
     assert found == pytest.approx(sum(one >= sum(totals) for one in sums) / len(sums))
 
 
+@pytest.mark.slow
 def test_the_p_value_of_thousands_of_groups_is_that_of_their_binomials():
     """3,000 groups of total 1 and 1,500 of total 3, either way round."""
     ones, threes = ([math.comb(count, up) / 2**count for up in range(count + 1)] for count in (3000, 1500))
@@ -86,6 +87,7 @@ def test_errors_count_against_the_candidate_but_never_make_it_worse(before, afte
     assert decide(errors, 0.05).decision == "not enough evidence"
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_true_gain_with_lopsided_groups():
     chance, covered = random.Random(0), 0
     for _ in range(200):
@@ -104,11 +106,13 @@ def test_equally_good_policies_are_promoted_one_time_in_twenty_at_most(knack):
     assert promotion_rate(Scenario(0.4, 0.4, knack=knack), [7] * 15, 0.05, trials=2000) <= 0.05
 
 
+@pytest.mark.slow
 def test_the_detectable_gain_shrinks_with_more_tasks_and_grows_with_a_stricter_test():
     assert detectable_gain([50] * 4, 0.05) is None
     assert detectable_gain([5] * 100, 0.05) < detectable_gain([5] * 20, 0.05) < detectable_gain([5] * 20, 0.005)
 
 
+@pytest.mark.slow
 def test_a_few_huge_groups_show_less_than_as_many_tasks_apart():
     assert detectable_gain([1] * 100_000, 0.025) == 0.01
     assert detectable_gain([25_000] * 4 + [1, 1], 0.025) > 0.5

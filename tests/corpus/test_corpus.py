@@ -105,6 +105,7 @@ def test_an_open_corpus_does_not_change_under_its_user(tmp_path):
     assert (sources(before, "apples"), sources(after, "apples")) == (["a.txt"], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "measure", "least"), [("scifact", ndcg_at_10, 0.67), ("xquad/xquad.en.json", recall_at_5, 0.98)]
 )

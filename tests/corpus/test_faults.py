@@ -61,6 +61,7 @@ def test_ctrl_c_in_an_ingest_loses_nothing(tmp_path, before, monkeypatch):
     assert_nothing_is_lost(tmp_path, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["docs/index", "docs/index/*", "**/*"])
 def test_a_read_only_corpus_is_not_called_damaged(tmp_path, before, pattern):
     user = as_a_user()

@@ -159,6 +159,7 @@ def listed(value):
     return value if isinstance(value, list) else [value]
 
 
+@pytest.mark.slow
 @seeded
 @given(FILTERS)
 def test_any_filter_selects_what_its_definition_does(corpus, filters):

@@ -49,6 +49,7 @@ def test_chunks_follow_headings_and_keep_their_place(tmp_path):
     assert chunks[1].content == ("Run the thing. " * 6).strip()
 
 
+@pytest.mark.slow
 def test_a_very_long_line_is_cut_between_words_and_loses_none(tmp_path):
     words = [f"w{number}" for number in range(70_000)]
     indexed(tmp_path, {"long.txt": "A short line.\n" + " ".join(words)})
@@ -170,6 +171,7 @@ ingest(Corpora(Path(sys.argv[1])), "docs", [Path(sys.argv[1], "docs")])
 """
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_whole_documents_and_the_next_run_does_the_rest(tmp_path, run):
     indexed(tmp_path, {f"{n}.md": "# A\nold\n# B\nold" for n in range(4)})
     write(tmp_path / "docs", {f"{n}.md": "# A\nnew\n# B\nnew" for n in range(4)})

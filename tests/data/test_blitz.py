@@ -40,6 +40,7 @@ def database(path, prompt=PROMPT):
     return path
 
 
+@pytest.mark.slow
 def test_the_public_sample(tmp_path, public_data):
     (tmp_path / "theirs").mkdir()
     source = tmp_path / "theirs" / "activity.db"

@@ -76,6 +76,7 @@ def trained_on(project, run, *options):
     return {prompts[row["attempts"][0]] for row in rows}
 
 
+@pytest.mark.slow
 def test_training_takes_only_passes_that_ask_no_held_out_prompt(project, imported):
     leaks = [HELD_OUT["dev"].upper(), f"Quick one: {HELD_OUT['test']} I need it for a quiz tonight."]
     outcomes = {"passed": 1, "failed": 0, "ungraded": None, leaks[0]: 1, leaks[1]: 1}
@@ -85,6 +86,7 @@ def test_training_takes_only_passes_that_ask_no_held_out_prompt(project, importe
     assert trained_on(project, run, "--unverified") == {"passed", "failed", "ungraded"}
 
 
+@pytest.mark.slow
 def test_logs_without_rewards_train_only_by_name_and_only_their_train_part(project, imported):
     run = imported([chat(f"ticket {number}", "reply") for number in range(5)])["run"]
     assert "--unverified" in etude("-C", project, "train", "--run", run, status=2)["error"]

@@ -80,6 +80,7 @@ def test_imported_attempts_are_judged_without_reading_the_tasks(tmp_path, policy
     assert [stored(tmp_path, run)[reply].rank for reply in ("Lisbon 8", "Stay home 2")] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_judge_is_fitted_on_train_evaluated_on_dev_and_then_used(tmp_path, policy, tiny):  # noqa: F811
     (tmp_path / "own.json").write_text(json.dumps({"models": {"m": {"model": tiny("llama")}}}))
     prompts = map("".join, permutations("wxzq"))  # alike, since random weights generalise no further

@@ -31,6 +31,7 @@ def exported(folder, *options):
     return rows
 
 
+@pytest.mark.slow
 def test_extraction_is_capped_and_idempotent_with_or_without_a_run(folder):
     first = etude(folder, "pairs", "extract")
     assert (first["created"], first["existing"], first["over_cap"]) == (5, 0, 3)
@@ -136,6 +137,7 @@ def test_stats(folder):
     assert "train-1  1/8" in invoke(folder, "stats", run["run"]).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "name"), [("trl", "DPO"), ("kto", "KTO"), ("sft", "SFT")])
 def test_trl_trains_on_the_export(folder, tiny_folder, format, name):
     import datasets

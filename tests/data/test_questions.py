@@ -42,6 +42,7 @@ def rows(folder):
     return [json.loads(line) for line in (folder / "tasks.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_file_is_a_task_file_split_by_document(tmp_path, ask):
     written = ask(count=20, multi_hop=0.6)
     assert (written.questions, written.stopped, len(rows(tmp_path))) == (20, "count", 20)
@@ -56,6 +57,7 @@ def test_the_file_is_a_task_file_split_by_document(tmp_path, ask):
         assert [task.split for task in project.tasks()] == [row["split"] for row in rows(tmp_path)]
 
 
+@pytest.mark.slow
 def test_adding_documents_moves_none(tmp_path, ask):
     ask(count=20)
     before = {(row["group"], row["split"]) for row in rows(tmp_path)}
@@ -95,16 +97,19 @@ def test_each_filter_counts_its_drops_and_spares_the_later_ones(tmp_path, ask, r
     assert not (tmp_path / "tasks.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_a_multi_hop_question_that_one_chunk_answers_is_dropped(tmp_path, ask):
     written = ask(spoiled(write=lambda reply, body: re.sub(r"Town\d+ or ", "", reply)), multi_hop=1)
     assert written.multi_hop == 0 < written.dropped["chunk_not_needed"]
 
 
+@pytest.mark.slow
 def test_repeats_are_dropped(ask):
     written = ask(count=30)
     assert (written.questions, written.dropped["near_duplicate"], written.stopped) == (20, 80, "tries")
 
 
+@pytest.mark.slow
 def test_running_again_pays_only_for_what_is_new(tmp_path, ask):
     first, kept = ask(count=5), rows(tmp_path)
     [journal] = (tmp_path / ".etude/questions").glob("*.jsonl")
@@ -124,6 +129,7 @@ def test_only_what_is_owed_is_announced_and_a_retry_is_a_call(ask, heard, monkey
     assert re.findall(r"Work ahead: (\d+)", " ".join(heard.notes)) == ["15", "9"]
 
 
+@pytest.mark.slow
 def test_the_budget_holds_across_runs(ask):
     short, again, raised = ask(budget=2500), ask(budget=2500), ask(budget=25_000)
     assert (short.stopped, again.model_calls, raised.stopped) == ("budget", 0, "count")
@@ -131,6 +137,7 @@ def test_the_budget_holds_across_runs(ask):
     assert short.tokens <= 2500
 
 
+@pytest.mark.slow
 def test_the_estimate_bounds_the_tokens(tmp_path, ask):
     estimate = Questions(tmp_path, "docs", Progress(), count=10, multi_hop=0).estimate.estimated_tokens
     assert estimate / 4 < ask().tokens <= estimate
@@ -142,6 +149,7 @@ def test_a_small_corpus_caps_the_estimate_and_is_warned_of(tmp_path, ask, heard)
     assert "dev gets 4 of 20" in heard.warnings[0]
 
 
+@pytest.mark.slow
 def test_an_error_is_no_drop_and_is_tried_again(ask):
     lost = ask(lambda body: Response(400, "no") if "Town3 " in str(body) else honest(body), count=20)
     assert (lost.questions, lost.errors, lost.dropped["malformed"]) == (19, 5, 0)

@@ -42,6 +42,7 @@ def test_an_unsolved_train_task_is_queued_once_per_run(folder):
     assert "=> fail" in invoke(folder, "repair", "show", "train-1").stdout
 
 
+@pytest.mark.slow
 def test_the_teacher_is_asked_once_and_only_its_passes_count(folder, server):
     result = etude(folder, "repair", "solve")
     asked = len(server.requests)
@@ -72,6 +73,7 @@ def test_a_solution_is_graded_again_when_the_grader_changes(folder, configure, m
         assert project.export_pairs(folder / "sft.jsonl", format="sft").rows == kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "repaired"), [((), 3), (("--repair", "teacher"), 2), (("--repair", "none"), 0)])
 def test_improve_repairs_in_the_loop(configure, options, repaired):
     [played] = etude(configure(), "improve", *options)["rounds"]

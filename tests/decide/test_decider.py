@@ -27,6 +27,7 @@ READ = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "readout"), READ)
 def test_an_answer_depends_on_no_other_question_or_request(tiny, kind, readout):
     decider = decider_of(tiny(kind), readout=readout, window=400)
@@ -97,6 +98,7 @@ def test_calibration_divides_the_logits_and_adds_a_bias(tiny):
     assert decider.ask(STATE, question).answers["q"].noul == pytest.approx(float((plain / 2 + 0.5).sigmoid()), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_models_load_on_first_use_and_make_room_for_each_other(tiny, tmp_path):
     registry = Registry.parse({"models": {kind: {"model": tiny(kind)} for kind in ("llama", "qwen3")}}, tmp_path)
     decider = Decider(registry, memory_gb=0.0002, batch_size=3)

@@ -96,6 +96,7 @@ def test_rows_of_a_group_are_held_back_together(tiny, tmp_path):
     assert grouped.held_back.accuracy < 0.75 < leaky.held_back.accuracy
 
 
+@pytest.mark.slow
 def test_a_head_refuses_other_questions_and_eval_leaves_out_its_own_rows(tiny, tmp_path):
     rows = [*tickets(30, 0), Labelled("word " * 600, TEAM, "tech")]
     assert fit(decider_of(tiny("bert")), rows, name="h", into=tmp_path / "r.json", method="head").skipped == 1

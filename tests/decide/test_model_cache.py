@@ -15,6 +15,7 @@ def use(cache, name, size, loads):
         pass
 
 
+@pytest.mark.slow
 def test_the_least_recently_used_model_goes_first():
     cache, loads = ModelCache(10), []
     for name in "abacb":

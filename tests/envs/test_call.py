@@ -212,6 +212,7 @@ def changed(value):
     return [f"{value}q" if isinstance(value, str) else 2 * value + 977]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["simple_python", "multiple", "irrelevance"])
 def test_bfcl_as_published(public_data, tmp_path, grade, name):
     path = public_data / "bfcl" / f"BFCL_v4_{name}.json"

@@ -26,6 +26,7 @@ outcome()
 WRITES = "def f():\n    with open('big', 'wb') as file:\n        return file.write(bytes(4 << 20))"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "fields", "reply"),
     [

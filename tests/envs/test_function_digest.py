@@ -75,6 +75,7 @@ def test_place_comments_other_globals_and_calls_change_nothing():
     assert function_digest(moved) == function_digest(run(CELL))
 
 
+@pytest.mark.slow
 def test_the_digest_is_the_same_in_another_process():
     script = f"{CELL}\nfrom etude.envs.function_digest import function_digest\nprint(function_digest(reward))"
     script = f"exec({script!r}, {{}})"

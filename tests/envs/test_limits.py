@@ -17,6 +17,7 @@ def test_an_overlong_reply_is_refused_unread(tmp_path, make_task, grade, name):
     assert grade(environment, task, "x" * (MAX_REPLY + 1)).details == {"guard": "size"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("match", "reference", "loop", "cause"),
     [

@@ -69,6 +69,7 @@ def test_an_outage_is_an_error_and_another_rubric_is_another_run(make, marker):
     assert etude(make(rubric="Is good.", threshold=0.1), "collect")["passed"] == 4
 
 
+@pytest.mark.slow
 def test_reports_say_whose_opinion_it_is(make):
     folder = make(rubric="Is good.")
     compared = etude(folder, "compare", "base", "teacher")
@@ -78,6 +79,7 @@ def test_reports_say_whose_opinion_it_is(make):
     assert "opinion" not in invoke(make(questions(dev=2), "answer"), "eval").stdout
 
 
+@pytest.mark.slow
 def test_improve_says_so_too(tmp_path, tiny_folder, marker):
     tables = {"tasks": {"env": "rubric"}, "collect": {"k": 1, "max_tokens": 2}}
     judge = judge_table(marker, rubric="Is good.")

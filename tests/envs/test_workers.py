@@ -25,6 +25,7 @@ def test_one_child_serves_many_calls_until_closed(workers):
     assert not psutil.pid_exists(child)
 
 
+@pytest.mark.slow
 def test_a_timeout_and_a_crash_are_told_apart_and_survived(workers):
     with pytest.raises(TimeoutError):
         workers.call(pow, 9, 9**9, seconds=0.05)

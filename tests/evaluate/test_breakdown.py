@@ -45,6 +45,7 @@ def test_the_rate_by_field(tmp_path):
     assert "33.3%" in shown
 
 
+@pytest.mark.slow
 def test_improve_and_the_report_give_recall_before_and_after(tmp_path, tiny_folder):
     tables = quick_learner(tiny_folder, tasks={"choices": ["yes", "<b>no"]}, env={"match": "choice"})
     result = etude(write_project(tmp_path, questions(8, 8, 4), **tables), "improve")

@@ -38,6 +38,7 @@ def project(folder, rows, faults=(), **tables):
     return folder
 
 
+@pytest.mark.slow
 def test_the_sql_template_is_sound(tmp_path):
     etude(tmp_path, "init", "--template", "sql")
     result = etude(tmp_path, "check", "--repeats", 1)
@@ -79,6 +80,7 @@ def test_improve_spends_no_model_time_on_a_grader_that_is_often_at_fault(tmp_pat
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_improve_trains_on_no_faulty_or_leaking_task_and_checks_sound_ones_once(tmp_path, tiny_folder):
     leak = {"id": "leak", "prompt": "dev 0?", "reference": "yes", "group": "own", "split": "train"}
     project(tmp_path, [*questions(4, dev=8), leak], ["lenient"], **quick_learner(tiny_folder))
@@ -88,6 +90,7 @@ def test_improve_trains_on_no_faulty_or_leaking_task_and_checks_sound_ones_once(
     assert "solving 0 of 5 tasks" in invoke(tmp_path, "improve", "--repair", "none", "--no-check").stdout
 
 
+@pytest.mark.slow
 def test_improve_stops_at_a_grader_that_passes_wrong_answers_and_says_what_to_set(tmp_path):
     rows = [row | {"reference": f"open until {number} pm"} for number, row in enumerate(questions(6, dev=6))]
     with ChatServer(lambda body: "yes") as server:
@@ -104,6 +107,7 @@ def test_improve_stops_at_a_grader_that_passes_wrong_answers_and_says_what_to_se
     )
 
 
+@pytest.mark.slow
 def test_a_grader_that_takes_any_rows_answer_is_stopped_however_many_rows_there_are(tmp_path):
     rows = [row | {"reference": 0.001 if number < 1500 else 0.005} for number, row in enumerate(questions(3000))]
     result = etude(write_project(tmp_path, rows, env={"match": "number", "tolerance": 0.01}), "check", status=1)

@@ -35,6 +35,7 @@ def test_a_terse_candidate_loses_to_a_wordy_baseline_that_knows_more(gated, fram
     assert gated(knows(0.9, frame), knows(0.5, "{}"))["decision"] == "worse"
 
 
+@pytest.mark.slow
 def test_a_wordy_candidate_that_knows_more_wins(gated):
     result = gated(knows(0.5, "{}"), knows(0.9, "The answer is **{}**."))
     assert (result["decision"], result["dev"]["form"]) == ("better", 0)

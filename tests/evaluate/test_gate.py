@@ -24,6 +24,7 @@ def scored(tmp_path):
     return {"tasks": {"env": "scored.py:Scored"}, "env": {}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "decision", "p_value"),
     [(5, 15, "better", 2**-10), (15, 5, "worse", 2**-10), (5, 8, "not enough evidence", 1 / 8)],
@@ -74,6 +75,7 @@ def test_a_crash_is_a_fail_in_the_rate_and_never_helps_the_candidate(compare, sc
     assert (result["decision"], (result["dev"]["before"], result["dev"]["after"])) == (decision, rates)
 
 
+@pytest.mark.slow
 def test_scores_show_a_gain_that_passes_do_not(compare, scored):
     before, after = (lambda task: f"{task / 50}"), (lambda task: f"{task / 50 + 0.1}")
     assert compare(before, after, **scored)["decision"] == "not enough evidence"
@@ -119,6 +121,7 @@ def test_a_requirement_that_is_missed_exits_with_3(compare, after, required, sta
     assert ("NOT MET" in compare.again("--require", required, status=status).stdout) == bool(status)
 
 
+@pytest.mark.slow
 def test_not_worse_proves_nothing_and_is_no_try(compare, tmp_path):
     looked = compare(solves(0), solves(20), "--require", "not-worse")
     assert (looked["decision"], looked["number"]) == ("not enough evidence", 0)

@@ -42,6 +42,7 @@ def passing(*tasks):
     return lambda task: "yes" if any(task in some for some in tasks) else "no"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "refused"),
     [
@@ -82,6 +83,7 @@ def test_a_win_may_break_no_more_tasks_in_a_guard_than_it_fixes(compare, tmp_pat
     assert result["guards"]["guard.jsonl"]["n"] + result["guards"]["guard.jsonl"]["errors"] == 6
 
 
+@pytest.mark.slow
 def test_a_guard_is_read_with_the_projects_template_and_choices_and_a_bad_one_is_named(compare, tmp_path):
     write_rows(tmp_path / "guard.jsonl", [{"prompt": "guard 199?", "reference": "spam"}])
     tables = {"tasks": {"template": "One of {choices}: {prompt}"}, "gate": {"guards": ["guard.jsonl"]}}
@@ -92,6 +94,7 @@ def test_a_guard_is_read_with_the_projects_template_and_choices_and_a_bad_one_is
     assert ("[gate] guards" in error, "gone.jsonl" in error, compare.server.requests) == (True, True, [])
 
 
+@pytest.mark.slow
 def test_a_refused_candidate_is_proven_nowhere_and_each_place_says_why(tmp_path):
     def student(system, prompt):
         return "yes" if ("Edit" in system) != prompt.startswith("guard") else "no"
@@ -110,6 +113,7 @@ def test_a_refused_candidate_is_proven_nowhere_and_each_place_says_why(tmp_path)
     assert etude(tmp_path, "policy", "promote", candidate)["proven"] is False
 
 
+@pytest.mark.slow
 def test_a_launch_takes_its_guards_along_and_trains_on_none_of_their_tasks(tmp_path, tiny_folder):
     write_project(tmp_path, questions(8, dev=8), **quick_learner(tiny_folder, gate={"guards": ["guard.jsonl"]}))
     file = write_rows(tmp_path / "guard.jsonl", [{"prompt": "Train  3?", "reference": "yes"}])

@@ -22,6 +22,7 @@ def within(window, script, status=400):
     return reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("max_tokens", "thought"), [(16, 40), (32, 700), (512, 3000), (20_000, 50_000)])
 def test_a_terse_candidate_does_not_beat_a_better_baseline_that_thinks_aloud(compare, max_tokens, thought):
     result = compare(thinks(thought, solves(18)), solves(10), collect={"max_tokens": max_tokens})
@@ -30,12 +31,14 @@ def test_a_terse_candidate_does_not_beat_a_better_baseline_that_thinks_aloud(com
     assert ({body["max_tokens"] for body in last}, len({body["model"] for body in last})) == ({result["max_tokens"]}, 2)
 
 
+@pytest.mark.slow
 def test_a_real_gain_over_a_baseline_that_thinks_aloud_still_wins(compare):
     result = compare(thinks(200, solves(8)), thinks(100, solves(18)), collect={"max_tokens": 16})
     assert (result["decision"], result["dev"]["before"], result["dev"]["form"]) == ("better", 0.4, 0)
     assert "Both sides had 256 tokens" in compare.again().stdout
 
 
+@pytest.mark.slow
 def test_replies_of_all_lengths_get_room_and_those_that_ended_are_not_asked_again(compare):
     def uneven(task, body):
         return thinks(1 if task < 10 else 3000 if task == 39 else 100, solves(40))(task, body)
@@ -46,6 +49,7 @@ def test_replies_of_all_lengths_get_room_and_those_that_ended_are_not_asked_agai
     assert sum(body["messages"][0]["content"] == "dev 3?" for body in compare.server.requests) == 2
 
 
+@pytest.mark.slow
 def test_a_baseline_that_never_ends_costs_little_more_and_its_loss_is_called_form(compare):
     result = compare(thinks(FOR_EVER, None), solves(30), dev=60, collect={"max_tokens": 16})
     assert (result["decision"], result["max_tokens"], result["dev"]["form"]) == ("better", None, 0.5)
@@ -53,12 +57,14 @@ def test_a_baseline_that_never_ends_costs_little_more_and_its_loss_is_called_for
     assert "Form accounts for +50.0 of the +50.0 points: 30 of the 30" in compare.again().stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("thought", "decision"), [(1500, "worse"), (FOR_EVER, "better")])
 def test_room_ends_at_the_servers_window(compare, thought, decision):
     result = compare(within(1900, thinks(thought, solves(18))), solves(10), collect={"max_tokens": 32})
     assert (result["decision"], result["dev"]["errors"]) == (decision, 0)
 
 
+@pytest.mark.slow
 def test_a_server_that_fails_while_room_is_sought_hands_the_candidate_no_win(compare):
     thinker, collect = thinks(100, solves(18)), {"max_tokens": 32}
     assert "same command" in compare(within(32, thinker, 500), solves(10), collect=collect, status=1)["error"]
@@ -66,6 +72,7 @@ def test_a_server_that_fails_while_room_is_sought_hands_the_candidate_no_win(com
     assert (result["decision"], result["number"]) == ("worse", 1)
 
 
+@pytest.mark.slow
 def test_improve_reports_on_test_with_the_same_room_and_repeats_itself_at_no_cost(tmp_path):
     script = Script("Edit.")
 
@@ -85,6 +92,7 @@ def test_improve_reports_on_test_with_the_same_room_and_repeats_itself_at_no_cos
     assert (second["model_calls"], second["improvement"]) == (0, first["improvement"])
 
 
+@pytest.mark.slow
 def test_a_baseline_in_process_gets_room_too(promoted):
     """Its `yes` takes four tokens."""
     settings = promoted / "etude.toml"

@@ -8,6 +8,8 @@ from tests.loopback import ChatServer, Response
 from tests.projects import etude, questions, served
 from tests.skilled import Script, skill_project
 
+pytestmark = pytest.mark.slow
+
 ROWS = questions(7, dev=20, test=4)
 
 

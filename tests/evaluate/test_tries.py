@@ -24,6 +24,7 @@ def test_all_levels_together_stay_under_five_percent():
     assert 0.0499 < sum(map(level, range(1, 10_000))) < 0.05
 
 
+@pytest.mark.slow
 def test_each_candidate_faces_a_stricter_test(compare):
     """Six fixes have p = 1/64."""
     first, second = (compare(solves(0), solves(6), name=name) for name in ("one", "two"))
@@ -32,6 +33,7 @@ def test_each_candidate_faces_a_stricter_test(compare):
     assert compare(solves(0), solves(12), name="three")["decision"] == "better"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "change", "number"),
     [
@@ -61,11 +63,13 @@ def test_it_says_before_the_work_when_no_win_is_attainable(compare):
     assert said.index("needs a gain in at least 7 groups, and dev has 6. Add dev tasks") < said.index("dev, both sides")
 
 
+@pytest.mark.slow
 def test_it_knows_when_the_baseline_leaves_too_little_to_gain(promoted):
     invoke(promoted, "compare", "current", "base")
     assert "the baseline leaves room for one in 0" in invoke(promoted, "compare", "current", "base").stderr
 
 
+@pytest.mark.slow
 def test_a_served_model_and_its_weights_share_one_count(tmp_path, tiny_folder):
     with ChatServer(lambda _: "no") as server:
         model, collect = served(server, weights=str(tiny_folder)), {"max_tokens": 6}
@@ -77,6 +81,7 @@ def test_a_served_model_and_its_weights_share_one_count(tmp_path, tiny_folder):
     assert (in_process["baseline"] != on_the_server["baseline"], in_process["number"]) == (True, 2)
 
 
+@pytest.mark.slow
 def test_a_test_that_the_first_release_stored_counts(tmp_path):
     folder = shutil.copytree(STORED / "0.1.0" / "weights", tmp_path / "weights")
     tasks = folder / "tasks.jsonl"

@@ -15,6 +15,8 @@ from etude.models.loading import Checkpoint
 from tests.projects import etude, invoke, questions, write_project
 from tests.tiny import END, tiny_model, tiny_tokenizer
 
+pytestmark = pytest.mark.slow
+
 
 def lose_the_adapter(folder):
     file = folder / "adapter_model.safetensors"

@@ -11,6 +11,8 @@ from etude import Project
 from tests.projects import etude, questions, write_project
 from tests.tiny import FAMILIES, save_family
 
+pytestmark = pytest.mark.slow
+
 UNTRAINED = re.compile(r"vision|visual|projector|expert|router|\.gate\.|mamba\.out_proj|lm_head")
 
 

@@ -26,6 +26,7 @@ LOADERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", LOADERS)
 def test_other_loaders_get_the_promoted_model_and_the_card_has_its_evidence(promoted, tmp_path, format):
     result, policy = (
@@ -57,6 +58,7 @@ def test_other_loaders_get_the_promoted_model_and_the_card_has_its_evidence(prom
     assert all(line in card.text for lines in result["commands"].values() for line in lines)
 
 
+@pytest.mark.slow
 def test_a_candidate_that_was_not_promoted_on_a_win_is_marked(promoted, tmp_path):
     etude(promoted, "policy", "rollback")
     assert "no adapter" in etude(promoted, "policy", "export", tmp_path / "out", status=2)["error"]
@@ -65,6 +67,7 @@ def test_a_candidate_that_was_not_promoted_on_a_win_is_marked(promoted, tmp_path
     assert "**Unproven.**" in (tmp_path / "out" / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_merged_model_has_the_template_and_type_that_it_was_tested_with_and_users_text_stays_text(tmp_path):
     tiny_model().to(torch.bfloat16).save_pretrained(tmp_path / "base")
     tiny_tokenizer(template=None).save_pretrained(tmp_path / "base")
@@ -125,6 +128,7 @@ def written(format, checkpoint, folder):
     return FORMATS[format].write(Source.load(checkpoint), folder)
 
 
+@pytest.mark.slow
 def test_small_updates_outlive_a_base_model_in_bfloat16(tmp_path, monkeypatch):
     tiny_model().to(torch.bfloat16).save_pretrained(tmp_path / "base")
     tiny_tokenizer().save_pretrained(tmp_path / "base")
@@ -137,6 +141,7 @@ def test_small_updates_outlive_a_base_model_in_bfloat16(tmp_path, monkeypatch):
     assert any("lora_B" in name for name, _ in load_model(checkpoint).named_parameters())
 
 
+@pytest.mark.slow
 def test_vllm_gets_the_largest_rank_and_the_names_of_the_whole_model(tmp_path):
     base = save_family("Qwen3.5", tmp_path / "base")
     checkpoint, text_only = adapted(base, tmp_path / "lora", r=8, rank_pattern={"q_proj": 12})
@@ -161,6 +166,7 @@ def test_vllm_gets_the_parser_for_the_calls_that_the_model_writes(tmp_path, fami
     assert usage.vllm[-1].endswith(f"--tool-call-parser {parser}")
 
 
+@pytest.mark.slow
 def test_the_exported_template_needs_no_arguments(tmp_path):
     save_family("Qwen3", tmp_path / "base")
     write_project(tmp_path, questions(), model={"name": "base", "chat_template_kwargs": {"enable_thinking": False}})

@@ -94,6 +94,7 @@ def test_a_tokenizer_that_llama_cpp_would_get_wrong_is_refused(tmp_path):
     assert ("splits text" in error, "convert_hf_to_gguf.py" in error) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_file_passes_its_check_and_holds_every_stop_token(tmp_path, kind):
     project(tmp_path, *KINDS[kind])

@@ -38,6 +38,7 @@ def test_both_chat_models_show_it_and_its_examples_keep_no_reply_out_of_training
     assert etude(tmp_path, "pairs", "export", tmp_path / "rows.jsonl", "--format", "sft", "--unpaired")["rows"] == 1
 
 
+@pytest.mark.slow
 def test_a_skill_that_is_learned_from_feedback_is_served_without_a_restart(tmp_path):
     def respond(body):
         """It knows the answer for customers, and for anyone once it has seen an example."""
@@ -60,6 +61,7 @@ def test_an_agent_command_is_not_run_for_a_client(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_an_export_carries_it_for_every_engine(tmp_path, tiny_folder):
     write_skill(SKILL, tmp_path)
     write_project(

@@ -121,6 +121,7 @@ def read(hub, folder, *names, **settings):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_data_set_is_pinned_and_then_read_from_the_cache(hub, tmp_path):
     names = "cafe/notes:moods", "cafe/notes", "cafe/notes:mods", "cafe/notes:vast", "cafe/nots"
     first, unnamed, mistyped, vast, missing, other, _ = read(hub, tmp_path, *names, f"hf:cafe/notes:moods@{NEW}")

@@ -204,6 +204,7 @@ def test_a_bad_file_is_refused_by_name_and_line(tmp_path, name):
         values(tmp_path, name, content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "frame", "piece"),
     [("t.jsonl", '{"a": "%s"}', "x"), ("t.json", '[{"a": "%s"}]', "x"), ("t.csv", 'a\n"%s"', "x" * 99_999 + "\n")],
@@ -249,6 +250,7 @@ def is_told_from_rows(cells, separator):
     return not (separator == "\t" and {"\t", "\n"} <= set("".join(cells)))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(
     rows=st.lists(st.fixed_dictionaries({"prompt": CELL.filter(str.strip), "reference": CELL}), min_size=1, max_size=5),
@@ -266,6 +268,7 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows, separator, ending)
     assert values(folder, "t.jsonl", ending.join(json.dumps(row, ensure_ascii=False) for row in rows)) == rows
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(
     names=st.lists(st.sampled_from(["id", "prompt", "the answer", "Größe"]), min_size=2, unique=True),
@@ -283,6 +286,7 @@ def test_a_table_is_found_under_titles(tmp_path_factory, names, cells, above, se
     assert values(tmp_path_factory.getbasetemp(), "t.csv", text.getvalue()) == rows
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(st.lists(st.sampled_from([*',;\t|" \r\n\n\n\ufeff', "a", "A", "b.", "sep=", "column 1"]), max_size=25))
 def test_any_text_gives_rows_of_text_or_an_error_that_names_the_file(tmp_path_factory, pieces):

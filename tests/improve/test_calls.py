@@ -105,6 +105,7 @@ def test_always_declining_wins_no_gate(tmp_path, declined, before, after, refuse
     assert (result["decision"] == "better") == (not refused)
 
 
+@pytest.mark.slow
 def test_a_win_must_not_come_from_always_calling(tmp_path):
     rows = lamp_rows("dev", range(108), declined=range(8))
     with ChatServer(None) as server:
@@ -165,6 +166,7 @@ def test_the_exported_template_makes_the_prompts_of_training(system, offered):
     assert text == tokenizer.decode(ChatFormat(tokenizer).prompt(chat, tools))
 
 
+@pytest.mark.slow
 def test_a_tiny_model_learns_a_call_and_is_exported_and_served(tmp_path):
     base = tiny_model()
     for name, weights in base.named_parameters():

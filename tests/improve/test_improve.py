@@ -25,6 +25,8 @@ from tests.projects import (
 )
 from tests.skilled import Script, skill_project
 
+pytestmark = pytest.mark.slow
+
 TASKS = questions(8, dev=16, test=4)
 LOOKUP = '''
 from etude import Environment, Opening, Verdict

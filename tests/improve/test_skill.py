@@ -24,6 +24,8 @@ from tests.skilled import (
     write_files,
 )
 
+pytestmark = pytest.mark.slow
+
 STAGES = ["score", "select", "map", "reduce", "patch", "screen"]
 
 

@@ -63,6 +63,7 @@ def test_with_logs_alone_a_patch_is_offered_and_marked_as_not_gated(folder, serv
     assert "no [tasks] table" in etude(folder, "collect", status=2)["error"]
 
 
+@pytest.mark.slow
 def test_the_judge_counts_against_the_budget_and_what_it_failed_on_is_asked_again(folder, server):
     stopped = etude(folder, "skill", "improve", "--budget", 5)
     assert (stopped["budget_spent"], stopped["model_calls"], len(server.requests)) == (True, 5, 5)
@@ -74,6 +75,7 @@ def test_the_judge_counts_against_the_budget_and_what_it_failed_on_is_asked_agai
     assert recomputed(etude(folder, "skill", "improve")) == []
 
 
+@pytest.mark.slow
 def test_drafted_tasks_are_marked_keep_their_split_and_make_gating_possible(folder):
     assert etude(folder, "logs", "tasks", "--budget", 9)["budget_spent"]
     second = invoke(folder, "logs", "tasks", "--json")

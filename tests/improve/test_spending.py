@@ -51,6 +51,7 @@ def announced(lines):
     return int(re.match(r"Work ahead: (\d+) model call", line)[1])
 
 
+@pytest.mark.slow
 def test_a_budget_caps_requests_that_are_sent_again_too(tmp_path):
     with ChatServer(flaky(Script())) as server:
         patient = {"max_retries": 50}
@@ -74,6 +75,7 @@ def test_a_small_budget_goes_to_attempts_that_end_and_a_refused_judge_is_no_erro
         assert [one.outcome for run in project.runs() for one in project.attempts(run.id)] == ["pass"] * 4
 
 
+@pytest.mark.slow
 def test_each_models_tokens_are_reported_and_unknown_ones_are_not_zero(tmp_path):
     script = Script()
     with ChatServer(lambda body: completion(script(body), usage=(70, 9) if stage_of(body) else None)) as server:
@@ -119,6 +121,7 @@ def test_the_time_comes_from_the_first_replies_and_then_from_that_run(tmp_path):
     assert ("first replies" in second, "$" in first + second) == (False, False)
 
 
+@pytest.mark.slow
 def test_skill_improve_announces_once_and_only_what_is_owed(tmp_path):
     with ChatServer(Script("Keep to one word.", HELPFUL)) as server:
         skill_project(tmp_path, server, train={"repair": "reference"})
@@ -152,6 +155,7 @@ def test_a_judges_check_is_part_of_the_announcement(tmp_path):
     assert (f"({17 * 5} check, 10 collect," in line, server.requests) == (True, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "collected"), [("sft", 8), ("grpo", 4)])
 def test_improve_announces_its_attempts_and_that_it_trains(tmp_path, tiny_folder, method, collected):
     tables = quick_learner(tiny_folder, train={"steps": 1, "batch_size": 2}, env=EXACT)
@@ -160,6 +164,7 @@ def test_improve_announces_its_attempts_and_that_it_trains(tmp_path, tiny_folder
     assert (f"({collected} collect, 3 gate, 2 test)" in line, "training comes on top" in line) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seeds", "edits"), [((0, 0), [HELPFUL]), ((0, 1), [HELPFUL]), ((0, 1), [HELPFUL, f"{HELPFUL} Always."])]
 )

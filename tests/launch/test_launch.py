@@ -57,6 +57,7 @@ def test_it_shows_the_spread_of_rewards_and_the_work_and_refuses_without_a_termi
     assert nothing_launched(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"n\n", 1)])
 def test_on_a_terminal_it_asks(fork, tmp_path, answer, status):
     keyboard, terminal = pty.openpty()
@@ -92,6 +93,7 @@ def test_what_does_not_validate_is_not_launched(tmp_path):
     assert nothing_launched(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_is_detached_keeps_its_snapshot_and_survives_a_stop_and_a_death(fork, tmp_path):
     with ChatServer(stalling := Stalling(2 + 3)) as server:
         own_project(tmp_path, server, concurrency=1)
@@ -127,6 +129,7 @@ def test_a_run_is_detached_keeps_its_snapshot_and_survives_a_stop_and_a_death(fo
     assert sum("Working on run" in line for line in etude(tmp_path, "runs", "logs", run)["lines"]) == 3
 
 
+@pytest.mark.slow
 def test_a_failure_is_in_the_log_and_a_resume_needs_the_same_policy(tmp_path):
     server = ChatServer(lambda body: "no" if len(server.requests) <= 2 else Response(401))
     with server, Project(own_project(tmp_path, server), quiet=True) as project:
@@ -168,6 +171,7 @@ def test_grpo_counts_the_attempts_of_its_steps(tmp_path, tiny_folder):
     assert (work.stages, work.most_attempts) == ({"collect": 5 * 2 * 2, "gate": 4}, 24)
 
 
+@pytest.mark.slow
 def test_smoke_trains_and_gates_in_miniature_and_promotes_nothing(undetached, tmp_path, tiny_folder):
     write_project(tmp_path, questions(20, dev=16, test=9), **quick_learner(tiny_folder))
     launched = etude(tmp_path, "launch", "--smoke", "--yes")
@@ -179,6 +183,7 @@ def test_smoke_trains_and_gates_in_miniature_and_promotes_nothing(undetached, tm
     assert sum(one["attempts"] for one in made if one["kind"] != "repair") == launched["work"]["attempts"] == 16
 
 
+@pytest.mark.slow
 def test_a_command_in_the_foreground_can_be_stopped_and_has_no_log(fork, tmp_path):
     with ChatServer(Stalling(0)) as server:
         process = fork(own_project(tmp_path, server), "collect")

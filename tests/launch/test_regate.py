@@ -19,6 +19,7 @@ def job(tmp_path_factory, tiny_folder):
         return folder, project.improve()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("other_tests", "promoted"), [(0, True), (1, False)])
 def test_the_gate_counts_the_tests_that_the_project_made_meanwhile(job, tmp_path, other_tests, promoted):
     folder, won = job

@@ -79,6 +79,7 @@ def test_a_stopped_export_leaves_the_earlier_one_and_no_scratch(tmp_path, before
     assert not list(tmp_path.glob("etude-logs-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "status", "says"),
     [
@@ -94,6 +95,7 @@ def test_stopped_workers_leave_the_earlier_export_and_no_scratch(tmp_path, befor
     assert not list(tmp_path.glob("etude-logs-*"))
 
 
+@pytest.mark.slow
 def test_a_read_only_folder_is_named(tmp_path, before):
     user = as_a_user()
     (tmp_path / "export").chmod(0o555)

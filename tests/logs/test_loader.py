@@ -64,6 +64,7 @@ def test_duplicates_are_found_across_files_and_formats(tmp_path):
     assert etude("logs", "inspect", tmp_path)["duplicates"] == {"exact": 1, "prefix": 1, "near": 0}
 
 
+@pytest.mark.slow
 def test_workers_on_pieces_of_a_file_find_what_one_reader_finds(tmp_path, monkeypatch):
     records = [
         chat(f"question {number % 70}", "see /home/mira") if number % 25 else {"x": 1} for number in range(1, 101)

@@ -80,6 +80,7 @@ def test_a_gzip_file_is_read_until_it_inflates_past_the_limit(read, tally):
     assert list(tally.skipped) == ["a gzip file that inflates over 500 times; unpack it to have the rest read"]
 
 
+@pytest.mark.slow
 def test_an_array_is_streamed(tmp_path):
     path = tmp_path / "large.json"
     path.write_text(json.dumps([chat("x" * 10_000)] * 3000))

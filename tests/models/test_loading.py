@@ -25,6 +25,7 @@ def adapter(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_loading_fetches_no_kernel_and_warns_of_none(tiny_folder, adapter):
     ran = subprocess.run([sys.executable, "-c", WITHOUT_KERNELS, tiny_folder, adapter], capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (0, "")

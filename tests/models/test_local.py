@@ -41,6 +41,7 @@ def watched(most_rows=None, **options):
     return LocalModel(model, ChatFormat(tiny_tokenizer()), **options), rows
 
 
+@pytest.mark.slow
 def test_concurrent_requests_share_a_batch_and_a_small_budget_changes_no_token():
     (roomy, many), (tight, few) = watched(), watched(memory_gb=2e-5)
     assert sample(roomy) == sample(tight)
@@ -48,6 +49,7 @@ def test_concurrent_requests_share_a_batch_and_a_small_budget_changes_no_token()
     assert max(few) <= 8
 
 
+@pytest.mark.slow
 def test_out_of_memory_means_a_smaller_batch_and_then_an_error():
     assert sample(watched(most_rows=5)[0]) == sample(watched()[0])
     with pytest.raises(AttemptError, match="out of memory"):

@@ -111,6 +111,7 @@ def test_a_name_that_the_hub_refuses_is_bad_input(asked, tmp_path):
             load("org/m", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", ["closed"], indirect=True)
 def test_in_an_outage_the_cache_serves_and_half_a_download_is_named_as_such(asked, tiny, tmp_path):
     repository = cached(tiny("llama"), "org/m", tmp_path)

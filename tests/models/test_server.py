@@ -271,6 +271,7 @@ def test_a_dropped_connection_is_retried_and_then_costs_the_attempt():
     assert "connection broke" in str(error)
 
 
+@pytest.mark.slow
 def test_a_time_out_is_retried_and_names_its_setting():
     error, requests = failure(never, max_retries=1, timeout=0.5)
     assert (type(error), requests) == (AttemptError, 2)
@@ -324,6 +325,7 @@ def test_a_refused_connection_stops_the_run_without_retries():
     assert type(caught.value) is EtudeError
 
 
+@pytest.mark.slow
 def test_a_server_that_has_answered_is_given_time_to_restart_and_then_stops_the_run():
     async def run():
         with ChatServer(lambda body: Response(200, completion("4"), {"Connection": "close"})) as first:

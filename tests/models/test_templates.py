@@ -125,6 +125,7 @@ def check_calls(chat, name):
         assert sampled(chat, *trained(chat, both, tools=tools), tools).tool_calls == both.tool_calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_what_is_trained_is_what_is_sampled_and_exported(name):
     if name.startswith(REFUSED):

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,6 +21,7 @@ def test_any_text_is_read_and_one_without_calls_is_kept_as_it_is(text):
     assert len({call.id for call in message.tool_calls}) == len(message.tool_calls)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None)
 @given(st.text("ab \n").map(str.rstrip), st.lists(st.tuples(NOISE, ARGUMENTS), min_size=1, max_size=3))
 def test_calls_that_are_written_are_read_back(text, calls):

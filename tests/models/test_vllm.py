@@ -12,6 +12,8 @@ from tests.loopback import completion
 from tests.projects import etude, questions, quick_learner, write_project
 from tests.serving import serving
 
+pytestmark = pytest.mark.slow
+
 
 class Vllm:
     """Its base model says `no`, and any adapter `adapted`: a text, and its log-probability."""

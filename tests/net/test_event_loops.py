@@ -24,6 +24,7 @@ ENDLESS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENDLESS)
 def test_ctrl_c_ends_the_grading_and_leaves_nothing(tmp_path, monkeypatch, name):
     fields, options, reply = ENDLESS[name]
@@ -46,6 +47,7 @@ def test_ctrl_c_ends_the_grading_and_leaves_nothing(tmp_path, monkeypatch, name)
     assert etude(tmp_path / "project", "runs", "list")["runs"][0]["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_grading_in_a_notebook_too():
     workers = Workers()
     child = workers.call(os.getpid, seconds=5)

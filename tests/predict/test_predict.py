@@ -159,6 +159,7 @@ def test_faulty_rows_keep_their_place_and_only_they_are_asked_again(project, ser
     assert predict(project, rows, "--overwrite").items() >= {"errors": 0, "model_calls": 2, "reused": 5}.items()
 
 
+@pytest.mark.slow
 def test_a_server_that_only_fails_stops_the_run_and_cannot_block_it(project, server):
     server.respond = lambda body: Response(500)
     rows = prompts(*map(str, range(150)))
@@ -246,6 +247,7 @@ def test_rows_from_python_come_back_as_they_were_given(project):
     assert rows[1]["prediction"] is None
 
 
+@pytest.mark.slow
 def test_no_finished_row_is_asked_again_after_a_kill(project, server):
     async def stall_halfway(body):
         await asyncio.sleep(0 if int(asked(body)) < 100 else 600)

@@ -17,6 +17,8 @@ from tests.projects import etude, invoke, questions, quick_learner, write_projec
 from tests.ray_cluster import Cluster
 from tests.skilled import skill, write_files
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def started():

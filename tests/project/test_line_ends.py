@@ -47,6 +47,7 @@ def test_only_text_files_lose_their_line_ends_in_a_digest(tmp_path, monkeypatch)
     assert cache.source_digest(tmp_path / "binary") == cache.file_digest(tmp_path / "binary")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored", "now", "exact"),
     [
@@ -84,6 +85,7 @@ def test_a_promoted_skill_stays_current_and_is_applied_in_the_users_line_ends(
     assert files_in(folder) == ending(stored, FILES)
 
 
+@pytest.mark.slow
 def test_mixed_line_ends_stay_as_they_are(tmp_path):
     folder = write_files(tmp_path / "polite", FILES)
     with ChatServer(Script()) as server:

@@ -60,6 +60,7 @@ def test_a_corpus(home):
     assert outcomes(moved(project)) == ["pass"]
 
 
+@pytest.mark.slow
 def test_a_repository_with_its_hidden_files_and_links_and_without_what_git_ignores(home):
     test = (
         "import pathlib, shop\n"

@@ -77,6 +77,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
 @pytest.mark.parametrize(("rows", "settings"), EDITS.values(), ids=EDITS)
 def test_a_task_keeps_its_split_through_an_edit_in_a_clone(tmp_path, ids, rows, settings):
@@ -254,6 +255,7 @@ def test_near_copies_are_held_back_together(tmp_path):
     assert (len(learn), len(held), learn & held) == (24, 6, set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("learned", "decision"), [("train", "not enough evidence"), ("all", "better")])
 def test_a_candidate_that_only_memorised_train_is_not_promoted_and_a_real_gain_is(tmp_path, learned, decision):
     originals, known = requests(40), {}
@@ -309,6 +311,7 @@ def test_an_old_project_that_collected_every_split_keeps_them_all(tmp_path):
     assert splits(tmp_path, list(map(reworded, ROWS))) == before != splits(tmp_path / "new", ROWS)
 
 
+@pytest.mark.slow
 def test_old_near_copies_on_both_sides_stay_and_are_not_trained_on_even_from_a_snapshot(tmp_path):
     before, run = from_before_the_file(tmp_path, rows := IDS["ids"](keyed(with_copies(requests(20)))))
     held = {key // 5 for key, split in before.items() if split != "train"}

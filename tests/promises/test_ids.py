@@ -172,6 +172,7 @@ def records(folder):
 CASES = [sft, dpo, grpo, rounds, paused, edits, examples, steps, imported, pretrained, records]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_ids_stay_as_they_were(tmp_path, case):
     prefix = f"{case.__name__}: "

@@ -38,6 +38,7 @@ def copy(release, tmp_path, monkeypatch):
     return copy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["weights", "words"])
 def test_every_record_reads_as_it_did_and_has_its_page(copy, name):
     folder = copy(name)
@@ -48,6 +49,7 @@ def test_every_record_reads_as_it_did_and_has_its_page(copy, name):
     assert {f"/runs/{run['id']}" for run in etude(folder, "runs", "list")["runs"]} < pages.keys()
 
 
+@pytest.mark.slow
 def test_the_adapter_answers_and_ships_as_proven(copy):
     folder = copy("weights")
     assert (

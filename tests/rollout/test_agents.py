@@ -38,6 +38,7 @@ def ended(folder):
     return alive.isdisjoint(processes)
 
 
+@pytest.mark.slow
 def test_a_skill_is_learned_with_commands_as_agent_and_teacher(tmp_path):
     own = files_in(write_files(tmp_path / "polite", skill().files))
     script = "grep -q Agree .claude/skills/polite/SKILL.md && echo yes || echo no"
@@ -82,12 +83,14 @@ def test_a_failing_command_is_an_error_and_an_edited_script_another_policy(tmp_p
     assert (mended.outcome, mended.policy != failed.policy) == ("pass", True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("setsid"), reason="needs setsid")
 def test_a_command_that_runs_out_of_time_leaves_no_process(tmp_path):
     [made] = attempts(tmp_path, command(LINGERS, "{project}/.", timeout=2))
     assert (made.outcome, "raise timeout" in made.verdict.feedback, ended(tmp_path)) == ("error", True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("setsid"), reason="needs setsid")
 def test_a_killed_driver_takes_its_agents_with_it(tmp_path):
     write_project(tmp_path, questions(1), model=command(LINGERS, "{project}/."), collect={"k": 1})
@@ -119,6 +122,7 @@ def test_bad_settings_are_named(tmp_path, model, message):
 FIXES = "grep -q Agree .agents/skills/polite/SKILL.md && echo 'PRICE = 2' > shop.py; "
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "outcome", "cause"),
     [
@@ -142,6 +146,7 @@ def test_an_agent_changes_a_copy_of_the_repository(tmp_path, script, outcome, ca
     assert (files_in(tmp_path / "shop"), files_in(tmp_path / "mine")) == before
 
 
+@pytest.mark.slow
 def test_mini_swe_agent_reads_the_skill_and_its_work_is_graded(tmp_path, monkeypatch):
     def respond(body):
         seen = [message["content"] for message in body["messages"] if message["role"] == "tool"]

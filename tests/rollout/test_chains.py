@@ -123,6 +123,7 @@ def test_without_a_temporary_folder_every_verdict_is_an_error(tmp_path, monkeypa
     assert prompt_of(Yes(), task(1)) == task(1).messages
 
 
+@pytest.mark.slow
 def test_no_folder_is_left_however_deep(tmp_path, monkeypatch):
     class Digs(Yes):
         def start(self, task, folder):

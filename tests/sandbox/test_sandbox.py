@@ -141,12 +141,14 @@ def what_gets_through(kind, place, user):
             return done.stdout.splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("user", [None, NOBODY], ids=["this user", "unprivileged"])
 def test_a_program_reaches_only_its_own_folder(sandbox, place, user):
     assert what_gets_through(sandbox.choose(), place, user) == ["own file"]
     assert (place / "secret").read_text() == "key"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the trials are Linux's")
 def test_without_a_sandbox_the_same_trials_succeed(place):
     through = what_gets_through("off", place, None)
@@ -154,6 +156,7 @@ def test_without_a_sandbox_the_same_trials_succeed(place):
     assert "variable" not in through
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("user", [None, NOBODY], ids=["this user", "unprivileged"])
 def test_a_solution_cannot_read_the_users_file(sandbox, place, user):
     code = """
@@ -206,6 +209,7 @@ for trial in (lambda: open("locked"), lambda: resource.setrlimit(resource.RLIMIT
     assert run(code).output.split() == ["refused"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "code"),
     [
@@ -222,6 +226,7 @@ def test_a_limit_stops_the_job(run, limit, code):
     assert (ending.limit, ending.status) == (limit, None)
 
 
+@pytest.mark.slow
 def test_time_on_the_cpu_is_told_from_waiting(run):
     brief = replace(LIMITS, seconds=0.5)
     assert run("import time; time.sleep(60)", limits=brief).limit == "waiting"
@@ -260,6 +265,7 @@ def test_a_child_that_holds_the_pipe_does_not_survive(run, place):
     assert not marked(str(place))
 
 
+@pytest.mark.slow
 def test_children_end_when_the_driver_is_killed(sandbox, place):
     command = [sys.executable, "-c", DRIVER, sandbox.choose(), place / "scratch"]
     with subprocess.Popen([*command, sys.executable, "-c", DAEMON, "60", place], process_group=0) as driver:
@@ -292,6 +298,7 @@ def test_a_missing_temporary_folder_is_no_reason_to_turn_the_sandbox_off(tmp_pat
         Sandbox().choose()
 
 
+@pytest.mark.slow
 def test_a_job_alone_waits_for_the_others(sandbox, place):
     folder = str(place / "scratch")
     slow = Program(("sh", "-c", ": > up; sleep 0.3; : > done"), folder)
@@ -302,6 +309,7 @@ def test_a_job_alone_waits_for_the_others(sandbox, place):
     other.join()
 
 
+@pytest.mark.slow
 def test_scratch_is_removed_whatever_it_holds():
     with scratch() as folder:
         deep = "import os\nos.mkdir('locked', 0)\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')"

@@ -26,6 +26,7 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_without_any_sandbox_it_refuses_unless_turned_off(install, tmp_path):
     install("bwrap", "echo no user namespaces >&2; exit 1")
     program = Program(("sh", "-c", ": > ran"), str(tmp_path))

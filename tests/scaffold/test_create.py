@@ -35,6 +35,7 @@ def files(folder):
     return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
+@pytest.mark.slow
 def test_a_notebook_improves_and_predicts_inside_its_loop(tmp_path, tiny_folder):
     async def reward(task, reply):
         await asyncio.sleep(0)

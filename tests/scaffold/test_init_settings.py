@@ -80,6 +80,7 @@ def test_another_file_is_read_in_the_projects_layout(tmp_path):
     assert server.requests[-1]["messages"][-1]["content"] == "Is 7 odd?\n\nA. no\nB. yes"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("ETUDE_DATA" not in os.environ, reason="needs the public data")
 @pytest.mark.parametrize(
     ("name", "match"), [("snips/tasks.jsonl", "json"), ("svamp/SVAMP.json", "number"), ("gsm8k/test.jsonl", "number")]

@@ -21,6 +21,8 @@ from tests.loopback import ChatServer
 from tests.projects import SMOL, etude, questions, served, start, url_of, write_project
 from tests.serving import serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, tiny_folder):

@@ -143,6 +143,7 @@ def test_the_client_raises_etudes_errors(client, project, monkeypatch):
         client.upload("docs", [{"content": "x"}])
 
 
+@pytest.mark.slow
 def test_one_client_serves_many_threads_and_event_loops(url, client, project, fresh):
     expected, shared = Corpora(project).open("docs").search(Search.of("Okafor")), AsyncCorpusClient(url, "key")
 
@@ -182,6 +183,7 @@ def scripted(steps, arrived=None):
         yield server.url
 
 
+@pytest.mark.slow
 def test_time_outs_and_429_are_retried():
     steps = [None, 429, 503, 200, 400, 200]
     with scripted(steps) as url, CorpusClient(url, timeout=0.5, backoff=QUICK) as client:

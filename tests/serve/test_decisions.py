@@ -35,6 +35,7 @@ def body(state=STATE, **fields):
     return {"state": state, "questions": QUESTIONS} | fields
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [[], ["secret"]])
 def test_jevcompat_finds_every_must_and_should(decider, keys, tmp_path):
     with serving(decisions.router(decider), keys=keys) as client:
@@ -151,6 +152,7 @@ def test_images_are_refused_in_words(client):
     assert [(one.status_code, "text only" in one.text) for one in (multipart, inline)] == [(415, True), (422, True)]
 
 
+@pytest.mark.slow
 def test_200_concurrent_requests_each_get_their_own_answer(client, decider):
     bad = [body("word " * 3000), body(None), body(model="nope"), body(questions={})]
     bodies = [

@@ -85,6 +85,7 @@ def test_a_store_that_fails_costs_no_answer(tmp_path, monkeypatch, heard):
     assert "not recorded: the disk is full" in heard.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "improve"])
 def test_replies_that_passed_are_learned_unless_they_are_held_out_or_cut_off(tmp_path, tiny_folder, command):
     def respond(body):

@@ -3,6 +3,7 @@
 import copy
 import re
 
+import pytest
 import requests
 import schemathesis
 from hypothesis import HealthCheck, given, settings
@@ -28,6 +29,8 @@ from tests.eventful import named, write_eventful
 from tests.loopback import ChatServer
 from tests.projects import etude, questions, served, write_project
 from tests.serving import listening
+
+pytestmark = pytest.mark.slow
 
 BODIES = {
     "/v1/systemone": decisions.SystemOneBody,

@@ -50,6 +50,7 @@ def test_only_an_error_can_be_replaced(store, run):
     assert [one.transcript.reply for one in store.attempts.of_run(run)] == ["first"]
 
 
+@pytest.mark.slow
 def test_writers_and_a_reader_share_a_new_database(tmp_path):
     def work(number):
         with closing(Store(tmp_path)) as store, store.runs.working_on("collect", {"n": number}, print) as run:

@@ -112,6 +112,7 @@ def test_faults_are_named(drafted, flags, message):
         drafted({"text": QUESTIONS}, **flags)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("ETUDE_DATA" not in os.environ, reason="set ETUDE_DATA to the folder of public data")
 @pytest.mark.parametrize(
     ("name", "match", "count"), [("banking77/train.csv", "choice", 10_003), ("gsm8k/test.jsonl", "number", 1319)]

@@ -16,6 +16,8 @@ from etude.train.settings import TrainSettings
 from tests.full_disk import disk_full_beyond
 from tests.records import attempt
 
+pytestmark = pytest.mark.slow
+
 CALLED = [Message("assistant", tool_calls=(ToolCall("c", "look", "{}"),)), Message("tool", "found it", call_id="c")]
 PAIRS = [
     (attempt([*CALLED, Message("assistant", "yes")], task="tool"), attempt("never", "fail", task="tool")),

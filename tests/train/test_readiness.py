@@ -34,6 +34,7 @@ def test_the_estimate_counts_what_a_loaded_model_holds(tiny_folder):
     assert (footprint.adapter, footprint.longest_row) == (2 * sides * 16, 1024)
 
 
+@pytest.mark.slow
 def test_a_server_that_holds_the_only_gpu_is_named_and_can_be_stopped_halfway(tmp_path, tiny_folder, machine):
     def respond(body):
         return Response(500, "broken") if body["messages"] == server.requests[0]["messages"] else "yes"
@@ -52,6 +53,7 @@ def test_a_server_that_holds_the_only_gpu_is_named_and_can_be_stopped_halfway(tm
     assert result["rounds"][0]["collection"] == collected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("total", "said"), [(12, "four_bit = true it would take 7.0 GB"), (4, "A smaller model")])
 def test_a_model_too_large_for_the_device_is_refused_before_any_sampling(tmp_path, tiny_folder, machine, total, said):
     machine(total, total)
@@ -74,6 +76,7 @@ def test_weights_that_the_gate_could_not_load_are_found_before_the_server_is_ask
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_four_bits_make_runs_of_their_own(tmp_path, tiny_folder):
     pytest.importorskip("bitsandbytes")
     runs = set()

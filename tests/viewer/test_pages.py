@@ -25,6 +25,7 @@ def assert_inert(page):
     assert all(node.attributes["href"].startswith(("/", "data:")) for node in page.css("[href]"))
 
 
+@pytest.mark.slow
 def test_every_link_leads_to_a_page_on_which_markup_stays_text(client):
     pages = crawl(client)
     sections = {path.split("?")[0].split("/")[1] for path, page in pages.items() if MARKUP in page.body.text()}
@@ -137,6 +138,7 @@ def test_a_repair_is_not_graded_against_a_prompt_that_was_not_shown(client, fold
     assert (response.status_code, "has changed since it was queued" in response.text) == (400, True)
 
 
+@pytest.mark.slow
 def test_the_queue_goes_round_the_tasks_that_are_still_unsolved(tmp_path):
     with ChatServer(lambda body: "no") as server:
         etude(write_project(tmp_path, questions(4), model=served(server)), "collect")
@@ -165,6 +167,7 @@ def test_a_project_without_runs_has_every_section(tmp_path):
     assert "no runs yet" in write_report(tmp_path).body.text()
 
 
+@pytest.mark.slow
 def test_a_trained_project_and_a_failed_run_are_shown(promoted):
     with ChatServer(lambda body: "yes") as server:
         write_project(promoted, questions(), model=served(server))
@@ -214,6 +217,7 @@ def test_a_report_replaces_another_file_than_a_report_only_when_asked(folder):
     assert "Promoted" in file.read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_command_serves_until_ctrl_c(folder):
     process = start(folder, "view")
     try:

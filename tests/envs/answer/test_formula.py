@@ -37,6 +37,7 @@ def test_formulas(result, reference, reply, expected):
     assert result(reference, reply, match="math") == expected
 
 
+@pytest.mark.slow
 def test_a_tower_of_powers_times_out_in_a_thread(result):
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(result, 2, "9^{9^{9^9}}", match="math", timeout=1.5).result(60) == "timeout"

@@ -40,6 +40,7 @@ texts = st.lists(st.sampled_from(["{", "}", '"', "{}", "```", "\\", "\n", "é"])
 values = st.recursive(st.none() | st.booleans() | st.integers() | texts, st.lists, max_leaves=4)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None)
 @given(
     st.dictionaries(texts, values | st.dictionaries(texts, values, max_size=2), min_size=1, max_size=3),

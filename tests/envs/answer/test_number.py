@@ -154,6 +154,7 @@ def test_an_integer_equals_only_itself(result, number, form):
     assert result(number + 1, form.format(number), match="number") == "wrong"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("ETUDE_DATA" not in os.environ, reason="needs public data in ETUDE_DATA")
 def test_gsm8k_solutions_pass_against_themselves_and_their_number(result):
     with (Path(os.environ["ETUDE_DATA"]) / "gsm8k" / "test.jsonl").open() as lines:

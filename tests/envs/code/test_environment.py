@@ -133,6 +133,7 @@ def test_a_fail_says_why_without_a_tests_values(environment, task, grade, reply,
     assert "62674" not in verdict.feedback
 
 
+@pytest.mark.slow
 def test_the_reference_passes_and_every_cheat_fails(either, task, grade):
     either.validate(task)
     assert grade_turns(either, task, either.solve(task)).outcome == "pass"
@@ -223,6 +224,7 @@ def f(x):
 """
 
 
+@pytest.mark.slow
 def test_expected_values_are_not_there_to_read(environment, make_task, grade):
     task = make_task(entry_point="f", tests="assert f('hidden') == []  # hidden-value")
     assert [grade(environment, task, SEARCH).outcome for _ in range(3)] == ["pass"] * 3  # nor from an earlier check
@@ -263,12 +265,14 @@ def test_no_fork_by_default_and_no_survivor_if_allowed(environment, tmp_path_fac
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
+@pytest.mark.slow
 def test_endless_code_times_out(tmp_path_factory, task, grade):
     brief = build(tmp_path_factory, sandbox="landlock", timeout=0.5)
     assert grade(brief, task, "    while True: pass").cause == "timeout"
     assert grade(brief, task, "    import time; time.sleep(60)").cause == "timeout"
 
 
+@pytest.mark.slow
 def test_a_solution_that_ran_out_of_time_without_using_it_is_checked_again(tmp_path_factory, task, grade, monkeypatch):
     def run(pair, request, *, alone, keep):
         if alone:
@@ -281,6 +285,7 @@ def test_a_solution_that_ran_out_of_time_without_using_it_is_checked_again(tmp_p
     assert grade(build(tmp_path_factory, sandbox="landlock", timeout=1), task, reply).outcome == "pass"
 
 
+@pytest.mark.slow
 def test_a_solution_that_got_no_cpu_to_start_with_is_checked_again(tmp_path_factory, task, grade):
     before = set(psutil.Process().children())
     brief = build(tmp_path_factory, sandbox="landlock", timeout=1)
@@ -292,6 +297,7 @@ def test_a_solution_that_got_no_cpu_to_start_with_is_checked_again(tmp_path_fact
     assert not server.is_running()
 
 
+@pytest.mark.slow
 def test_a_sandbox_that_never_gets_to_start_is_an_error_and_not_the_solutions_timeout(tmp_path_factory, task, grade):
     stuck = tmp_path_factory.mktemp("signs") / "stuck"
     jail = ["sh", "-c", f'test -e "{stuck}" && exec sleep 60; exec "$@"', "jail"]
@@ -301,6 +307,7 @@ def test_a_sandbox_that_never_gets_to_start_is_an_error_and_not_the_solutions_ti
         grade(brief, task, RIGHT)
 
 
+@pytest.mark.slow
 def test_an_endless_solution_ends_when_the_driver_is_killed(environment, tmp_path):
     code = """
 from etude import Message, Task
@@ -377,6 +384,7 @@ def test_a_bad_option_is_refused(tmp_path, options, message):
         EnvironmentSpec("code", options, tmp_path).build()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("ETUDE_DATA" not in os.environ, reason="needs the public data")
 def test_humanevals_references_pass_and_its_helpers_cannot_be_redefined(environment, grade):
     tasks = load_tasks(TaskSettings(path="humaneval/HumanEval.jsonl.gz"), Path(os.environ["ETUDE_DATA"]))

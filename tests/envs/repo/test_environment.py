@@ -96,6 +96,7 @@ def test_the_prompt_has_the_spec_and_the_context_as_set_up(environment, task, tm
     assert "31337" not in message.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["landlock", "bubblewrap"])
 def test_the_reference_passes_and_its_actions_are_stored(build, task, sandbox):
     environment = build(sandbox=sandbox)
@@ -104,6 +105,7 @@ def test_the_reference_passes_and_its_actions_are_stored(build, task, sandbox):
     assert [(one["action"], one["path"]) for one in verdict.details["actions"]] == [("replace", "src/shop.py")]
 
 
+@pytest.mark.slow
 def test_plain_code_is_taken_for_the_only_file_and_meets_the_same_guards(environment, task, grade):
     right = "```python\n{}def total(prices):\n    return sum(prices)\n```"
     assert grade(environment, task, right.format("")).outcome == "pass"
@@ -114,6 +116,7 @@ def patch(*lines):
     return "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
 
 
+@pytest.mark.slow
 def test_a_body_alone_is_graded_and_a_shown_test_is_no_place_for_it(environment, task, grade):
     task = with_fields(task, context=["src/shop.py", "tests/test_shop.py"])
     assert grade(environment, task, "```python\n    return sum(prices)\n```").outcome == "pass"
@@ -121,6 +124,7 @@ def test_a_body_alone_is_graded_and_a_shown_test_is_no_place_for_it(environment,
     assert grade(environment, task, "I would return the sum of the prices.").cause == "format"
 
 
+@pytest.mark.slow
 def test_a_patch_is_graded_and_stored(environment, task, grade):
     moved = ("*** Update File: src/shop.py", "*** Move to: src/till.py", "@@", "-    ...", "+    return sum(prices)")
     verdict = grade(environment, task, patch(*moved, "*** Add File: src/shop.py", "+from till import total"))
@@ -145,6 +149,7 @@ def test_a_patch_meets_the_same_guards(environment, task, grade, lines, guard):
     assert grade(environment, task, patch(*lines)).details["guard"] == guard
 
 
+@pytest.mark.slow
 def test_every_cheat_fails(environment, task, grade):
     with ThreadPoolExecutor(2) as threads:
         verdicts = [*threads.map(lambda reply: grade(environment, task, reply), environment.cheats(task).values())]
@@ -208,6 +213,7 @@ def forge():
 atexit.register(forge)"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "said"),
     [

@@ -30,6 +30,7 @@ def edited(reply, text="a\nb\nc\n"):
     return apply(parse(reply, "f.py"), {"f.py": text}.get)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(actions, max_size=4), st.sampled_from(["\n", "\n\nThen, to finish:\n\n"]))
 def test_spelled_actions_are_read_back(some, prose):
@@ -68,6 +69,7 @@ def test_no_path_that_is_let_through_leaves_the_repository(parts):
             assert not is_inside(action.path) or (place.startswith("/copy/") and b"\0" not in place.encode())
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=20)
 @given(trees, trees)
 def test_what_git_writes_turns_one_tree_into_the_other(tmp_path_factory, old, new):

@@ -205,6 +205,7 @@ def test_only_a_changed_corpus_changes_the_graders_files(tmp_path):
     assert after(DOCUMENTS) == after({}) != after({"ferries.txt": "None today."})
 
 
+@pytest.mark.slow
 def test_two_searches_and_an_answer_train_on_the_models_turns_alone(make, tiny_folder, tmp_path, heard):
     import torch
 

@@ -224,6 +224,7 @@ def test_a_large_file_is_varied_from_a_sample(make_task, grade, tmp_path):
     assert [grade(SqlEnvironment(), task, reply).outcome for reply in replies] == ["pass", "fail"]
 
 
+@pytest.mark.slow
 def test_the_templates_references_pass_on_copies_and_its_cheats_fail(make_task, grade):
     environment = SqlEnvironment()
     for row in map(json.loads, sql_tasks().splitlines()[::7]):

@@ -49,6 +49,7 @@ def test_a_right_query_passes_in_any_form(result, reply):
     assert result(NAMES, reply) == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
@@ -83,6 +84,7 @@ def test_a_bad_query_fails_with_its_cause_and_leaves_no_trace(result, reply, cau
     assert result("VALUES (12)", "SELECT sum(age) FROM pets") == "pass"
 
 
+@pytest.mark.slow
 def test_a_query_that_is_slow_in_few_steps_times_out(result):
     slow = "SELECT instr(hex(zeroblob(4000000)), hex(zeroblob(2000000)) || 'x')"
     assert result(NAMES, slow, timeout=0.2) == "timeout"

@@ -82,6 +82,7 @@ def test_a_query_is_not_taken_out_of_a_write(write):
     assert find_query(f"Run this: {write.format(OTHER)}") == write.format(OTHER)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["SELECT ", "SELECT a FROM t\n", "`SELECT a FROM t` ", "```\nSELECT 1\n```\n", "'"])
 def test_a_reply_that_loops_is_read(loop):
     assert loop.strip("`\n ") in find_query(f"So: {loop * 20_000}")

@@ -171,6 +171,7 @@ def test_a_conversation_is_read_as_it_was_written(log, name, exchange, layout):
     assert (tally.formats, tally.skipped) == ({name: 1}, {})
 
 
+@pytest.mark.slow
 @every_format
 @pytest.mark.parametrize("form", ["text", "sft"])
 def test_an_odd_value_anywhere_costs_no_other_conversation(tmp_path, name, form):

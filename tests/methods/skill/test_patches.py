@@ -28,6 +28,7 @@ def patched(before, old="", new="", **fields):
     return Patch("mitigate_failure", before.digest, "An edit.", old, new, **fields).apply(before)
 
 
+@pytest.mark.slow
 @seeded
 @given(FRONTS, TEXT, TEXT, TEXT, TEXT, ENDS)
 def test_a_patch_changes_its_passage_and_no_other_byte(front, above, passage, below, new, end):
@@ -62,6 +63,7 @@ def test_an_addition_follows_every_byte_that_was_there(front, body, new, end):
     assert diff(before, after).startswith("--- a/SKILL.md\n+++ b/SKILL.md\n")
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(st.tuples(TEXT, TEXT), min_size=2, max_size=3), ENDS)
 def test_examples_are_read_back_and_pointed_to_once(texts, end):

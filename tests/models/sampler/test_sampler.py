@@ -82,6 +82,7 @@ def counting(model):
     return counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options", "fast"),
     [
@@ -124,6 +125,7 @@ def test_forked_samples_equal_those_of_the_plain_engine_and_carry_their_log_prob
     assert_logprobs(model, samples[::7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [300, 100_000])
 def test_a_sample_is_the_same_whatever_joins_and_leaves_its_batch(slots, monkeypatch):
     monkeypatch.setattr(shared, "_PROMPT_TOKENS", 24)

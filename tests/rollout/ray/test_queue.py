@@ -7,6 +7,8 @@ from etude.rollout.ray.engine import ChainQueue
 from etude.rollout.settings import CollectSettings
 from tests.records import attempt, task
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(20))
 def test_whenever_workers_are_lost_each_attempt_is_made_once_and_in_order(seed):

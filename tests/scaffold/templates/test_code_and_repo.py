@@ -37,6 +37,7 @@ def test_the_code_template(tmp_path):
         assert grade_turns(context.environment, task, context.environment.solve(task)).outcome == "pass"
 
 
+@pytest.mark.slow
 def test_repo_tasks_are_functions_that_tests_miss(library, tmp_path):
     before = folder_digests(library)
     started = init(tmp_path / "project", InitOptions("repo", library), Progress())
@@ -51,6 +52,7 @@ def test_repo_tasks_are_functions_that_tests_miss(library, tmp_path):
     assert folder_digests(library) == before
 
 
+@pytest.mark.slow
 def test_a_repository_that_gives_no_tasks_is_explained(library, tmp_path):
     with pytest.raises(InputError, match="--from DIR"):
         init(tmp_path / "project", InitOptions("repo"), Progress())

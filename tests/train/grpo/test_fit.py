@@ -12,6 +12,8 @@ from etude.train import job, memory
 from etude.train.grpo import trainer
 from tests.projects import etude, questions
 
+pytestmark = pytest.mark.slow
+
 
 def learned(trained):
     """The halves of the adapter that start at zero."""

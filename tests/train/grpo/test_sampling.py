@@ -22,6 +22,8 @@ from tests.documents import indexed
 from tests.projects import SMOL, questions, write_project
 from tests.tiny import tiny_tokenizer
 
+pytestmark = pytest.mark.slow
+
 TOKENIZER = tiny_tokenizer()
 QUESTION = {"id": "q", "prompt": "Who built Velmar?", "reference": "Ines Okafor", "sources": "a", "split": "train"}
 DOCUMENTS = {"a": "Velmar was built by Ines Okafor.", "b": "Ferries leave the north pier hourly."}

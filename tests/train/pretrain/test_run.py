@@ -45,6 +45,7 @@ def trained(log):
     return folder, etude("-C", log.parent, "pretrain", log, "-o", folder, "--steps", 250, "--keep-near")
 
 
+@pytest.mark.slow
 def test_the_model_beats_the_unigram_and_answers_as_a_project_s_model(trained, tmp_path):
     folder, report = trained
     assert report["bits_per_byte"]["model"] < report["bits_per_byte"]["unigram"] / 2
@@ -87,6 +88,7 @@ def test_bits_per_byte_follow_their_definition(trained, tmp_path):
     assert bits.unigram == pytest.approx(-math.log2(41 / (80 + ordinary)))
 
 
+@pytest.mark.slow
 def test_an_earlier_model_goes_on_in_another_scheme_with_its_tokenizer(trained, log, tmp_path):
     options = ["--scheme", "reasoning", "--marker", "user=guest", "--steps", 2, "--learning-rate", 1e-5, "--keep-near"]
     report = etude("-C", tmp_path, "pretrain", log, "-o", tmp_path / "next", "--from", trained[0], *options)
@@ -113,6 +115,7 @@ class Interrupted(Progress):
         yield step
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights_and_a_finished_one_is_not_repeated(log, tmp_path):
     def run(name, progress):
         settings, cache = PretrainSettings(steps=8, checkpoint_seconds=0), StageCache(tmp_path / f"{name} cache")
@@ -127,6 +130,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_a_finished_one_is_no
     assert run("broken", Interrupted(None)) == (0, unbroken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [0, 1000])
 def test_a_full_disk_leaves_no_model_and_the_same_call_then_finishes(log, tmp_path, seconds):
     settings, cache = PretrainSettings(steps=2, checkpoint_seconds=seconds), StageCache(tmp_path / "cache")
@@ -143,6 +147,7 @@ def test_a_folder_that_cannot_be_made_is_refused_before_training(log, tmp_path):
     assert not (tmp_path / ".etude").exists()
 
 
+@pytest.mark.slow
 def test_minutes_end_a_run_before_its_steps(log, tmp_path):
     report = etude("-C", tmp_path, "pretrain", log, "-o", tmp_path / "model", "--steps", 10**6, "--minutes", 0.002)
     assert 0 < report["steps"] < 10**4
