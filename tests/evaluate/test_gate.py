@@ -3,7 +3,7 @@ import pytest
 from etude import Project
 from tests.gating import solves
 from tests.loopback import Response
-from tests.projects import etude, invoke
+from tests.projects import etude, invoke, questions
 
 SCORED = """
 from etude import Environment, Verdict
@@ -128,3 +128,9 @@ def test_not_worse_proves_nothing_and_is_no_try(compare, tmp_path):
     assert etude(tmp_path, "policy", "show", "teacher")["gates"] == []
     assert compare(solves(0), solves(20))["number"] == 1
     assert "better or not-worse" in compare(None, None, "--require", "same", status=2)["error"]
+
+
+def test_many_fixed_tasks_of_few_groups_prove_nothing(compare):
+    rows = [row | {"group": f"source {number // 4}"} for number, row in enumerate(questions(0, dev=24))]
+    result = compare(solves(0), solves(12), rows=rows)
+    assert (len(result["dev"]["fixed"]), result["p_value"], result["decision"]) == (12, 2**-3, "not enough evidence")
