@@ -12,7 +12,10 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-GATE, SPLITS = "evaluate/test_tries.py evaluate/test_gate.py evaluate/test_refusals.py", "core/test_tasks.py project/test_splits.py"
+GATE, SPLITS = (
+    "evaluate/test_tries.py evaluate/test_gate.py evaluate/test_refusals.py",
+    "core/test_tasks.py project/test_splits.py",
+)
 LOOP = "methods/test_method.py improve/test_improve.py"
 MUTATIONS = {
     "SFT trains on failed attempts": (

@@ -31,7 +31,7 @@ from etude.evaluate.evaluation import (
 from etude.evaluate.gate import GateResult
 from etude.evaluate.stats import RunMetrics, metrics
 from etude.export.policy import ExportedPolicy, export_policy
-from etude.improve.loop import improve, method_for
+from etude.improve.loop import Scope, improve, search_for
 from etude.improve.result import Improvement
 from etude.improve.skill import SkillImprovement, improve_skill
 from etude.launch import control
@@ -143,14 +143,21 @@ class Project:
         method: str | None = None,
         repair: str | None = None,
         unverified: bool | None = None,
+        minutes: float | None = None,
+        limit: int | None = None,
+        gate: bool = True,
         check: bool = True,
         ray: str | None = None,
         seed: int = 0,
     ) -> Improvement:
-        """Collect and learn on train, gate the best candidate once on dev, and promote it if it wins."""
+        """Learn on train, by one method or a race of them, gate the best candidate once on dev, and promote a win.
+
+        `limit` takes a sample of train and of test. Without `gate`, neither dev nor test is used.
+        """
         context = self._context.for_grading()
         with on_ray(context, ray):
-            return improve(context, method_for(context, Options(method, rounds, repair, unverified, seed)), check, seed)
+            search = search_for(context, Options(method, rounds, repair, unverified, seed, minutes))
+            return improve(context, search, Scope(check, limit, gate), seed)
 
     def launch(
         self,
@@ -289,8 +296,8 @@ class Project:
     def policies(self) -> list[PolicyInfo]:
         return list_policies(self._context)
 
-    def export_policy(self, folder: StrPath, *, format: str = "adapter", policy: str = "current") -> ExportedPolicy:
-        """Write it into a new folder as an `adapter`, `merged` or `gguf`, with a model card."""
+    def export_policy(self, folder: StrPath, *, format: str | None = None, policy: str = "current") -> ExportedPolicy:
+        """Write it into a new folder, with a model card: weights as an `adapter`, unless as `merged` or `gguf`."""
         return export_policy(self._context, Path(folder), format, policy)
 
     def run(self, run: str) -> Run:

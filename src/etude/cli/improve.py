@@ -11,11 +11,17 @@ from etude.cli.output import Json, PolicyName, PolicyOption, Ray, Seed, emit, fa
 Unverified = Annotated[bool | None, typer.Option("--unverified", help="Train on samples whatever their verdict.")]
 Split = Annotated[str, typer.Option(metavar="train|dev|test|all", help="The tasks to run on.")]
 
+_METHODS = "auto races them: head, constrained, examples, references, skill, sft, dpo and grpo."
+
 
 def improve(
     context: typer.Context,
     rounds: Annotated[int | None, typer.Option(help="Rounds of collecting and training.")] = None,
-    method: Annotated[str | None, typer.Option(metavar="sft|dpo|grpo|skill", help="How to learn.")] = None,
+    method: Annotated[str | None, typer.Option(metavar="NAME", help=_METHODS)] = None,
+    minutes: Annotated[float | None, typer.Option(help="The most that the race may take; 20 by default.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Try a sample of train and of test.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, its calls and its cost.")] = False,
+    gate: Annotated[bool, typer.Option(help="Test the winner on dev, and promote it if it wins.")] = True,
     repair: Annotated[
         str | None, typer.Option(metavar="teacher|reference|none", help="Who solves the tasks that the model cannot.")
     ] = None,
@@ -28,23 +34,32 @@ def improve(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Collect, train, gate, and promote what wins."""
+    """Find what works best on the train rows, gate it, and promote it if it wins."""
     options: dict[str, Any] = {"rounds": rounds, "method": method, "repair": repair, "unverified": unverified}
+    options["minutes"] = minutes
+    if dry_run:
+        with wired(context, json) as project:
+            from etude.improve.loop import Scope, plan, search_for
+            from etude.methods.method import Options
+
+            planned = plan(project, search_for(project, Options(**options, seed=seed)), Scope(check, limit, gate), seed)
+        emit(json, planned, show.planned(planned))
+        return
     if collect_only and ray:
         raise typer.BadParameter(
             "use `etude collect --ray`, whose attempts improve then finds", param_hint="--collect-only"
         )
     if collect_only:
         with wired(context, json) as project:
-            from etude.improve.loop import collect_first, method_for
+            from etude.improve.loop import collect_first
             from etude.methods.method import Options
 
-            collection = collect_first(project, method_for(project, Options(**options, seed=seed)), check)
+            collection = collect_first(project, Options(**options, seed=seed), check)
         then = "Next: stop the server, and run the same command without --collect-only"
         emit(json, collection, [*show.collection(collection), then])
         return
     with opened(context, json) as project:
-        improvement = project.improve(**options, check=check, ray=ray, seed=seed)
+        improvement = project.improve(**options, limit=limit, gate=gate, check=check, ray=ray, seed=seed)
     emit(json, improvement, show.improvement(improvement, context.obj))
 
 

@@ -56,11 +56,13 @@ def rollback(context: typer.Context, json: Json = False) -> None:
 def export(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    format: Annotated[str, typer.Option(metavar="adapter|merged|gguf", help="What to write.")] = "adapter",
+    format: Annotated[
+        str | None, typer.Option(metavar="adapter|merged|gguf", help="How to write weights; as an adapter by default.")
+    ] = None,
     policy: Annotated[str, typer.Option(help="current, base, or the start of an id.")] = "current",
     json: Json = False,
 ) -> None:
-    """Write a policy for vLLM, Ollama or llama.cpp, with a model card."""
+    """Write a policy for other engines, such as vLLM, Ollama and llama.cpp, with a model card."""
     with opened(context, json) as project:
         exported = project.export_policy(folder, format=format, policy=policy)
     emit(json, exported, _exported(exported))
@@ -73,10 +75,9 @@ def _status(info: PolicyInfo) -> str:
 def _described(info: PolicyInfo) -> Iterator[str]:
     yield f"Policy {info.id}: {_status(info)}{', current' * info.current}"
     yield f"Model: {info.model} at {info.base_url or info.command or info.revision}"
-    if info.adapter:
-        yield f"Adapter: {info.adapter}"
-    if info.skill:
-        yield f"Skill: {info.skill}"
+    for part in ("adapter", "skill", "examples", "constraint", "head"):
+        if folder := getattr(info, part):
+            yield f"{part.capitalize()}: {folder}"
     if info.training:
         yield f"Built on {info.training.parent}: {training(info.training)}"
     for gate in info.gates:
@@ -89,8 +90,10 @@ def _described(info: PolicyInfo) -> Iterator[str]:
 
 def _exported(exported: ExportedPolicy) -> Iterator[str]:
     yield f"Policy {exported.policy}, {'proven' if exported.proven else 'UNPROVEN'}, is in {exported.folder}."
-    yield exported.check.sentence()
-    yield f"Files: {some(exported.files)}. To run it, from that folder:"
+    if exported.check:
+        yield exported.check.sentence()
+    how = "To run it, from that folder:" if exported.commands else "README.md says how to use them."
+    yield f"Files: {some(exported.files)}. {how}"
     for engine, commands in exported.commands.items():
         yield f"\n{engine}"
         yield from (f"  {command}" for command in commands)

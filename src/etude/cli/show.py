@@ -16,19 +16,22 @@ if TYPE_CHECKING:
     from etude.evaluate.comparison import Comparison
     from etude.evaluate.evaluation import Evaluation, Graded
     from etude.evaluate.gate import GateResult
-    from etude.improve.result import Improvement
+    from etude.improve.result import Improvement, Planned
     from etude.methods.train import Trained
     from etude.scaffold.init import Started
 
 _WEAKEST = 12
+_BAR = 40
 
 
 def improvement(result: Improvement, folder: Path) -> Iterator[str]:
+    yield from _ladder(result)
     if result.candidate is None:
         yield "\nNothing was learned."
     else:
-        yield f"\nPolicy {result.candidate} was {'promoted' if result.promoted else 'not promoted'}."
-    for number, played in enumerate(result.rounds, start=1):
+        won = f", from {result.method}," if result.ladder else ""
+        yield f"\nPolicy {result.candidate}{won} was {'promoted' if result.promoted else 'not promoted'}."
+    for number, played in enumerate(() if result.ladder else result.rounds, start=1):
         made, held = played.collection, played.held_back
         yield (
             f"Round {number}: {made.passed} of {made.passed + made.failed} attempts passed, solving {played.solved} of "
@@ -58,11 +61,15 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
     if result.judged:
         yield OPINION
     yield from result.advice
-    if result.promoted:
-        further, undo = command(folder, "improve"), command(folder, "policy rollback")
-        yield f"Next: {further} with another --seed to go further, or {undo} to undo"
-    else:
-        yield f"Next: {command(folder, f'runs show {result.rounds[0].collection.run} --outcome fail')}"
+    yield f"Next: {_after(result, folder)}"
+
+
+def planned(plan: Planned) -> Iterator[str]:
+    what = f"Race {', '.join(plan.methods)} for at most {plan.minutes:g} minutes" if plan.minutes else plan.methods[0]
+    yield f"Plan: {what}. Tasks: {counts(plan.tasks)}."
+    yield from (f"Not {name}, as {reason}." for name, reason in plan.skipped.items())
+    yield plan.work
+    yield "Nothing was called. Next: the same command without --dry-run"
 
 
 def compared(result: GateResult) -> Iterator[str]:
@@ -128,6 +135,31 @@ def evaluation(result: Evaluation) -> Iterator[str]:
         yield OPINION
     if result.fail_under is not None:
         yield f"Required: pass@1 of at least {percent(result.fail_under)}. {'Met' if result.met else 'NOT MET'}."
+
+
+def _ladder(result: Improvement) -> Iterator[str]:
+    from etude.improve.ladder import HEADINGS
+
+    if not result.ladder:
+        return
+    yield ""
+    yield from table(("", *HEADINGS), (("*" * (rung.method == result.method), *rung.cells) for rung in result.rungs))
+    if result.curve:
+        bars = [(f"{one.rows:,}", percent(one.rate.value), "#" * round(_BAR * one.rate.value)) for one in result.curve]
+        yield ""
+        yield from table(("train rows", str(result.method), ""), bars)
+    yield from result.remarks()
+
+
+def _after(result: Improvement, folder: Path) -> str:
+    undo = f"{command(folder, 'policy rollback')} to undo"
+    if result.ladder:
+        return (
+            f"{command(folder, 'predict FILE --out FILE')}, or {undo}" if result.promoted else command(folder, "view")
+        )
+    if result.promoted:
+        return f"{command(folder, 'improve')} with another --seed to go further, or {undo}"
+    return command(folder, f"runs show {result.rounds[0].collection.run} --outcome fail")
 
 
 def _breakdown(result: Breakdown, where: str = "") -> Iterator[str]:

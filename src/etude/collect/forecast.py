@@ -41,7 +41,8 @@ def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mappi
         return [chains(collector, purpose, one.policy, tasks, one.plan, count) for one, count in owed.items()]
 
     runs = {one.run: len(tasks) * one.plan.k for one in owed}
-    collector.provider.forecast.begin(purpose, steps if any(owed.values()) else None, runs)
+    calls = any(count for one, count in owed.items() if not one.policy.head)
+    collector.provider.forecast.begin(purpose, steps if calls else None, runs)
 
 
 def announce_grading(collector: Collector, tasks: Sequence[Task], count: int) -> None:
@@ -53,7 +54,7 @@ def announce_grading(collector: Collector, tasks: Sequence[Task], count: int) ->
 
 
 def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan, count: int) -> Step:
-    """So many chains on tasks like these, of which there is at least one."""
+    """So many chains on tasks like these, of which there is at least one. Those of a head take no calls."""
     provider, environment, opening = collector.provider, collector.environment, _opening(collector, tasks[0])
     prompt = opening.messages
     with suppress(EtudeError):  # the command may yet make a damaged skill again
@@ -73,7 +74,7 @@ def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[T
     calls = [call]
     if environment.judged and isinstance(environment.judge, Judge):
         calls.append(environment.judge.call(tokens_in(opening.messages) + call.completion_tokens))
-    return Step(purpose, count, calls, plan.retries, pace=pace)
+    return Step(purpose, 0 if policy.head else count, calls, plan.retries, pace=pace)
 
 
 def evaluation_step(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan) -> Step:

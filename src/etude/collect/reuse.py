@@ -22,7 +22,7 @@ from etude.core.progress import Progress
 from etude.core.skill import Skill
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn
-from etude.models.wrappers import show_skill
+from etude.models.wrappers import show_skill, without_examples
 from etude.rollout.agents import ToolError, call_tool, command_prompt
 from etude.rollout.engine import Scratches, start
 from etude.rollout.grading import error_verdict, grade_attempt
@@ -31,7 +31,7 @@ from etude.store.runs import Run
 from etude.store.store import Store
 
 Request = tuple[tuple[Message, ...], tuple[ToolSpec, ...]]
-"""The messages and tools that a model is sent first."""
+"""The messages and tools that a model is sent first, but for its examples, which follow from those and the policy."""
 T = TypeVar("T")
 Place = tuple[str, int]
 """A task's id, and the number of one of its chains."""
@@ -88,7 +88,7 @@ class Regrader:
         try:
             with self._scratches.folder() as folder:
                 opening = start(self.environment, task, last, folder)
-                if self._request(opening) != (transcript.prompt, transcript.tools):
+                if self._request(opening) != _request(attempt):
                     return None
                 unchanged = attempt.task_digest == task.digest and attempt.run in self.same_files
                 if self.command and opening.workspace and not unchanged:
@@ -120,7 +120,7 @@ class Regrader:
         tools = Toolbox(opening.tools).specs
         if self.command:
             return command_prompt(opening), tools
-        return show_skill(self.skill, opening.messages) if self.skill else tuple(opening.messages), tools
+        return without_examples(show_skill(self.skill, opening.messages) if self.skill else opening.messages), tools
 
 
 def conditions(settings: Mapping[str, Any]) -> str:
@@ -257,8 +257,8 @@ class Takeover:
         return self._tools_changed and bool(attempt.transcript.tools)
 
 
-def _request(attempt: Attempt) -> object:
-    return attempt.transcript.prompt, attempt.transcript.tools
+def _request(attempt: Attempt) -> Request:
+    return without_examples(attempt.transcript.prompt), attempt.transcript.tools
 
 
 def _portions(items: Iterable[T], size: int) -> Iterator[list[T]]:

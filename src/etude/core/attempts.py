@@ -44,6 +44,8 @@ class Transcript:
     completion_tokens: int | None = None
     folder: Path | None = field(default=None, compare=False)
     """The attempt's scratch folder. It exists until grading ends."""
+    confidence: float | None = field(default=None, compare=False)
+    """That of the last completion. It is not stored with an attempt."""
 
     @property
     def reply(self) -> str:

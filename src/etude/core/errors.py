@@ -17,5 +17,9 @@ class CrashError(AttemptError):
     """The policy or the machinery failed, and nothing tells which. If it happens again, the attempt is a `crash`."""
 
 
+class OutOfTime(EtudeError):
+    """The work would run past its deadline."""
+
+
 def gist(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(" .:") or type(error).__name__

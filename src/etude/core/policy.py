@@ -1,7 +1,7 @@
 """What answers a task, and how a learner proposes a better one."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from etude.core.attempts import Attempt, Origin, Score
@@ -23,10 +23,25 @@ class Policy:
     """A digest of a skill's folder."""
     command: str | None = None
     """The user's agent, quoted as for a shell. It runs in the model's place."""
+    examples: str | None = None
+    """A digest of an index of train rows, of which the nearest precede each question."""
+    constraint: str | None = None
+    """A digest of what its decoding is held to."""
+    head: str | None = None
+    """A digest of a classifier, which answers alone. `model` is then its encoder."""
 
     @property
     def id(self) -> str:
         return short_id(self)
+
+    @property
+    def learned(self) -> list[str]:
+        """The digests of its examples, constraint and head."""
+        return [one for one in (self.examples, self.constraint, self.head) if one]
+
+    def on(self, engine: "Policy") -> "Policy":
+        """The other's model, asked in this one's way."""
+        return replace(engine, skill=self.skill, examples=self.examples, constraint=self.constraint)
 
 
 @dataclass(frozen=True, slots=True)

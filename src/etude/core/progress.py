@@ -17,6 +17,9 @@ class Progress:
         A step that is reported again, as after a resume, replaces its earlier values.
         """
 
+    def require_time(self, seconds: float) -> None:
+        """Raises OutOfTime if there is a deadline, and so much more work would pass it."""
+
     @contextmanager
     def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
         """Yields the function to call after each of the `total - done` steps that are left."""

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message, ToolSpec
@@ -23,6 +23,23 @@ class Decoding:
 
 
 @dataclass(frozen=True, slots=True)
+class Constraint:
+    """What a reply is held to: one label, several, a JSON object, or else calls to the request's tools or no call."""
+
+    kind: Literal["label", "labels", "json", "calls"]
+    labels: tuple[str, ...] = ()
+    schema: str = ""
+    """A JSON schema, as text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Constrained(Decoding):
+    """A class of its own, since plans are stored and a constraint belongs to the policy."""
+
+    constraint: Constraint | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
 class Completion:
     message: Message
     cut_off: bool = False
@@ -33,7 +50,9 @@ class Completion:
     logprobs: tuple[float, ...] | None = None
     """Of each sampled token, at the sampling temperature (1 when greedy) and before top-k and top-p."""
     sent: tuple[Message, ...] | None = None
-    """The messages that the model was really sent, where a skill was added to them."""
+    """The messages that the model was really sent, where a skill or examples were added to them."""
+    confidence: float | None = None
+    """The calibrated chance that the reply is right, where the model has one."""
 
 
 class Model(Protocol):

@@ -75,6 +75,11 @@ def hold_back(tasks: Sequence[Task], share: float) -> tuple[list[Task], list[Tas
     return [t for t in tasks if parts[t.group] == "learn"], [t for t in tasks if parts[t.group] == "held"]
 
 
+def shuffled(tasks: Iterable[Task]) -> list[Task]:
+    """In an order that their ids alone decide, so that any start of it is a random sample."""
+    return sorted(tasks, key=lambda task: digest("shuffle", task.id))
+
+
 def _deal(
     sizes: Mapping[str, int], shares: Mapping[_Part, float], settled: Mapping[str, _Part], salt: str
 ) -> dict[str, _Part]:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from etude.core.statistics import Confusion
 
 
+NONE = "none"
+"""The reply that gives no label."""
 OPINION = "These rates, and any gain, are the judge's opinion: no program checked the replies. Read some of them."
 
 
@@ -58,6 +60,11 @@ def some(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def label_list(labels: Sequence[str]) -> str:
+    """As a reply gives them."""
+    return ("; " if any("," in label for label in labels) else ", ").join(labels) or NONE
+
+
 def one_line(text: str, width: int = 40) -> str:
     line = " ".join(text.split())
     return line if len(line) <= width else line[: width - 3] + "..."
@@ -66,8 +73,11 @@ def one_line(text: str, width: int = 40) -> str:
 def training(made: Training) -> str:
     if made.edit:
         return f'the edit "{one_line(made.edit, 100)}"'
+    if made.method == "constrained":
+        return "a constraint on its decoding"
     rows = f"{sum(made.rows.values())} {'verified' if made.verified else 'UNVERIFIED'} rows ({counts(made.rows)})"
-    return f"{made.method.upper()} on {rows}" + (f"; left out: {counts(made.skipped)}" if made.skipped else "")
+    name = {"head": "a head", "examples": "an index of examples"}.get(made.method, made.method.upper())
+    return f"{name} on {rows}" + (f"; left out: {counts(made.skipped)}" if made.skipped else "")
 
 
 def literal(text: str) -> str:

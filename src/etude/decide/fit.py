@@ -27,7 +27,7 @@ from etude.decide.readouts.base import Read
 from etude.decide.readouts.candidates import CandidateSettings, CandidateStates
 from etude.decide.readouts.heads import Embedding
 from etude.decide.registry import BUILT_IN, Registry
-from etude.decide.regression import FOLDS, Examples, Indices, Line, Penalty, Trial, regress
+from etude.decide.regression import Examples, Indices, Line, Penalty, Trial, fit_head, folds_of, regress
 from etude.decide.settings import Calibration, LocalSettings, ReadoutSettings
 from etude.files.writing import check_writable, saving, write_text, writing
 from etude.models.networks.passes import Array
@@ -191,11 +191,7 @@ def _calibrate(read: _Read) -> tuple[Calibration, dict[str, Array], Trial]:
 def _train_head(read: _Read) -> tuple[Calibration, dict[str, Array], Trial]:
     keys = _keys(read)
     states = _padded([values for _, values in read])
-    real = states.any(axis=-1)  # padding is all zeros, and so is the "no" of a yes/no question that is asked once
-    mu, sd = states[real].mean(axis=0), states[real].std(axis=0) + 1e-6
-    examples = _examples(read, keys, np.where(real[..., None], (states - mu) / sd, 0))
-    penalties = [Penalty(10.0**power, 0.1 / len(read)) for power in range(1, -6, -1)]
-    line, trial = regress(examples, _folds(read), penalties, temper=True)
+    line, trial, mu, sd = fit_head(_examples(read, keys, states), _folds(read))
     return _calibration(trial.temperature, keys, line, trial), {"mu": mu, "sd": sd, "w": line.weights}, trial
 
 
@@ -228,8 +224,7 @@ def _group(row: Labelled) -> str:
 
 
 def _folds(read: _Read) -> Indices:
-    """Groups are dealt out in the order of their hashes."""
-    return np.unique([_group(row) for row, _ in read], return_inverse=True)[1] % FOLDS
+    return folds_of([_group(row) for row, _ in read])
 
 
 def _measure(read: _Read, shares: Any) -> Metrics:

@@ -1,7 +1,7 @@
 """Softmax regression over a question's options, with its penalty and temperature chosen on held-back rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -61,8 +61,27 @@ class Trial:
     loss: float
 
 
+def folds_of(groups: Sequence[str]) -> Indices:
+    """Each row's fold, by a hash of its group. Groups are dealt out in the order of those."""
+    return np.unique(groups, return_inverse=True)[1] % FOLDS
+
+
+def fit_head(examples: Examples, folds: Indices) -> tuple[Line, Trial, Array, Array]:
+    """On standardised features, whose means and deviations come last. Divide logits by the trial's temperature."""
+    states = examples.features.astype(np.float64)
+    # Padding is all zeros, and so is the "no" of a yes/no question that is asked once.
+    real = np.asarray(states.any(axis=-1))
+    mu, sd = states[real].mean(axis=0), states[real].std(axis=0) + 1e-6
+    standard = replace(examples, features=np.where(real[..., None], (states - mu) / sd, 0).astype(np.float32))
+    penalties = [Penalty(10.0**power, 0.1 / len(states)) for power in range(1, -6, -1)]
+    return *regress(standard, folds, penalties, temper=True), mu, sd
+
+
 def regress(examples: Examples, folds: Indices, penalties: Sequence[Penalty], *, temper: bool) -> tuple[Line, Trial]:
-    """Try the penalties, strongest first, for as long as the held-back loss falls. Then train on every row."""
+    """Try the penalties, strongest first, for as long as the held-back loss falls. Then train on every row.
+
+    Rows whose fold is negative are never held back.
+    """
     own = examples.features.ndim == 2
     shape = (examples.features.shape[-1], examples.keys.shape[1]) if own else examples.features.shape[-1]
     lines: Sequence[Line] = [Line(np.zeros(shape), np.zeros(examples.keys.max() + 1))] * FOLDS
@@ -81,7 +100,7 @@ def _cross_validate(
 ) -> Trial:
     """Many rows need only some of the folds."""
     lines, held = [], list[Indices]()
-    for fold, start in zip(np.unique(folds), starts, strict=False):
+    for fold, start in zip(np.unique(folds[folds >= 0]), starts, strict=False):
         lines.append(_train(examples[np.flatnonzero(folds != fold)], penalty, start))
         held.append(np.flatnonzero(folds == fold))
         if sum(map(len, held)) >= _ENOUGH_HELD_BACK:

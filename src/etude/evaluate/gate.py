@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Literal, Self
 
 from etude.collect.collector import Collector
 from etude.collect.forecast import chains, evaluation_step
 from etude.core.environment import Environment
-from etude.core.interrupts import in_threads
-from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.statistics import ENOUGH_GROUPS, Decision, decide, gain_p, loss_p
 from etude.core.tasks import Task, task_set
-from etude.core.words import one_line, percent, some
+from etude.core.words import percent, some
 from etude.envs.builtin import BuiltIn
 from etude.evaluate.breakdown import Breakdown, break_down
 from etude.evaluate.comparison import Comparison, SideBySide, side_by_side, value
+from etude.evaluate.floor import answers_of, floors
 from etude.evaluate.room import sample_with_room, with_limit
 from etude.evaluate.served import OCCASION
 from etude.evaluate.tries import ALPHA, GatePower, Tries, level
@@ -24,10 +24,8 @@ from etude.models.spending import Step
 from etude.project.config import Metric
 from etude.project.context import ProjectContext
 from etude.project.splits import by_file
-from etude.rollout.grading import grade_turns
 from etude.rollout.settings import Plan
 from etude.store.policies import Trial
-from etude.tasks.table import as_answer, is_empty
 
 Requirement = Literal["better", "not-worse"]
 
@@ -78,6 +76,8 @@ class Gate:
     train: Sequence[Task] = ()
     """For its commonest answer."""
     guards: Mapping[str, Sequence[Task]] = field(default_factory=dict)
+    tests_floor: bool = False
+    """Whether a lead over the commonest answer must be significant too, at the level of the test itself."""
 
     @classmethod
     def of(cls, context: ProjectContext, seed: int = 0) -> Self:
@@ -129,9 +129,7 @@ class Gate:
         dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, tags, alpha)
         result, metric, plan = self._decide(baseline, candidate, dev, room), self.metric, with_limit(self.plan, room)
         if result.decision == "better":
-            environment = self.collector.environment
-            floor = _beats_declining(environment, dev, metric) or _beats_commonest(environment, self.train, dev, metric)
-            checks = [floor, _keeps_recall(environment, dev, metric)]
+            checks = [self._beats_floors(dev, result.alpha), _keeps_recall(self.collector.environment, dev, metric)]
             guards = {}
             for name, tasks in self.guards.items():
                 tags = {OCCASION: occasion, "file": name}
@@ -183,55 +181,22 @@ class Gate:
         test = (evidence.decision, evidence.p_value, alpha, number)
         return GateResult(baseline.id, candidate.id, *test, sides, judged, self.metric, room)
 
+    def _beats_floors(self, dev: SideBySide, alpha: float) -> Refusal | None:
+        graded = [(task, two) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
+        tasks, own = [task for task, _ in graded], [value(two, self.metric) or 0 for _, two in graded]
+        for floor in floors(self.collector.environment, self.train, tasks, self.metric):
+            leads = [(task.group, one - other) for task, one, other in zip(tasks, own, floor.scores, strict=True)]
+            ahead = fmean(own) > fmean(floor.scores) + 1e-9
+            if not ahead or (self.tests_floor and gain_p(leads) > alpha):
+                return Refusal(
+                    "commonest",
+                    f"It scores {percent(fmean(own))} on dev, and {floor.policy} scores {percent(fmean(floor.scores))}"
+                    f"{', a lead that may be luck' * ahead}. {floor.remedy}, or start from a stronger model.",
+                )
+        return None
+
     def _trial(self, baseline: Policy, candidate: Policy, dev: SideBySide) -> Trial:
         return Trial(baseline.id, candidate.id, task_set(self.dev), *dev.runs)
-
-
-def _beats_commonest(
-    environment: Environment, train: Sequence[Task], dev: SideBySide, metric: Metric
-) -> Refusal | None:
-    """Without train tasks it takes dev's commonest answer. Where all tasks have one answer there is nothing to beat."""
-    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
-    tasks = [task for task, _ in rows]
-    counts = Counter(answer for task in train or tasks for answer in _answers(task))
-    answer = min(counts, key=lambda one: (-counts[one], one), default="")
-    if counts[answer] < 2 or all(answer in _answers(task) for task in (*train, *tasks)):
-        return None
-    example = min((task for task in train or tasks if answer in _answers(task)), key=lambda task: len(_answers(task)))
-    # A judge's opinions cost calls, and a task with several answers may be solved with another one.
-    turns = None if environment.judged or len(_answers(example)) > 1 else environment.solve(example)
-
-    def earned(task: Task) -> float:
-        verdict = grade_turns(environment, task, turns) if turns else None
-        if verdict is None or verdict.outcome == "error":
-            return answer in _answers(task)
-        return verdict.score if metric == "score" and verdict.score is not None else verdict.outcome == "pass"
-
-    with in_threads(earned, tasks) as each:
-        floor, own = sum(each) / len(rows), sum(score for _, score in rows) / len(rows)
-    if own > floor + 1e-9:
-        return None
-    return Refusal(
-        "commonest",
-        f'It scores {percent(own)} on dev, and always giving the commonest answer, "{one_line(answer)}", scores '
-        f"{percent(floor)}. Add train tasks with other answers, or start from a stronger model.",
-    )
-
-
-def _beats_declining(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
-    """Also where declining is right on every task: all that such tasks teach is never to act."""
-    if not isinstance(environment, BuiltIn) or environment.declining is None:
-        return None
-    rows = [(task, value(two, metric) or 0) for task, one, two in dev.rows if {one.outcome, two.outcome} != {"error"}]
-    turns = [Message("assistant", environment.declining)]
-    floor = sum(grade_turns(environment, task, turns).outcome == "pass" for task, _ in rows) / len(rows)
-    if (own := sum(score for _, score in rows) / len(rows)) > floor + 1e-9:
-        return None
-    return Refusal(
-        "commonest",
-        f"It scores {percent(own)} on dev, and always declining scores {percent(floor)}. "
-        "Add tasks that must not be declined, or start from a stronger model.",
-    )
 
 
 def _keeps_recall(environment: Environment, dev: SideBySide, metric: Metric) -> Refusal | None:
@@ -268,9 +233,4 @@ def _holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None
 
 
 def _label(environment: Environment, task: Task) -> frozenset[str]:
-    return frozenset(environment.labels(task) if isinstance(environment, BuiltIn) else ()) or _answers(task)
-
-
-def _answers(task: Task) -> frozenset[str]:
-    given = task.reference if isinstance(task.reference, list | tuple) else [task.reference]
-    return frozenset(as_answer(one) for one in given if not is_empty(one))
+    return frozenset(environment.labels(task) if isinstance(environment, BuiltIn) else ()) or answers_of(task)

@@ -15,7 +15,7 @@ from etude.core.policy import Policy
 from etude.core.progress import Progress
 from etude.core.sampling import Decoding
 from etude.core.statistics import gain_p
-from etude.core.tasks import Task
+from etude.core.tasks import Task, shuffled
 from etude.evaluate.comparison import SideBySide, side_by_side
 from etude.project.config import Metric
 from etude.rollout.grading import REFUSED
@@ -29,6 +29,7 @@ _FAIR_TOKENS = 256
 _MOST_TOKENS = 16_384
 _BEYOND_DOUBT = 1e-4
 _TELLING, _HARDLY_ANY = 50, 0.05
+_MANY_CUT_OFF, _SAMPLE = 100, 64
 
 
 def with_limit(plan: Plan, max_tokens: int | None) -> Plan:
@@ -76,6 +77,9 @@ class _Search:
         if probes and not self.collector.provider.is_served(self.baseline) and _wins_anyway(sides, self.alpha):
             return _FAIR_TOKENS if limit < _FAIR_TOKENS else None  # long replies are slow in process
 
+        if probes and len(cut) >= _MANY_CUT_OFF and self._is_hopeless(sides, list(cut.values()), limit):
+            return None
+
         needed, refused, most = None, None, most_tokens(self.plan.decoding)
         while probes and (higher := next_limit(limit, refused, most)):
             made = self._probe(probes, higher)
@@ -89,6 +93,24 @@ class _Search:
             stuck = [one for one in going if is_stuck(one.transcript)][_STUCK_ON_A_SERVER:]
             probes = [task for task in probes if any(one.task_id == task.id and one not in stuck for one in going)]
         return needed
+
+    def _is_hopeless(self, sides: SideBySide, cut: Sequence[Task], limit: int) -> bool:
+        """Whether a sample of the cut-off replies shows that room for all would change neither the rate nor the win."""
+        from scipy.special import betaincinv
+
+        if self.collector.provider.is_served(self.baseline) or not _wins_anyway(sides, _BEYOND_DOUBT, _HARDLY_ANY):
+            return False
+        sample = [replace(task, split=None) for task in shuffled(cut)[:_SAMPLE]]
+        made = self._probe(sample, higher := max(2 * limit, _FAIR_TOKENS))
+        right = sum(one.outcome != "fail" for one in made)
+        open_ended = sum(self._may_end(one, higher) for one in made if one.outcome == "fail")
+        if right >= _HARDLY_ANY * len(made) or 2 * open_ended > len(made):
+            return False
+        at_most = float(betaincinv(right + open_ended + 1, len(made) - right - open_ended, 1 - _BEYOND_DOUBT))
+        if not _wins_anyway(sides, min(self.alpha, _BEYOND_DOUBT), at_most):
+            return False
+        self.collector.progress.note(f"{right} of those were right, so the others are not given more room.")
+        return True
 
     def _probe(self, tasks: Sequence[Task], limit: int) -> list[Attempt]:
         quiet, plan = replace(self.collector, progress=Progress()), with_limit(self.plan, limit)
@@ -127,12 +149,12 @@ def _in_vain(first: SideBySide, now: SideBySide) -> bool:
     return len(graded) >= _TELLING and sum(graded) < _HARDLY_ANY * len(graded)
 
 
-def _wins_anyway(sides: SideBySide, alpha: float) -> bool:
-    """Even if each reply of the baseline's that was cut off had ended well."""
+def _wins_anyway(sides: SideBySide, alpha: float, share: float = 1) -> bool:
+    """Even if that share of the baseline's replies that were cut off had ended well."""
 
     def p_value(metric: Metric) -> float:
         rows = zip(sides.rows, sides.paired(metric), strict=True)
-        pairs = (replace(pair, before=1) if one.cause == "cut_off" else pair for (_, one, _), pair in rows)
+        pairs = (replace(pair, before=share) if one.cause == "cut_off" else pair for (_, one, _), pair in rows)
         return gain_p((pair.group, pair.least_gain) for pair in pairs)
 
     return max(p_value("pass"), p_value("score")) <= alpha

@@ -64,7 +64,7 @@ class Tries:
         """A served model is one current policy at any address, and with its `weights`, though each has an id."""
         provider, policies = self.collector.provider, {self.baseline}
         if provider.model.weights:
-            served = replace(provider.policy(provider.model), skill=self.baseline.skill)
+            served = self.baseline.on(provider.policy(provider.model))
             if policies <= (both := {served, provider.trainable(served)}):
                 policies = both
         stored = (one.policy for one in self.collector.store.policies.all() if one.policy.base_url)

@@ -1,6 +1,6 @@
 """The model card: what an export is, the evidence for it, and how to run it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,24 +46,27 @@ def model_card(
     policy: Policy,
     hub_id: str | None,
     evidence: Evidence,
-    check: Check,
-    prompt: Prompt,
-    usage: Usage,
-    *,
-    jinja_only: bool,
+    check: Check | None,
+    what: str,
+    library: str | None,
+    further: Iterable[str],
 ) -> str:
-    """It holds no task and no reply. With `jinja_only`, the Modelfile has no template."""
-    facts = ({"base_model": hub_id} if hub_id else {}) | {"library_name": usage.library, "tags": ["etude"]}
+    """It holds no task and no reply. `further` has the paragraphs on how to ask and run it."""
+    task = "text-classification" if policy.head else "text-generation"
+    facts = {"base_model": hub_id, "library_name": library, "tags": ["etude"], "pipeline_tag": task}
     base = literal(policy.model) + (f" at {literal(policy.revision)}" if policy.revision else "")
     paragraphs = [
-        f"---\n{yaml.safe_dump(facts | {'pipeline_tag': 'text-generation'})}---",
+        f"---\n{yaml.safe_dump({name: fact for name, fact in facts.items() if fact})}---",
         f"# Policy {policy.id}",
-        f"Exported by Etude from {base}, whose licence applies to it. This folder holds {usage.what}.",
+        f"Exported by Etude from {base}, whose licence applies to it. This folder holds {what}.",
         *_evidence(evidence),
-        f"**Checked.** {check.sentence()} An engine that computes in fewer bits can change some replies.",
+        *(
+            [f"**Checked.** {check.sentence()} An engine that computes in fewer bits can change some replies."]
+            if check
+            else ()
+        ),
         *_training(evidence.trainings),
-        *_prompt(prompt),
-        *_running(usage, jinja_only),
+        *further,
     ]
     return "\n\n".join(paragraphs) + "\n"
 
@@ -109,16 +112,17 @@ def _figures(sides: Mapping[str, Any]) -> str:
 
 
 def _training(trainings: Sequence[Training]) -> Iterator[str]:
-    if trainings:
+    if any(made.rows for made in trainings):
         yield "## Training"
         yield "\n".join(
             f"1. {made.method} on {'verified' if made.verified else '**unverified**'} rows "
             f"({', '.join(f'{count} {origin}' for origin, count in made.rows.items())}), from policy {made.parent}"
             for made in trainings
+            if made.rows
         )
 
 
-def _prompt(prompt: Prompt) -> Iterator[str]:
+def asking(prompt: Prompt) -> Iterator[str]:
     decoding = prompt.decoding
     yield "## Prompt"
     yield (
@@ -139,7 +143,8 @@ def _prompt(prompt: Prompt) -> Iterator[str]:
         )
 
 
-def _running(usage: Usage, jinja_only: bool) -> Iterator[str]:
+def running(usage: Usage, *, jinja_only: bool) -> Iterator[str]:
+    """With `jinja_only`, the Modelfile has no template."""
     yield "## Running it"
     yield f"From this folder. Each serves the model as `{NAME}`. `llama.cpp/` is a copy of that project's source."
     if usage.vllm[-1].endswith(UNKNOWN_PARSER):

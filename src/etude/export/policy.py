@@ -1,4 +1,4 @@
-"""A policy as a folder that other engines run. A format is a module with `write` and `read`, and a line in FORMATS."""
+"""A policy as a folder that other engines run. A format of weights is a module with `write` and `read`, in FORMATS."""
 
 import json
 import tempfile
@@ -15,8 +15,8 @@ from etude.core.hashing import digest
 from etude.core.messages import Message, Toolbox, to_chat
 from etude.core.policy import Policy
 from etude.core.sampling import Decoding
-from etude.export import adapter, gguf, merged
-from etude.export.card import CARD, OPENING, Evidence, Prompt, model_card
+from etude.export import adapter, gguf, merged, prompt
+from etude.export.card import CARD, OPENING, Evidence, Prompt, asking, model_card, running
 from etude.export.check import PROMPTS, Check, check_export
 from etude.export.source import Source
 from etude.export.usage import MODELFILE, Usage, go_template, modelfile
@@ -28,6 +28,9 @@ from etude.project.context import ProjectContext
 from etude.project.policies import describe
 from etude.tasks.prompts import Template
 
+_Written = tuple[dict[str, list[str]], Check | None]
+
+_HEAD, _PROMPT = "sentence-transformers", "prompt"
 _LEAST_WINDOW = 8192
 _ANY_PROMPT = Transcript((Message("user", "Hello."),), ())
 
@@ -62,44 +65,99 @@ class ExportedPolicy:
     files: list[str]
     commands: dict[str, list[str]]
     """By engine, to be run in the folder."""
-    check: Check
+    check: Check | None
+    """None where nothing in it can be run here."""
 
 
-def export_policy(context: ProjectContext, folder: Path, format: str, name: str) -> ExportedPolicy:
+def export_policy(context: ProjectContext, folder: Path, format: str | None, name: str) -> ExportedPolicy:
     """The folder appears whole and checked, or not at all."""
-    format, folder = format.strip().lower(), folder.expanduser().resolve()
-    if format not in FORMATS:
-        raise InputError(f"a format is one of {', '.join(FORMATS)}, not {format!r}")
+    folder, policy = folder.expanduser().resolve(), context.lineage.find(name)
+    format = _format_for(policy, format and format.strip().lower())
     if folder.is_relative_to(context.folder / STATE) or folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is in use. Name a folder that is new or empty")
-    policy = context.lineage.find(name)
+    evidence = _evidence(context, policy)
+    if format in FORMATS:
+        commands, check = _write_weights(FORMATS[format], context, policy, evidence, folder)
+    else:
+        commands, check = (_write_head if policy.head else _write_without_weights)(context, policy, evidence, folder)
+    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return ExportedPolicy(policy.id, evidence.proven, format, str(folder), files, commands, check)
+
+
+def _format_for(policy: Policy, wanted: str | None) -> str:
+    """The first that it has, unless one is wanted."""
+    if wanted and wanted not in (*FORMATS, _HEAD, _PROMPT):
+        raise InputError(f"a format is one of {', '.join([*FORMATS, _HEAD, _PROMPT])}, not {wanted!r}")
+    formats = [_HEAD] if policy.head else [_PROMPT] if policy.examples else [*FORMATS]
+    if policy.constraint and not (policy.adapter or policy.examples):
+        formats.insert(0, _PROMPT)
+    if wanted and wanted not in formats:
+        what = "a head on a text encoder" if policy.head else "retrieved examples" if policy.examples else "weights"
+        advice = (
+            ' For weights, run `etude policy rollback`, set [train] methods = ["references", "sft"], and improve again'
+        )
+        raise InputError(
+            f"policy {policy.id} answers with {what}, and has no {wanted} form. Leave out --format, and it is exported "
+            f"as {formats[0]}.{advice * (wanted in FORMATS)}"
+        )
+    return wanted or formats[0]
+
+
+def _write_head(context: ProjectContext, policy: Policy, evidence: Evidence, folder: Path) -> _Written:
+    from etude.export import head as export
+    from etude.models.head import Head
+
+    head = Head.load(context.provider.learned.verified(str(policy.head)))
+    with writing_folder(folder) as draft:
+        export.write(head, draft)
+        check = export.check(head, draft, _at_the_gate(context, evidence)[1])
+        hub_id = policy.model if policy.revision else None
+        card = model_card(policy, hub_id, evidence, check, "a classifier", _HEAD, export.paragraphs(head))
+        write_text(draft / CARD, card)
+    return {"Python": export.usage(head)}, check
+
+
+def _write_without_weights(context: ProjectContext, policy: Policy, evidence: Evidence, folder: Path) -> _Written:
+    with writing_folder(folder) as draft:
+        asked, _ = _write_prompt(context, policy, _at_the_gate(context, evidence)[0], draft)
+        further = [*asking(asked), *prompt.write(context.provider, policy, draft)]
+        write_text(draft / CARD, model_card(policy, None, evidence, None, "the way to ask that model", None, further))
+    return {}, None
+
+
+def _write_weights(
+    format: Format, context: ProjectContext, policy: Policy, evidence: Evidence, folder: Path
+) -> _Written:
     if (weights := context.provider.in_process(policy)) is None:
         advice = "Set [model] weights" + ", or take the skill alone with `etude skill apply`" * bool(policy.skill)
         raise InputError(f"{policy.model!r} runs outside Etude, so there are no weights to export. {advice}")
-    checkpoint, evidence = context.provider.checkpoint(weights), _evidence(context, policy)
-    decoding, gated = _at_the_gate(context, evidence)
-    asked, calls = gated or [*_openings(context, policy)], context.config.tasks.env == "call"
-    tools = calls or any(one.tools for one in asked)
+    checkpoint, (decoding, gated) = context.provider.checkpoint(weights), _at_the_gate(context, evidence)
+    asked = gated or [*_openings(context, policy)]
+    tools = context.config.tasks.env == "call" or any(one.tools for one in asked)
     source = Source.load(replace(checkpoint, device="cpu", four_bit=False), tools=tools)
-    if decoding.temperature or weights != policy:
+    if decoding.temperature or weights != policy or policy.constraint:
         asked = [Transcript(one.prompt, (), one.tools) for one in asked]
     # Four bits change replies outright, and so may today's date in a prompt.
     binding = not checkpoint.four_bit and "strftime_now" not in source.template
 
     with writing_folder(folder) as draft:
-        usage = FORMATS[format].write(source, draft)
+        usage = format.write(source, draft)
         usage = usage.with_tools(source.written_call()) if tools else usage
         context.progress.note("Checking the export's replies.")
-        check = _check(source, FORMATS[format], draft, asked, binding)
-        prompt, opening = _write_prompt(context, policy, decoding, calls, draft)
+        check = _check(source, format, draft, asked, binding)
+        how, opening = _write_prompt(context, policy, decoding, draft)
         template = None if tools else go_template(source.chat.tokenizer, source.template)
         write_text(
             draft / MODELFILE, modelfile(usage.weights, template, decoding, _window(source, gated, decoding), opening)
         )
+        further = [
+            *asking(how),
+            *prompt.write(context.provider, policy, draft),
+            *running(usage, jinja_only=not template),
+        ]
         hub_id = checkpoint.revision and checkpoint.location
-        write_text(draft / CARD, model_card(policy, hub_id, evidence, check, prompt, usage, jinja_only=not template))
-    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    return ExportedPolicy(policy.id, evidence.proven, format, str(folder), files, usage.commands(), check)
+        write_text(draft / CARD, model_card(policy, hub_id, evidence, check, usage.what, usage.library, further))
+    return usage.commands(), check
 
 
 def _evidence(context: ProjectContext, policy: Policy) -> Evidence:
@@ -140,7 +198,7 @@ def _check(source: Source, format: Format, folder: Path, asked: Sequence[Transcr
 
 
 def _write_prompt(
-    context: ProjectContext, policy: Policy, decoding: Decoding, calls: bool, folder: Path
+    context: ProjectContext, policy: Policy, decoding: Decoding, folder: Path
 ) -> tuple[Prompt, Sequence[Message]]:
     """Writes the skill, and the messages that every conversation starts with: a fixed system text, and the skill."""
     tasks = context.config.tasks
@@ -152,7 +210,7 @@ def _write_prompt(
         place = write_skill(skill, folder / "skills").relative_to(folder).as_posix()
     if opening:
         write_text(folder / OPENING, json.dumps([*map(to_chat, opening)], indent=2, ensure_ascii=False) + "\n")
-    return Prompt(tasks.env, tasks.system, tasks.template, decoding, place, calls), opening
+    return Prompt(tasks.env, tasks.system, tasks.template, decoding, place, tasks.env == "call"), opening
 
 
 def _window(source: Source, gated: Sequence[Transcript], decoding: Decoding) -> int:

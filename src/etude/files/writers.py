@@ -1,4 +1,4 @@
-"""A user's table, written again with one more column. To add a format, write a writer and list it in `WRITERS`."""
+"""A user's table, written again with further columns. To add a format, write a writer and list it in `WRITERS`."""
 
 import codecs
 import csv
@@ -9,7 +9,7 @@ import json
 import re
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -79,10 +79,10 @@ class Extended:
 
     source: Path
     shape: Shape
-    added: str
-    """The name of the new column, which comes last."""
-    rows: Iterator[tuple[Row, str | None]]
-    """Each of the source's, with its new cell. That is text which nobody has vouched for."""
+    added: Mapping[str, type]
+    """The new columns, which come last, each with the kind of its values."""
+    rows: Iterator[tuple[Row, Mapping[str, object]]]
+    """Each of the source's, with its new cells. Nobody has vouched for their text."""
 
 
 Writer = Callable[[BinaryIO, Extended], None]
@@ -131,7 +131,7 @@ def _write_json(stream: BinaryIO, table: Extended) -> None:
 
 
 def _objects(table: Extended) -> Iterator[bytes]:
-    return (json.dumps({**row.values, table.added: cell}, ensure_ascii=False).encode() for row, cell in table.rows)
+    return (json.dumps({**row.values, **cells}, ensure_ascii=False).encode() for row, cells in table.rows)
 
 
 def _write_csv(stream: BinaryIO, table: Extended, suffix: str, usual_separator: str) -> None:
@@ -141,8 +141,9 @@ def _write_csv(stream: BinaryIO, table: Extended, suffix: str, usual_separator: 
     own = _cell_text if source in (".csv", ".tsv") else _as_text
     stream.write(codecs.BOM_UTF8 * style.marked)
     writer = csv.writer(_Lines(stream, style.line_end), delimiter=style.separator)
-    writer.writerow([*map(own, names), table.added])
-    writer.writerows([*(own(row.values.get(name)) for name in names), _as_text(cell)] for row, cell in table.rows)
+    writer.writerow([*map(own, names), *table.added])
+    for row, cells in table.rows:
+        writer.writerow([*(own(row.values.get(name)) for name in names), *map(_as_text, cells.values())])
 
 
 def _as_text(value: object) -> str:
@@ -204,8 +205,9 @@ def _copied(table: Extended) -> Iterator[Any]:
 
     with open_plain(table.source) as stream:
         for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH, use_threads=False):
-            cells = [cell for _, cell in islice(table.rows, len(batch))]
-            yield batch.append_column(table.added, pyarrow.array(cells, "string"))
+            for name, column in _added_columns(table, list(islice(table.rows, len(batch)))).items():
+                batch = batch.append_column(name, column)
+            yield batch
 
 
 def _converted(table: Extended) -> Iterator[Any]:
@@ -219,7 +221,14 @@ def _converted(table: Extended) -> Iterator[Any]:
             if kind == "string":
                 values = [None if value is None else _cell_text(value) for value in values]
             columns[name] = pyarrow.array(values, kind)
-        yield pyarrow.record_batch(columns | {table.added: pyarrow.array([cell for _, cell in rows], "string")})
+        yield pyarrow.record_batch(columns | _added_columns(table, rows))
+
+
+def _added_columns(table: Extended, rows: Sequence[tuple[Row, Mapping[str, object]]]) -> dict[str, Any]:
+    import pyarrow
+
+    kinds = table.added.items()
+    return {name: pyarrow.array([cells[name] for _, cells in rows], _type_of({kind})) for name, kind in kinds}
 
 
 def _type_of(kinds: Set[type]) -> str:
@@ -236,9 +245,9 @@ def _write_xlsx(stream: BinaryIO, table: Extended) -> None:
         options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
         with xlsxwriter.Workbook(stream, options) as book:
             sheet = _Sheet(book)
-            sheet.write(0, [*names, table.added], "the header")
-            for number, (row, cell) in enumerate(table.rows, 1):
-                sheet.write(number, [*map(row.values.get, names), cell], row.where)
+            sheet.write(0, [*names, *table.added], "the header")
+            for number, (row, cells) in enumerate(table.rows, 1):
+                sheet.write(number, [*map(row.values.get, names), *cells.values()], row.where)
 
 
 class _Sheet:

@@ -1,74 +1,104 @@
-"""The main job: rounds of a method on train, one test on dev, and promotion."""
+"""The main job: a race or the rounds of one method on train, one test on dev, and promotion."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 from pydantic_core import to_jsonable_python
 
 from etude.collect.collector import Collection
 from etude.core.errors import InputError
-from etude.core.hashing import derive_seed
 from etude.core.policy import Policy
-from etude.core.tasks import Task, hold_back, task_set
+from etude.core.tasks import Task, hold_back, shuffled, task_set
 from etude.data.imports import IMPORT
 from etude.evaluate.check import unfit_for_training
 from etude.evaluate.gate import Gate
-from etude.improve.result import Improvement, stored_improvement
+from etude.improve.race import Race
+from etude.improve.result import Improvement, Planned, stored_improvement
+from etude.improve.search import OneMethod, Search
 from etude.methods import METHODS
-from etude.methods.method import CollectThenLearn, Method, Options, Round, held_back_rate
-from etude.models.spending import Step
+from etude.methods.method import CollectThenLearn, Options
+from etude.models.spending import Estimate, Step
 from etude.project.context import ProjectContext
 from etude.store.runs import Run
 
 _IMPROVE = "improve"
+_AUTO = "auto"
+_RACED = (_AUTO, "head", "constrained", "examples", "references")
+"""Named alone, each of these is a race of one, as is any method with `--minutes`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """How much of the job to do."""
+
+    check: bool = True
+    limit: int | None = None
+    """Of the train tasks, and of the test tasks. Dev stays whole, so that a win is proven as any other."""
+    gated: bool = True
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 1:
+            raise InputError(f"a limit is a number of tasks, not {self.limit}")
+
+    def sample(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        return shuffled(tasks)[: self.limit] if self.limit else tasks
+
+    def test(self, context: ProjectContext) -> Sequence[Task]:
+        return self.sample(context.split("test", required=False)) if self.gated else []
 
 
 def improve(
-    context: ProjectContext, method: Method, check: bool, seed: int, start: Policy | None = None
+    context: ProjectContext, search: Search, scope: Scope, seed: int, start: Policy | None = None
 ) -> Improvement:
-    """The rounds build on `start`, or else on the current policy, which their best candidate must beat."""
-
-    def work_ahead() -> list[Step]:
-        return expected_steps(context, method, start or context.lineage.current(), context.learnable, seed)
-
-    with context.provider.forecast.command(work_ahead, training=method.trains_weights):
-        return _improve(context, method, check, seed, start)
+    """The search builds on `start`, or else on the current policy, which its candidate must beat."""
+    work_ahead = partial(expected_steps, context, search, scope, seed, start)
+    with context.provider.forecast.command(work_ahead, training=search.trains_weights):
+        return _improve(context, search, scope, seed, start)
 
 
-def _improve(context: ProjectContext, method: Method, check: bool, seed: int, start: Policy | None) -> Improvement:
-    gate, train, test = Gate.of(context), fit_to_learn_from(context, check), context.split("test", required=False)
-    store, current = context.store, context.lineage.current()
-    baseline, settings = method.baseline(current), _settings(context, method, gate, current, train, test)
+def _improve(context: ProjectContext, search: Search, scope: Scope, seed: int, start: Policy | None) -> Improvement:
+    # A race's winner can be right in form and random in content, which beats a rambling baseline every time.
+    gate = replace(Gate.of(context), tests_floor=isinstance(search, Race))
+    train, test = scope.sample(fit_to_learn_from(context, scope.check)), scope.test(context)
+    store, lineage, current = context.store, context.lineage, context.lineage.current()
+    baseline, settings = search.baseline(current), _settings(context, search, scope, gate, current, train, test)
     if start is None and (answer := _answer_that_stands(context, current, settings)):
         return answer
-    method.prepare(current, check=check)
-    if (last := store.runs.get(store.runs.id_of(_IMPROVE, settings))) is None or last.status != "done":
+    search.prepare(start := lineage.language_model(start or current), check=scope.check)
+    if scope.gated and not ((last := store.runs.get(store.runs.id_of(_IMPROVE, settings))) and last.status == "done"):
         gate.announce(baseline)
 
     with store.runs.working_on(_IMPROVE, settings, context.progress.note) as run:
-        rounds = _run_rounds(context, method, start or current, train, seed)
-        candidate = _best(rounds)
-        baseline, occasion = _opponent(context, run, current, baseline, candidate)
+        found = search.run(start, train, seed)
+        baseline, occasion = _opponent(context, run, current, candidate := found.candidate)
         before, after = (baseline, candidate) if candidate else (current, current)
         with context.provider.keeping_weights():
-            verdict = gate.test(baseline, candidate, occasion) if candidate else None
+            verdict = gate.test(baseline, candidate, occasion) if candidate and scope.gated else None
             on_test = gate.report(before, after, test, occasion, verdict.max_tokens if verdict else None)
-        unpromoted = Improvement.of(context, gate, run, before, candidate, rounds, verdict, on_test)
+        unpromoted = Improvement.of(context, gate, run, before, found, verdict, test, on_test)
 
         # Last, and in one step with the end of the run: until then, the same command resumes this run.
         with store.transaction():
             won = verdict is not None and verdict.decision == "better"
-            promoted = won and context.lineage.promote(after, over=current)
+            promoted = won and lineage.promote(after, over=current)
             improvement = replace(unpromoted, promoted=True, advice=[]) if promoted else unpromoted
             store.runs.finish(run, improvement)
     return improvement
 
 
-def method_for(context: ProjectContext, options: Options) -> Method:
-    if (name := options.method or context.config.train.method) not in METHODS:
-        raise InputError(f"a method is one of {', '.join(METHODS)}, not {name!r}")
-    return METHODS[name](context, options)
+def search_for(context: ProjectContext, options: Options) -> Search:
+    """Rounds, repairs and unverified rows are choices about SFT, so under `auto` in the file they choose that."""
+    settings, about_sft = context.config.train, options.rounds or options.repair or options.unverified
+    name = (options.method or ("sft" if about_sft and settings.method == _AUTO else settings.method)).strip().lower()
+    if name not in (_AUTO, *METHODS):
+        raise InputError(f"a method is one of {', '.join([_AUTO, *METHODS])}, not {name!r}")
+    if name not in _RACED and options.minutes is None:
+        return OneMethod(context, name, METHODS[name](context, replace(options, method=name)))
+    if options.rounds or options.unverified:
+        raise InputError("--rounds and --unverified do not go with a race, which --minutes bounds. Leave them out")
+    return Race(context, options, settings.methods if name == _AUTO else [name])
 
 
 def fit_to_learn_from(context: ProjectContext, check: bool) -> list[Task]:
@@ -77,66 +107,70 @@ def fit_to_learn_from(context: ProjectContext, check: bool) -> list[Task]:
     return [task for task in train if task.id not in unfit]
 
 
-def collect_first(context: ProjectContext, method: Method, check: bool) -> Collection:
+def collect_first(context: ProjectContext, options: Options, check: bool) -> Collection:
     """`improve --collect-only`: the first round's attempts, after which the server that made them may go."""
-    if not (method.trains_weights and isinstance(method, CollectThenLearn)):
-        raise InputError("this method needs the model while it learns, so there is nothing to collect first")
+    search = search_for(context, options)
+    method = search.method if isinstance(search, OneMethod) else None
+    if not (isinstance(method, CollectThenLearn) and search.trains_weights):
+        raise InputError(
+            "this method needs the model while it learns, so there is nothing to collect first. Give --method sft"
+        )
     context.split("dev")
-    current, train = context.lineage.current(), fit_to_learn_from(context, check)
-    method.prepare(current, check=check, later=True)
-    return method.collect_first(current, hold_back(train, method.held_back_share)[0])
+    start, train = context.lineage.language_model(context.lineage.current()), fit_to_learn_from(context, check)
+    method.prepare(start, check=check, later=True)
+    return method.collect_first(start, hold_back(train, method.held_back_share)[0])
 
 
 def expected_steps(
-    context: ProjectContext, method: Method, start: Policy, train: Sequence[Task], seed: int
+    context: ProjectContext,
+    search: Search,
+    scope: Scope,
+    seed: int,
+    start: Policy | None = None,
+    train: Sequence[Task] | None = None,
 ) -> list[Step]:
-    """The model calls of the whole loop, if each round gives a candidate."""
-    steps, (tasks, held_back) = list[Step](), hold_back(train, method.held_back_share)
-    for number in range(1, method.rounds + 1):
-        policy = start if number == 1 else method.baseline(start)
-        steps += method.estimate(number, policy, tasks, held_back, _seed_of(number, seed))
-    baseline = method.baseline(context.lineage.current())
-    return [*steps, *Gate.of(context).estimate(baseline, context.split("test", required=False))]
+    """The model calls of the whole loop, if it comes to a candidate."""
+    current = context.lineage.current()
+    steps = search.estimate(
+        context.lineage.language_model(start or current), scope.sample(train or context.learnable), seed
+    )
+    gating = Gate.of(context).estimate(search.baseline(current), scope.test(context)) if scope.gated else ()
+    return [*steps, *gating]
 
 
-def _run_rounds(
-    context: ProjectContext, method: Method, policy: Policy, train: Sequence[Task], seed: int
-) -> list[Round]:
-    """Each builds on the last candidate."""
-    rounds, (tasks, held_back) = [], hold_back(train, method.held_back_share)
-    for number in range(1, method.rounds + 1):
-        made = method.run_round(number, policy, tasks, held_back, _seed_of(number, seed))
-        if made.candidate and held_back and made.held_back is None:
-            made = replace(made, held_back=held_back_rate(context, made.candidate.policy, held_back))
-        rounds.append(made)
-        if made.candidate:
-            policy = made.candidate.policy
-        elif method.stops_without_candidate:
-            break
-    return rounds
-
-
-def _seed_of(number: int, seed: int) -> int:
-    """The first round takes the seed as it is, so that it finds what `etude collect` has already made."""
-    return seed if number == 1 else derive_seed(seed, number)
-
-
-def _best(rounds: Sequence[Round]) -> Policy | None:
-    """By the held-back rate. A tie goes to the later round, which has learned from more."""
-    rated = [(one.held_back.value if one.held_back else 0, one.candidate) for one in rounds if one.candidate]
-    return max(reversed(rated), key=lambda pair: pair[0])[1].policy if rated else None
+def plan(context: ProjectContext, search: Search, scope: Scope, seed: int) -> Planned:
+    """`improve --dry-run`. No model is asked, and no run is stored."""
+    estimate = Estimate.of(expected_steps(context, search, scope, seed))
+    return Planned(
+        methods=search.names,
+        skipped=search.skipped if isinstance(search, Race) else {},
+        minutes=search.minutes if isinstance(search, Race) else None,
+        tasks={"train": len(scope.sample(context.learnable))}
+        | ({"dev": len(context.split("dev")), "test": len(scope.test(context))} if scope.gated else {}),
+        model_calls=estimate.total,
+        most_model_calls=estimate.most_calls,
+        cost=sum(estimate.costs.values()) if estimate.costs else None,
+        work=estimate.sentences(search.trains_weights),
+    )
 
 
 def _settings(
-    context: ProjectContext, method: Method, gate: Gate, current: Policy, train: Sequence[Task], test: Sequence[Task]
+    context: ProjectContext,
+    search: Search,
+    scope: Scope,
+    gate: Gate,
+    current: Policy,
+    train: Sequence[Task],
+    test: Sequence[Task],
 ) -> dict[str, object]:
     tasks = {"train": task_set(train), "dev": task_set(gate.dev), "test": task_set(test)}
     return {
         "policy": current.id,
         "tasks": tasks,
         "grader": context.collector.grader,
-        **method.identity,
+        **search.identity,
         **gate.identity,
+        **({} if scope.gated else {"gated": False}),
     }
 
 
@@ -165,14 +199,14 @@ def _is_outdated(context: ProjectContext, run: Run) -> bool:
     return newest is not None and newest >= datetime.fromisoformat(str(run.ended))
 
 
-def _opponent(
-    context: ProjectContext, run: str, current: Policy, baseline: Policy, candidate: Policy | None
-) -> tuple[Policy, str]:
+def _opponent(context: ProjectContext, run: str, current: Policy, candidate: Policy | None) -> tuple[Policy, str]:
     """The policy to beat, and the occasion on which a served model is asked."""
-    if candidate == current:  # learned again from an earlier skill, so its old test is the answer
+    if candidate == current:  # learned again from an earlier policy, so its old test is the answer
         previous = context.lineage.previous()
         tests = (answer.run for _, answer in _promotions_of(context, current) if answer.baseline == previous.id)
         return previous, next(tests, run)
+    # An adapter runs in process, so what it is measured against must too.
+    baseline = context.provider.trainable(current) if candidate and candidate.adapter else current
     undone = sum(
         bool(one.rolled_back) for one in context.lineage.promotions() if candidate and one.policy == candidate.id
     )

@@ -1,7 +1,7 @@
 """What `improve` returns and stores, with why nothing was promoted and what to try."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Self
 
@@ -9,23 +9,21 @@ from pydantic import TypeAdapter
 
 from etude.core.policy import Policy
 from etude.core.statistics import ENOUGH_GROUPS
-from etude.core.words import percent
+from etude.core.tasks import Task
 from etude.evaluate.breakdown import Breakdown
 from etude.evaluate.comparison import Comparison
 from etude.evaluate.gate import Gate, GateResult
 from etude.evaluate.tries import GatePower
+from etude.improve.ladder import Standings
+from etude.improve.search import Found
 from etude.methods.method import Round
 from etude.project.context import ProjectContext
 from etude.store.database import reading_records
 from etude.store.runs import Run
 
-_FEW_SOLVED = 0.2
-_NEARLY_ALL = 0.95
-_MANY_CUT_OFF = 0.25
-
 
 @dataclass(frozen=True, slots=True)
-class Improvement(Breakdown):
+class Improvement(Breakdown, Standings):
     """Its breakdown is the candidate's, on test."""
 
     run: str
@@ -53,12 +51,13 @@ class Improvement(Breakdown):
         gate: Gate,
         run: str,
         baseline: Policy,
-        candidate: Policy | None,
-        rounds: list[Round],
+        found: Found,
         verdict: GateResult | None,
+        tested: Sequence[Task],
         test: Comparison,
     ) -> Self:
         """As long as nothing is promoted."""
+        candidate = found.candidate
         return cls(
             run=run,
             promoted=False,
@@ -66,13 +65,34 @@ class Improvement(Breakdown):
             candidate=candidate.id if candidate else None,
             adapter=context.provider.adapter_folder(candidate) if candidate else None,
             skill=context.provider.skill_folder(candidate) if candidate else None,
-            rounds=rounds,
+            rounds=found.rounds,
             gate=verdict,
             test=test,
-            advice=_advise(rounds, verdict, partial(gate.power, baseline)),
+            advice=_advise(found, verdict, partial(gate.power, baseline)),
             judged=context.environment.judged,
-            **gate.break_down(context.split("test", required=False), test.runs).parts,
+            **gate.break_down(tested, test.runs).parts,
+            **{part.name: getattr(found.standings, part.name) for part in fields(Standings)},
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """What `improve` would do."""
+
+    methods: list[str]
+    skipped: dict[str, str]
+    """The methods that do not apply, each with the reason."""
+    minutes: float | None
+    """Of a race."""
+    tasks: dict[str, int]
+    """By split."""
+    model_calls: int
+    most_model_calls: int
+    """With every retry and turn, and a whole pass of each costly method."""
+    cost: float | None
+    """Of `model_calls`, in US dollars, for the models whose list price is known."""
+    work: str
+    """All that in words."""
 
 
 _IMPROVEMENT = TypeAdapter(Improvement)
@@ -84,7 +104,7 @@ def stored_improvement(run: Run) -> Improvement:
     return _IMPROVEMENT.validate_python(run.result)
 
 
-def _advise(rounds: Sequence[Round], gate: GateResult | None, power: Callable[[int], GatePower]) -> list[str]:
+def _advise(found: Found, gate: GateResult | None, power: Callable[[int], GatePower]) -> list[str]:
     """`power` gives that of the test with a given number."""
     if gate and gate.decision == "better":
         return [
@@ -93,39 +113,14 @@ def _advise(rounds: Sequence[Round], gate: GateResult | None, power: Callable[[i
         ]
     if gate and gate.refusals:
         return [f"The candidate won on dev, but was refused. {refusal.reason}" for refusal in gate.refusals]
-    edited = any(one.candidate and one.candidate.training.edit for one in rounds)
-    return [*_about_attempts(rounds[0]), *(_about_gate(gate, power(gate.number), edited) if gate else ())]
+    if found.candidate and not gate:
+        return ["It was not gated. The same command without --no-gate tests it on dev, and learns nothing again."]
+    return [*found.advice, *(_about_gate(gate, power(gate.number), found) if gate else ())]
 
 
-def _about_attempts(first: Round) -> Iterator[str]:
-    collection = first.collection
-    graded = collection.passed + collection.failed
-    if first.why_not:
-        yield first.why_not
-    if not collection.attempts:  # the method samples nothing
-        return
-    if (cut_off := collection.causes.get("cut_off", 0)) >= _MANY_CUT_OFF * graded:
-        yield (
-            f"Replies were cut off: {cut_off} of {graded}. "
-            "Raise [collect] max_tokens, or ask for shorter replies in [tasks] system."
-        )
-    if first.solved + first.repaired < _FEW_SOLVED * collection.tasks:
-        yield (
-            f"Too few passes: {first.solved} of {collection.tasks} train tasks were ever solved. Read some failures "
-            f"with `etude runs show {collection.run}`; then raise [collect] k or retries, say more exactly in "
-            "[tasks] system what a reply should look like, or start from a stronger model. With SFT or a skill, "
-            "--repair reference or --repair teacher learns from solutions to the tasks that stay unsolved."
-        )
-    if first.sampled and first.sampled.value >= _NEARLY_ALL:
-        yield (
-            f"{'All' if not collection.failed else 'Nearly all'} attempts pass already "
-            f"({percent(first.sampled.value)}), so there is little to learn. "
-            "Add harder tasks, or check that the grader is strict enough."
-        )
-
-
-def _about_gate(gate: GateResult, power: GatePower, edited: bool) -> Iterator[str]:
-    dev = gate.dev
+def _about_gate(gate: GateResult, power: GatePower, found: Found) -> Iterator[str]:
+    dev, raced = gate.dev, bool(found.standings.ladder)
+    edited = any(one.candidate and one.candidate.training.edit for one in found.rounds)
     gained = dev.scores.after - dev.scores.before if dev.scores else len(dev.fixed) - len(dev.broken)
     if one_sided := dev.errors - dev.both_erred:
         yield (
@@ -134,7 +129,9 @@ def _about_gate(gate: GateResult, power: GatePower, edited: bool) -> Iterator[st
         )
     if dev.causes_before.get("crash") or dev.causes_after.get("crash"):
         yield "The agent crashed on dev. A crash on one side alone counts against the candidate, so mend the cause."
-    if gate.decision == "worse" and edited:
+    if gate.decision == "worse" and raced:
+        yield "The winner does worse on dev than the current policy. Add train tasks, or give more --minutes."
+    elif gate.decision == "worse" and edited:
         yield "The edit did better on held-back train, and worse on dev. Raise [skill] held_back, or add train tasks."
     elif gate.decision == "worse":
         yield "Training made the model worse on dev. Lower [train] learning_rate or epochs, or add train tasks."
@@ -143,4 +140,5 @@ def _about_gate(gate: GateResult, power: GatePower, edited: bool) -> Iterator[st
     elif gained > 0 or power.groups < ENOUGH_GROUPS:
         yield f"Dev is too small to prove a gain of this size. {power.sentence()} Add tasks from new groups."
     else:
-        yield "The candidate did no better on dev. Add train tasks like those in dev, or try --rounds 3."
+        further = "give more --minutes" if raced else "try --rounds 3"
+        yield f"The candidate did no better on dev. Add train tasks like those in dev, or {further}."

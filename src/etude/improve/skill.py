@@ -9,8 +9,9 @@ from filelock import FileLock, Timeout
 from etude.core.errors import EtudeError, InputError
 from etude.core.policy import NothingToLearn, Policy, TrainSplit
 from etude.core.sampling import Usage
-from etude.improve.loop import improve
+from etude.improve.loop import Scope, improve
 from etude.improve.result import Improvement
+from etude.improve.search import OneMethod
 from etude.methods.method import Options
 from etude.methods.skill.method import SkillEdits
 from etude.methods.skill.stages import StageReport
@@ -80,14 +81,14 @@ def _taking_turns(context: ProjectContext) -> Iterator[None]:
 
 
 def _improve(context: ProjectContext, method: SkillEdits, current: Policy, check: bool, seed: int) -> SkillImprovement:
-    start = replace(current, skill=context.provider.own_skill(context.config.model))
+    start = replace(context.lineage.language_model(current), skill=context.provider.own_skill(context.config.model))
     if start != current:
         context.progress.note(
             f"Starting from your own skill, with policy {current.id} to beat. To build on that policy's skill, "
             "run `etude skill apply` first."
         )
     if context.has_tasks:
-        return _gated(context, improve(context, method, check, seed, start))
+        return _gated(context, improve(context, OneMethod(context, "skill", method), Scope(check), seed, start))
     return _offer(context, method, start, seed)
 
 

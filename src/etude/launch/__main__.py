@@ -11,7 +11,7 @@ from pathlib import Path
 from etude.core.errors import EtudeError
 from etude.core.hashing import plain
 from etude.core.progress import Progress
-from etude.improve.loop import improve, method_for
+from etude.improve.loop import Scope, improve, search_for
 from etude.improve.result import Improvement, stored_improvement
 from etude.launch.record import JobOptions, Launch, LaunchFolder
 from etude.methods.method import Options
@@ -68,7 +68,9 @@ def _improve(context: ProjectContext, launch: Launch, ray: str | None) -> Improv
             return stored_improvement(part)
     launch.require_policy(current := context.lineage.current())
     with on_ray(context, ray):
-        return improve(context, method_for(context, Options(seed=launch.seed)), launch.check, launch.seed, current)
+        return improve(
+            context, search_for(context, Options(seed=launch.seed)), Scope(launch.check), launch.seed, current
+        )
 
 
 @contextmanager

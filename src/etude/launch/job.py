@@ -19,11 +19,10 @@ from pydantic import AliasChoices, BaseModel, Field
 from etude.core.errors import EtudeError
 from etude.evaluate.gate import Gate
 from etude.files.bundle import BATCH_BYTES, Bundle, files_under, mirrored
-from etude.files.writing import STATE, write_text
+from etude.files.writing import STATE, write_text, writing_folder
 from etude.improve.result import Improvement, stored_improvement
 from etude.launch.control import command
 from etude.launch.record import JobOptions, Launch, LaunchFolder
-from etude.models.provider import Adapters
 from etude.project.cluster import mirrored_models, model_files
 from etude.project.context import ProjectContext
 from etude.rollout.ray.connection import connected, gist, live_nodes, start_actor
@@ -94,17 +93,14 @@ class JobSync(FileReceiver):
         with closing(Store(self._state)) as store:
             return store.transfer.delta(run, since), store.runs.get(run)
 
-    def adapter_files(self, adapter: str) -> list[str]:
-        folder = self._adapter(adapter)
-        return [path.relative_to(folder).as_posix() for path in files_under(folder)]
+    def file_names(self, place: Path) -> list[str]:
+        """In a folder of the project's state."""
+        return [path.relative_to(self._state / place).as_posix() for path in files_under(self._state / place)]
 
-    def read_adapter(self, adapter: str, name: str, offset: int) -> bytes:
-        with (self._adapter(adapter) / name).open("rb") as file:
+    def read(self, place: Path, offset: int) -> bytes:
+        with (self._state / place).open("rb") as file:
             file.seek(offset)
             return file.read(BATCH_BYTES)
-
-    def _adapter(self, adapter: str) -> Path:
-        return Adapters(self._state / "adapters").folder(adapter)
 
 
 class _State(BaseModel):
@@ -210,10 +206,13 @@ class _Job:
         (site := self._ask("site")).require_same_etude()
 
         folder.read().require_policy(current := context.lineage.current())
-        policies = [current, context.provider.trainable(current)]
-        if context.config.teacher and context.config.train.repair == "teacher":
+        own = [current, context.lineage.language_model(current), context.lineage.base]
+        policies, train = [*own, *filter(None, map(context.provider.in_process, own))], context.config.train
+        if context.config.teacher and (train.repair == "teacher" or train.method in ("auto", "skill")):
             policies.append(context.provider.policy(context.config.teacher))
-        bundle, models = model_files(context, policies)
+        bundle, models = model_files(context, dict.fromkeys(policies))
+        if train.encoder and (encoder := context.provider.place(train.encoder)).is_dir():
+            bundle, models = bundle | Bundle.whole(encoder), {**models, train.encoder: encoder}
         with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
             start = context.store.transfer.copy(store := Path(scratch) / "store")
             for batch in (bundle | Bundle.whole(folder.snapshot) | Bundle.of([folder.record, store])).batches():
@@ -231,8 +230,9 @@ class _Job:
             state.logged = len(text)
         while True:
             delta, run = self._ask("delta", self._folder.run, state.bookmark)
-            for adapter in delta.adapters:
-                self._fetch(adapter)
+            for policy in delta.policies:
+                for folder in self._context.provider.stored_folders(policy):
+                    self._fetch(folder)
             self._context.store.transfer.take(delta)
             moved, state.bookmark = delta.bookmark != state.bookmark, dict(delta.bookmark)
             self._save()
@@ -240,17 +240,16 @@ class _Job:
                 found: Run | None = run
                 return found
 
-    def _fetch(self, adapter: str) -> None:
-        adapters = self._context.provider.adapters
-        if adapters.folder(adapter).exists() or not (names := self._ask("adapter_files", adapter)):
+    def _fetch(self, folder: Path) -> None:
+        place = folder.relative_to(self._context.folder / STATE)
+        if folder.exists() or not (names := self._ask("file_names", place)):
             return
-        with tempfile.TemporaryDirectory(dir=self._folder.path) as scratch:
+        with writing_folder(folder) as draft:
             for name in names:
-                (path := Path(scratch) / name).parent.mkdir(parents=True, exist_ok=True)
+                (path := draft / name).parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:
-                    while content := self._ask("read_adapter", adapter, name, file.tell()):
+                    while content := self._ask("read", place / name, file.tell()):
                         file.write(content)
-            adapters.add(Path(scratch))
 
     def _call_at(self, node: str, token: str) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

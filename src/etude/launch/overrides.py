@@ -41,6 +41,7 @@ _DERIVED = {
     "splits": "is settled, since each group's split is stored when it is first seen",
 }
 # No result on two dev tasks can pass the gate, so a smoke run never promotes.
+_SMOKE_MINUTES = 2
 _SMOKE_TASKS = {"train": 4, "dev": 2, "test": 2}
 _SMOKE_TOKENS = 128
 
@@ -103,6 +104,7 @@ def miniature(config: Config) -> Config:
         "collect.retries": min(collect.retries, 1),
         "collect.max_tokens": min(collect.max_tokens, _SMOKE_TOKENS),
         "train.rounds": 1,
+        "train.minutes": min(config.train.minutes, _SMOKE_MINUTES),
         "train.epochs": 1,
         "train.steps": None,
         "train.processes": 1,

@@ -15,11 +15,12 @@ from etude.core.errors import EtudeError, InputError
 from etude.core.policy import Policy
 from etude.core.tasks import Task
 from etude.evaluate.gate import Gate
-from etude.improve.loop import expected_steps, fit_to_learn_from, method_for
+from etude.improve.loop import Scope, expected_steps, fit_to_learn_from, search_for
+from etude.improve.search import Search
 from etude.launch.control import detach
 from etude.launch.overrides import changed, few, miniature, smoke_tasks, with_eval
 from etude.launch.record import Launch, LaunchFolder
-from etude.methods.method import Method, Options
+from etude.methods.method import Options
 from etude.models.spending import Estimate
 from etude.project.cluster import UNLISTED_FILES, on_ray
 from etude.project.context import ProjectContext
@@ -92,7 +93,7 @@ def launch(project: ProjectContext, request: Request, confirm: Callable[[Launche
     config = miniature(config) if request.smoke else config
     with closing(ProjectContext(project.folder, project.progress, config)) as context:
         policy = context.lineage.current()
-        method_for(context, Options()).baseline(policy)
+        search_for(context, Options()).baseline(policy)
         if request.eval_file:
             context.tasks = with_eval(context, context.tasks, request.eval_file)
         if request.smoke:
@@ -138,10 +139,10 @@ def _preflight(project: ProjectContext, folder: LaunchFolder, record: Launch, po
             raise InputError(f"the snapshot does not work: {error} {UNLISTED_FILES}") from None
         if not (train := fit_to_learn_from(context, record.check)):
             raise InputError("no train task is fit to learn from; see `etude check`")
-        method, gate = method_for(context, Options(seed=record.seed)), Gate.of(context)
-        method.prepare(policy, check=record.check and not record.ray)
+        search, gate = search_for(context, Options(seed=record.seed)), Gate.of(context)
+        search.prepare(context.lineage.language_model(policy), check=record.check and not record.ray)
         if not record.smoke:
-            gate.announce(method.baseline(policy))
+            gate.announce(search.baseline(policy))
         with on_ray(context, record.ray):
             tried = _trial(context, policy, train, record.seed)
         rewards = _spreads(tried)
@@ -150,7 +151,7 @@ def _preflight(project: ProjectContext, folder: LaunchFolder, record: Launch, po
                 f"Constant over both trial attempts: {', '.join(flat)}. A reward that never varies teaches nothing; "
                 "`etude collect` and `etude stats` show whether it varies over more."
             )
-        work = _work_ahead(context, method, train, tried, record.seed)
+        work = _work_ahead(context, search, train, tried, record.seed)
         return Launched(record.id, record.name, policy.id, folder.snapshot, rewards, work)
 
 
@@ -175,12 +176,12 @@ def _spreads(attempts: Sequence[Attempt]) -> dict[str, Spread]:
 
 
 def _work_ahead(
-    context: ProjectContext, method: Method, train: Sequence[Task], tried: Sequence[Attempt], seed: int
+    context: ProjectContext, search: Search, train: Sequence[Task], tried: Sequence[Attempt], seed: int
 ) -> Work:
     """The user is told its estimate."""
-    steps = expected_steps(context, method, context.lineage.current(), train, seed)
+    steps = expected_steps(context, search, Scope(), seed, train=train)
     estimate, stages = Estimate.of(steps), Counter[str]()
-    context.progress.note(estimate.sentences(method.trains_weights))
+    context.progress.note(estimate.sentences(search.trains_weights))
     for step in steps:
         stages[step.purpose] += step.owed
     return Work(

@@ -1,16 +1,22 @@
 """The ways to learn. To add one, write a `Method` in a file or folder of its own, and list it in `METHODS`."""
 
-from collections.abc import Callable
-
+from etude.methods.constrained import ConstrainedDecoding
+from etude.methods.examples import NearestExamples
 from etude.methods.grpo import Grpo
-from etude.methods.method import Method, Options
+from etude.methods.head import EncoderHead
+from etude.methods.method import Method
+from etude.methods.references import References
 from etude.methods.skill.method import SkillEdits
 from etude.methods.weights import SftOrDpo
-from etude.project.context import ProjectContext
 
-METHODS: dict[str, Callable[[ProjectContext, Options], Method]] = {
+METHODS: dict[str, type[Method]] = {
+    "head": EncoderHead,
+    "constrained": ConstrainedDecoding,
+    "examples": NearestExamples,
+    "references": References,
+    "skill": SkillEdits,
     "sft": SftOrDpo,
     "dpo": SftOrDpo,
     "grpo": Grpo,
-    "skill": SkillEdits,
 }
+"""The cheapest first, which is the order of the race."""

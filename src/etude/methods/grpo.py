@@ -12,7 +12,7 @@ from etude.core.hashing import digest
 from etude.core.policy import Candidate, NothingToLearn, Policy, Training
 from etude.core.tasks import Task, task_set
 from etude.methods.method import Options, Round, held_back_steps
-from etude.methods.weights import WeightLearner, held_back_share, prepare_training, train_settings
+from etude.methods.weights import WeightLearner, held_back_share, prepare_training, train_settings, without_weights
 from etude.models.loading import import_bitsandbytes
 from etude.models.spending import Step
 from etude.project.context import ProjectContext
@@ -25,11 +25,16 @@ _BROKEN_TASKS = 8  # far fewer than in collection, since a step that is spent on
 
 class Grpo:
     stops_without_candidate = trains_weights = True
+    trial: int | None = 32
 
     def __init__(self, context: ProjectContext, options: Options) -> None:
         self._context, self._seed, self._settings = context, options.seed, train_settings(context, options)
         self._learner = WeightLearner(self._settings, context.provider)
         self.rounds, self.held_back_share = self._settings.rounds, held_back_share(self._settings)
+
+    @staticmethod
+    def why_not(context: ProjectContext) -> str | None:
+        return without_weights(context)
 
     @property
     def identity(self) -> Mapping[str, object]:

@@ -32,6 +32,7 @@ class Options:
     repair: str | None = None
     unverified: bool | None = None
     seed: int = 0
+    minutes: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,14 @@ class Method(Protocol):
     """Of train, on which to choose among candidates."""
     stops_without_candidate: bool
     trains_weights: bool
+    trial: int | None
+    """The rows of its first round in a race, where a round is costly. None if every round takes all of them."""
+
+    def __init__(self, context: ProjectContext, options: Options) -> None: ...
+
+    @staticmethod
+    def why_not(context: ProjectContext) -> str | None:
+        """Why it does not apply to the project, which keeps it out of a race. No model is loaded."""
 
     @property
     def identity(self) -> Mapping[str, object]:
@@ -86,6 +95,7 @@ class Method(Protocol):
 class CollectThenLearn(ABC):
     """A round samples the policy, has unsolved tasks repaired, and hands all that to a learner."""
 
+    trial: int | None = 32
     until_pass = False
     """Whether one pass a task is all that the learner can use."""
 
@@ -190,6 +200,11 @@ def learn(
             store.policies.add(candidate.policy, candidate.training)
         store.runs.finish(run, {"candidates": [candidate.policy.id for candidate in candidates], **mark})
     return candidates
+
+
+def without_attempts(policy: Policy, tasks: int, candidate: Candidate | None, why_not: str | None = None) -> Round:
+    """The round of a method that samples nothing."""
+    return Round(Collection("", policy.id, tasks, 0, 0, 0, 0, {}, None), 0, 0, candidate, None, why_not)
 
 
 def held_back_rate(

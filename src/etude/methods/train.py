@@ -31,7 +31,8 @@ class Trained:
 
 
 def train(context: ProjectContext, options: Options, run_ids: Sequence[str]) -> Trained:
-    settings, current, tasks = train_settings(context, options), context.lineage.current(), context.learnable
+    settings, tasks = train_settings(context, options), context.learnable
+    current = context.lineage.language_model(context.lineage.current())
     context.provider.trainable(current)
     if settings.method == "grpo":
         if run_ids:
@@ -73,6 +74,8 @@ def _stored_attempts(
             attempts += [one for one in context.store.attempts.of_run(run.id) if (one.task_id, one.chain) in own]
     if not (run_ids or settings.unverified):
         attempts += trainable.rated()
+    if not attempts and current != context.lineage.current():
+        raise InputError(f"policy {current.id} has no attempts to train on. Run `etude collect --policy {current.id}`")
     if not attempts:
         raise InputError("the current policy has no attempts on today's train tasks. Run `etude collect` first")
     if settings.takes_repairs:

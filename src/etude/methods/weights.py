@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from etude.core.attempts import Attempt
+from etude.core.errors import InputError
 from etude.core.policy import Candidate, NothingToLearn, Policy, Training, TrainSplit
 from etude.core.settings import override
 from etude.core.tasks import Task
@@ -21,7 +22,7 @@ from etude.methods.method import CollectThenLearn, Options, held_back_steps, lea
 from etude.models.provider import ModelProvider
 from etude.models.spending import Step
 from etude.project.context import ProjectContext
-from etude.train.settings import TrainSettings
+from etude.train.settings import ALGORITHMS, TrainSettings
 
 Row = tuple[Attempt, ...]
 """The target; or the chosen attempt, then the rejected one."""
@@ -29,6 +30,11 @@ Row = tuple[Attempt, ...]
 _VERSION = 1
 _HELD_BACK = 0.2
 _TRAINING = TypeAdapter(Training)
+
+
+def without_weights(context: ProjectContext) -> str | None:
+    model = context.config.model
+    return "[model] has no weights to train" if (model.base_url or model.command) and not model.weights else None
 
 
 class SftOrDpo(CollectThenLearn):
@@ -40,6 +46,10 @@ class SftOrDpo(CollectThenLearn):
         self.until_pass = settings.needs_one_pass
         repair = settings.repair if settings.takes_repairs else "none"
         super().__init__(context, WeightLearner(settings, context.provider), settings.rounds, repair, options.seed)
+
+    @staticmethod
+    def why_not(context: ProjectContext) -> str | None:
+        return without_weights(context)
 
     @cached_property
     def served(self) -> Sequence[Attempt]:
@@ -69,7 +79,10 @@ class SftOrDpo(CollectThenLearn):
 
 def train_settings(context: ProjectContext, options: Options) -> TrainSettings:
     chosen = {"rounds": options.rounds, "repair": options.repair, "unverified": options.unverified}
-    return override(context.config.train, method=options.method, **chosen)
+    own = context.config.train.method
+    if (method := options.method or (own if own in ALGORITHMS else "sft")) not in ALGORITHMS:
+        raise InputError(f"weights are trained with {', '.join(ALGORITHMS)}, not {method!r}")
+    return override(context.config.train, method=method, **chosen)
 
 
 def held_back_share(settings: TrainSettings) -> float:

@@ -122,6 +122,18 @@ class ChatFormat:
         ends = self.stop_ids.intersection(after) or self._special
         return after[next((at + 1 for at, id in enumerate(after) if id in ends), 0) :]
 
+    def written_calls(self, calls: Sequence[ToolCall], tools: Sequence[ToolSpec]) -> str:
+        """A turn of these calls as the model would write it, after any reasoning."""
+        _, ids = self._turn(self._render([QUESTION], tools), Message("assistant", tool_calls=tuple(calls)), tools)
+        return self._decode(ids).rpartition(self._template.block.closing)[2].lstrip()
+
+    def reasoning_block(self, prompt: Sequence[int]) -> tuple[str, str] | None:
+        """What may open reasoning after the prompt, and what closes it. The first is empty if it is open already."""
+        block, ending = self._template.block, self._ending(prompt)
+        if not self._template.thinks or block.is_closed(ending):
+            return None
+        return "" if block.is_open(ending) else block.opening, block.closing
+
     def training_tokens(self, transcript: Transcript) -> list[Tokens]:
         """Every turn of the model, after exactly the prompt that it saw for that turn.
 

@@ -1,4 +1,4 @@
-"""Sentence embeddings, for hybrid search. The model's own files say how it pools, and which prefixes it wants."""
+"""Sentence embeddings. The model's own files say how it pools, and which prefixes it wants."""
 
 import threading
 from collections.abc import Sequence
@@ -30,18 +30,23 @@ class Embedder:
             from sentence_transformers import SentenceTransformer
 
             device, exact = pick_device(checkpoint.device), {"dtype": torch.float32}
-            self._model: Any = SentenceTransformer(checkpoint.location, device=device, model_kwargs=exact, **options)
-            if hasattr(self._model.tokenizer, "added_tokens_decoder"):  # static embeddings have another kind
-                check_tokenizer(self._model.tokenizer)
+            self.model: Any = SentenceTransformer(checkpoint.location, device=device, model_kwargs=exact, **options)
+            if hasattr(self.model.tokenizer, "added_tokens_decoder"):  # static embeddings have another kind
+                check_tokenizer(self.model.tokenizer)
         self._turn = threading.Lock()  # a tokenizer cannot be shared between threads
+
+    def texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """For texts of one kind, which are compared with each other."""
+        with self._turn:
+            return np.asarray(self.model.encode(list(texts), normalize_embeddings=True, show_progress_bar=False))
 
     def documents(self, texts: Sequence[str]) -> NDArray[np.float32]:
         with self._turn:
-            return np.asarray(self._model.encode_document(texts, normalize_embeddings=True, show_progress_bar=False))
+            return np.asarray(self.model.encode_document(texts, normalize_embeddings=True, show_progress_bar=False))
 
     def query(self, text: str) -> NDArray[np.float32]:
         with self._turn:
-            return np.asarray(self._model.encode_query(text, normalize_embeddings=True, show_progress_bar=False))
+            return np.asarray(self.model.encode_query(text, normalize_embeddings=True, show_progress_bar=False))
 
 
 def embedder(model: EmbeddingModel) -> Embedder:

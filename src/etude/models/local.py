@@ -11,13 +11,14 @@ from transformers import PreTrainedModel
 
 from etude.core.errors import AttemptError
 from etude.core.messages import Message, ToolSpec
-from etude.core.sampling import Completion, Decoding
+from etude.core.sampling import Completion, Constrained, Decoding
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
 from etude.models.loading import Checkpoint, context_window, load_model, out_of_memory
 from etude.models.machine import adapt_threads, gains_from_bfloat16, memory, release_memory, release_threads
 from etude.models.sampler import transformer
 from etude.models.sampler.batch import Sample, Sampler, new_sample
+from etude.models.sampler.grammar import Grammars
 from etude.models.sampler.packing import suits_onednn
 from etude.models.sampler.plain import PlainSampler
 from etude.models.sampler.shared import SharedSampler
@@ -36,6 +37,7 @@ class LocalModel:
         """`model` may be a trainer's, in evaluation mode. Its weights must not change until this is closed."""
         self._chat, self._window = chat, context_window(model)
         self._sampler = sampler or _sampler(model, chat, memory_gb)
+        self._grammars = Grammars(chat, stop_ids(model, chat), model.config.get_text_config().vocab_size)
         self._requests: dict[Sample, asyncio.Future[None]] = {}
         self._worker: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "etude-sampler")
@@ -89,6 +91,9 @@ class LocalModel:
         limit = min(decoding.max_tokens, window - len(prompt))
         follow = partial(self._chat.follow, prompt, tools)
         samples = [new_sample(prompt, decoding, seed, limit, follow) for seed in seeds]
+        if isinstance(decoding, Constrained) and decoding.constraint:
+            for sample in samples:
+                sample.matcher = self._grammars.matcher(decoding.constraint, tools, prompt)
         requests = {sample: asyncio.get_running_loop().create_future() for sample in samples}
         self._requests |= requests
         if self._worker is None or self._worker.done():

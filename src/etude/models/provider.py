@@ -1,9 +1,7 @@
 """Which policies the settings name, and the engine that runs each."""
 
-import json
 import re
 import shlex
-import shutil
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,59 +9,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
-from etude.core.errors import EtudeError, InputError
-from etude.core.hashing import digest, short_id
+from etude.core.errors import InputError
+from etude.core.hashing import digest
 from etude.core.policy import Policy
 from etude.core.progress import Progress
 from etude.core.sampling import Budget, Meter, Model
 from etude.files.cache import Stage, StageCache, file_digest, source_digest
 from etude.files.skills import Skills, read_skill
-from etude.files.writing import STATE, copy_folder, make_folder, saving
+from etude.files.writing import STATE
+from etude.models.artifacts import Adapters, Artifacts
 from etude.models.command import Command
 from etude.models.loading import Checkpoint, hub_revision, template_text
 from etude.models.settings import ModelSettings
 from etude.models.spending import Forecast
-from etude.models.wrappers import MeteredModel, SkilledModel, TaggedTools
+from etude.models.wrappers import ConstrainedModel, MeteredModel, SkilledModel, TaggedTools, read_constraint
 
 if TYPE_CHECKING:
     from etude.models.local import LocalModel
 
 _RICH_TEMPLATE = re.compile(r"tool|think|channel|\[INST\]|\[.text.\]", re.IGNORECASE)
-
-
-@dataclass(frozen=True, slots=True)
-class Adapters:
-    """The project's LoRA adapters: one ordinary PEFT folder each, named by a digest of what is loaded from it."""
-
-    root: Path
-
-    def folder(self, adapter: str) -> Path:
-        return self.root / adapter
-
-    def add(self, source: Path) -> str:
-        """Keep a copy of the adapter in `source`, and return its digest."""
-        adapter = _adapter_digest(source)
-        with saving(self.root), FileLock(make_folder(self.root) / ".lock"):
-            if not self._intact(adapter):
-                shutil.rmtree(self.folder(adapter), ignore_errors=True)
-                copy_folder(source, self.folder(adapter))
-        return adapter
-
-    def verified(self, adapter: str) -> Path:
-        if not self._intact(adapter):
-            raise EtudeError(
-                f"the adapter in {self.folder(adapter)} is missing or was changed. "
-                "Restore it, or leave it with `etude policy rollback`"
-            )
-        return self.folder(adapter)
-
-    def _intact(self, adapter: str) -> bool:
-        try:
-            return _adapter_digest(self.folder(adapter)) == adapter
-        except (OSError, ValueError, KeyError):
-            return False
 
 
 class _Loaded:
@@ -131,6 +95,11 @@ class ModelProvider:
         return Adapters(self.root / STATE / "adapters")
 
     @property
+    def learned(self) -> Artifacts:
+        """Indexes of examples, constraints and heads."""
+        return Artifacts(self.root / STATE / "learned")
+
+    @property
     def skills(self) -> Skills:
         return Skills(self.root / STATE / "skills")
 
@@ -177,7 +146,7 @@ class ModelProvider:
         if policy.base_url is None:
             return None if policy.command else policy
         weights = self._settings(policy).weights
-        return replace(self._weights(weights), skill=policy.skill) if weights else None
+        return policy.on(self._weights(weights)) if weights else None
 
     def trainable(self, policy: Policy) -> Policy:
         if local := self.in_process(policy):
@@ -192,7 +161,12 @@ class ModelProvider:
     def on_vllm(self, policy: Policy) -> bool:
         """With `load_adapters`, the server runs its weights and their adapters too, and so both sides of the gate."""
         model = self.model
-        return model.load_adapters and self._settings(policy) is model and policy.model in (model.name, model.weights)
+        return (
+            not policy.head
+            and model.load_adapters
+            and self._settings(policy) is model
+            and policy.model in (model.name, model.weights)
+        )
 
     def is_served(self, *policies: Policy) -> bool:
         """Whether any of them can change behind its name: a model on a server, or an agent command."""
@@ -200,6 +174,8 @@ class ModelProvider:
 
     def request_options(self, policy: Policy) -> object:
         """Settings outside the policy that change its replies."""
+        if policy.head:
+            return None
         if policy.command:
             return self.command(policy).settings.skills_folder
         if policy.base_url is None:
@@ -222,6 +198,11 @@ class ModelProvider:
 
     def skill_folder(self, policy: Policy) -> str | None:
         return str(self.skills.folder(policy.skill)) if policy.skill else None
+
+    def stored_folders(self, policy: Policy) -> list[Path]:
+        """Those in the project's state that hold what it has learned."""
+        own = filter(None, (self.adapter_folder(policy), self.skill_folder(policy)))
+        return [*map(Path, own), *map(self.learned.folder, policy.learned)]
 
     def command(self, policy: Policy) -> Command:
         """Only one that `etude.toml` names today is ever run."""
@@ -266,8 +247,21 @@ class ModelProvider:
         Weights are loaded for the block alone, so that only one model is in memory at a time. Unless `exact`,
         they may be in a faster number format than the one that ships.
         """
+        if policy.head:
+            from etude.models.head import Head, HeadModel
+
+            yield HeadModel(Head.load(self.learned.verified(policy.head)))
+            return
         async with self._open(policy, exact) as model:
-            yield SkilledModel(model, self.skills.get(policy.skill)) if policy.skill else model
+            if policy.constraint:
+                model = ConstrainedModel(model, read_constraint(self.learned.verified(policy.constraint)))
+            if policy.skill:
+                model = SkilledModel(model, self.skills.get(policy.skill))
+            if policy.examples:
+                from etude.models.examples import Index, ModelWithExamples
+
+                model = ModelWithExamples(model, Index.load(self.learned.verified(policy.examples)))
+            yield model
 
     @asynccontextmanager
     async def _open(self, policy: Policy, exact: bool) -> AsyncIterator[Model]:
@@ -331,9 +325,3 @@ class ModelProvider:
 
         stage = Stage("revision", "1", stats, "exact" if digest_of is file_digest else None)
         return self.cache.run(stage, produce, lambda done: (done / "revision").read_text()).value
-
-
-def _adapter_digest(folder: Path) -> str:
-    # The rest of the configuration holds a path, and the names of the layers in an order that varies.
-    config = json.loads((folder / "adapter_config.json").read_bytes())
-    return short_id(file_digest(folder / "adapter_model.safetensors"), config["r"], config["lora_alpha"])

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, repeat
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 from etude.core.errors import CrashError, InputError
 from etude.core.hashing import short_id
 from etude.core.messages import Message, ToolSpec, from_chat, to_chat
-from etude.core.sampling import Completion, Decoding
+from etude.core.sampling import Completion, Constrained, Constraint, Decoding
+from etude.core.words import label_list
 from etude.models.endpoint import check_size
 from etude.models.faults import no_reply_error
 from etude.models.sampler.batch import Listen, Live
@@ -45,6 +47,7 @@ _DEMANDS = {
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """What Gemini takes on a call that it did not write."""
 
+_LABELS = "answer"
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _CUT_OFF = ("length", "model_length")
 
@@ -126,6 +129,7 @@ class ChatRequest:
             **_without(optional, dialect),
             **({"top_p": decoding.top_p} if decoding.top_p < 1 else {}),
             **({"top_k": decoding.top_k} if decoding.top_k else {}),
+            **({"response_format": response_format(self._constraint)} if self._constraint else {}),
             **options,
             **extra_body,
             "stream": True if live and live.stream else _OMIT,
@@ -150,7 +154,15 @@ class ChatRequest:
         limit = body.get("max_completion_tokens", body.get("max_tokens"))
         # Some servers give the finish reason `stop` even at the limit.
         at_limit = isinstance(limit, int) and 0 < limit <= (written or 0)
+        if self._constraint and self._constraint.labels:
+            message = _with_bare_labels(message)
         return Completion(message, finish in _CUT_OFF or at_limit, read, written)
+
+    @property
+    def _constraint(self) -> Constraint | None:
+        """How a server holds calls to their schemas is its own affair."""
+        held = self.decoding.constraint if isinstance(self.decoding, Constrained) else None
+        return held if held and held.kind != "calls" else None
 
     @property
     def _source(self) -> str:
@@ -251,6 +263,16 @@ class Chunks:
                 whole[key] = whole.get(key, "") + value if key == "refusal" else value
 
 
+def response_format(constraint: Constraint) -> Json:
+    """Labels come in an object, since OpenAI takes no other schema. It is strict only where no key is optional."""
+    if constraint.kind == "json":
+        return {"type": "json_schema", "json_schema": {"name": "reply", "schema": json.loads(constraint.schema)}}
+    label = {"type": "string", "enum": list(constraint.labels)}
+    fields = {_LABELS: label if constraint.kind == "label" else {"type": "array", "items": label}}
+    schema = {"type": "object", "properties": fields, "required": [_LABELS], "additionalProperties": False}
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema, "strict": True}}
+
+
 def check_extra_body(extra_body: Mapping[str, Any]) -> None:
     """Raises InputError for an `extra_body` that cannot be sent, or that would spoil the samples."""
     for key, reason in _RESERVED.items():
@@ -280,6 +302,14 @@ def read_message(chat: Any, source: str = "") -> Message:
     if not (extra.reasoning_key or keys or any(extra.calls)):
         return message
     return replace(message, extra=json.dumps(asdict(extra), ensure_ascii=False).encode(errors="replace").decode())
+
+
+def _with_bare_labels(message: Message) -> Message:
+    """The reply of a server that ignores `response_format` stays as it is."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        labels = json.loads(message.answer)[_LABELS]
+        return replace(message, text=label_list(labels if isinstance(labels, list) else [labels]))
+    return message
 
 
 def _reasoning_key(chat: Json) -> str:

@@ -1,12 +1,18 @@
 """Models that pass each request on to another, and add one thing to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from etude.core.messages import Message, ToolSpec
-from etude.core.sampling import Completion, Decoding, Meter, Model
+from etude.core.sampling import Completion, Constrained, Constraint, Decoding, Meter, Model
 from etude.core.skill import Skill
+from etude.models.sampler.batch import Live
 from etude.models.tool_tags import flatten, read_calls, spell_unanswered
+
+_CONSTRAINT = "constraint.json"
 
 
 def show_skill(skill: Skill, messages: Sequence[Message]) -> tuple[Message, ...]:
@@ -21,6 +27,19 @@ def show_skill(skill: Skill, messages: Sequence[Message]) -> tuple[Message, ...]
         system[-1:] = [Message("system", f"{system[-1].text}\n\n{text}" if system else text)]
     examples = () if rest and rest[0].speaker == "system" else map(spell_unanswered, skill.examples_for(rest))
     return (*system, *(replace(turn, speaker="system") for example in examples for turn in example), *rest)
+
+
+def without_examples(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Without the earlier turns that a skill or an index of examples put in."""
+    return tuple(message for message in messages if message.role == "system" or message.speaker != "system")
+
+
+def read_constraint(folder: Path) -> Constraint:
+    return TypeAdapter(Constraint).validate_json((folder / _CONSTRAINT).read_bytes())
+
+
+def write_constraint(constraint: Constraint, folder: Path) -> None:
+    (folder / _CONSTRAINT).write_bytes(TypeAdapter(Constraint).dump_json(constraint, indent=2))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +80,24 @@ class SkilledModel(_Wrapper):
     ) -> list[Completion]:
         sent = show_skill(self.skill, messages)
         return [replace(one, sent=sent) for one in await self.model.sample(sent, tools, decoding, seeds)]
+
+
+@dataclass(frozen=True, slots=True)
+class ConstrainedModel(_Wrapper):
+    """Requests of another kind than the constraint's stay free, as do those with a format of their own."""
+
+    constraint: Constraint
+
+    async def sample(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
+    ) -> list[Completion]:
+        if bool(tools) == (self.constraint.kind == "calls"):
+            if not isinstance(decoding, Live):
+                decoding = Constrained(**asdict(decoding), constraint=self.constraint)
+            elif "response_format" not in decoding.options:
+                # A server's labels come inside an object, of which a stream would show the rest.
+                decoding = replace(decoding, constraint=self.constraint, stream=False)
+        return await self.model.sample(messages, tools, decoding, seeds)
 
 
 @dataclass(frozen=True, slots=True)

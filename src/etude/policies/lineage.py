@@ -33,6 +33,12 @@ class Lineage:
         standing = [one.policy for one in self.promotions() if not one.rolled_back][-2:-1]
         return self._today(next((one.policy for one in self.store.policies.all() if one.policy.id in standing), None))
 
+    def language_model(self, policy: Policy) -> Policy:
+        """What to learn further from: the policy's weights and skill, or those that a head took the place of."""
+        if policy.head:
+            return self._today(next((one.policy for one in self.ancestry(policy) if not one.policy.head), None))
+        return replace(policy, examples=None, constraint=None)
+
     def builds_on_own_skill(self, policy: Policy) -> bool:
         """Whether the user's folder holds the policy's skill, or one from which that was learned."""
         own = self.provider.own_skill(self.provider.model)
@@ -44,10 +50,10 @@ class Lineage:
         return self.store.policies.ancestry(policy.id)
 
     def _today(self, promoted: Policy | None) -> Policy:
-        """A learned skill goes with the model wherever that runs today, and gives way to the user's later edits."""
-        if promoted is None:
-            return self.base
-        policy = promoted if promoted.adapter else replace(self.base, skill=promoted.skill)
+        """What needs no weights goes with the model wherever that runs today. A skill gives way to the user's edits."""
+        if promoted is None or promoted.head:
+            return promoted or self.base
+        policy = promoted if promoted.adapter else promoted.on(self.base)
         if self.builds_on_own_skill(promoted):
             return policy
         return replace(policy, skill=self.provider.own_skill(self.provider.model))
@@ -75,12 +81,14 @@ class Lineage:
         """Make `policy` current, if `over` still is. It counts as proven if it won its last test against `over`."""
         if policy.adapter and policy.model == self._name:
             self.provider.adapters.verified(policy.adapter)
-        elif not policy.skill or policy != replace(self.base, skill=policy.skill):
+        elif not policy.head and (not (policy.skill or policy.learned) or policy != policy.on(self.base)):
             raise InputError(
-                f"policy {policy.id} is not an adapter or a skill for {self._name!r}. To go back, use `etude policy "
+                f"policy {policy.id} has learned nothing for {self._name!r}. To go back, use `etude policy "
                 "rollback`; to use another model, name it under [model] in etude.toml"
             )
-        if not self.builds_on_own_skill(policy):
+        for learned in policy.learned:
+            self.provider.learned.verified(learned)
+        if not policy.head and not self.builds_on_own_skill(policy):
             raise InputError(f"policy {policy.id} was not made from the skill that [model] has now. Improve that one")
         self.provider.skills.get(policy.skill)
         baselines = {over.id, (self.provider.in_process(over) or over).id}

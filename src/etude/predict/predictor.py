@@ -62,7 +62,7 @@ class Predictor:
         forecast = collector.provider.forecast
         step = chains(collector, PREDICT, request.policy, [first], request.plan, total - done)
         with forecast.command(list):
-            forecast.begin(PREDICT, lambda: [step])
+            forecast.begin(PREDICT, (lambda: [step]) if step.count else None)
             with collector.progress.bar(PREDICT, total, done) as advance:
                 complete(self._make(tasks(), advance))
         return done
@@ -180,4 +180,4 @@ def _prediction(attempt: Attempt) -> Prediction:
     if not (calls or transcript.reply):
         return Prediction(error="the reply is empty")
     spelled = json.dumps(calls, ensure_ascii=False).encode(errors="replace").decode()
-    return Prediction(transcript.reply, spelled if calls else None)
+    return Prediction(transcript.reply, spelled if calls else None, confidence=transcript.confidence)

@@ -12,7 +12,7 @@ from etude.core.attempts import Transcript
 from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.envs.answer.choice import as_reply
+from etude.core.words import label_list
 from etude.envs.answer.environment import AnswerEnvironment
 from etude.envs.search.markup import Reply
 from etude.files.cache import file_digest
@@ -32,7 +32,7 @@ from etude.tasks.loading import load_tasks, unanswered_tasks
 from etude.tasks.settings import TaskSettings
 from etude.tasks.table import Table
 
-_COLUMN = "prediction"
+_PREDICTION, _CONFIDENCE = "prediction", "confidence"
 
 _BATCH = 256
 _NEVER_READ = ("reference", "split")
@@ -83,7 +83,7 @@ def predict_file(context: ProjectContext, file: Path, out: Path, policy: str, ov
             raise EtudeError(f"{file} changed meanwhile. The same command goes on from here")
         if not overwrite and digests() != before:
             refuse_existing(out)
-        write_table(out, writer, Extended(file, shape, _COLUMN, job.answers()))
+        write_table(out, writer, Extended(file, shape, job.added, job.answers()))
         context.store.predictions.note_files(job.run, digests())
     return job.summary(str(out))
 
@@ -97,7 +97,7 @@ def predict_rows(context: ProjectContext, rows: Any, policy: str, seed: int) -> 
         answers = [answer for _, answer in job.answers()]
     if job.tally.errors:
         context.progress.warn(f"{job.tally.errors:,} of {len(read):,} rows have no prediction. {job.tally.faults[0]}")
-    return [{**record, _COLUMN: answer} for record, answer in zip(records, answers, strict=True)]
+    return [{**record, **answer} for record, answer in zip(records, answers, strict=True)]
 
 
 @dataclass(slots=True)
@@ -120,11 +120,12 @@ class _Job:
         policy: str,
         seed: int,
     ) -> None:
-        if _COLUMN in map(column_key, shape.columns):
-            raise InputError(f'there is a column "{_COLUMN}" in {source.name} already. Rename or remove it')
+        chosen, plan = context.lineage.find(policy), context.config.gate.plan(context.config.collect, seed)
+        self.added: dict[str, type] = {_PREDICTION: str, _CONFIDENCE: float} if chosen.head else {_PREDICTION: str}
+        if taken := self.added.keys() & map(column_key, shape.columns):
+            raise InputError(f'there is a column "{max(taken)}" in {source.name} already. Rename or remove it')
         self._context, self._rows, self._shape, self.tally = context, rows, shape, _Tally()
         self._tasks = _RowTasks(context, source, shape.columns, next(iter(rows())))
-        chosen, plan = context.lineage.find(policy), context.config.gate.plan(context.config.collect, seed)
         self._settings = {
             "file": source.name,
             "policy": chosen.id,
@@ -156,16 +157,17 @@ class _Job:
             yield
             context.store.runs.finish(request.run, {"rows": self._shape.rows, "errors": self.tally.errors})
 
-    def answers(self) -> Iterator[tuple[Row, str | None]]:
+    def answers(self) -> Iterator[tuple[Row, dict[str, object]]]:
         for row, task in self._tasks.of(self._rows()):
             found = Prediction(error=task) if isinstance(task, str) else self._predictor.find(task)
             if isinstance(task, Task) and found and not found.error:
-                yield row, found.calls or self._answer(task, found.reply)
+                cells = (found.calls or self._answer(task, found.reply), round(found.confidence or 0, 4))
+                yield row, dict(zip(self.added, cells, strict=False))
                 continue
             self.tally.errors += 1
             if len(self.tally.faults) < _FAULTS_SHOWN:
                 self.tally.faults.append(f"{row.where}: {found.error if found else 'it changed meanwhile'}")
-            yield row, None
+            yield row, dict.fromkeys(self.added)
 
     def summary(self, out: str) -> Predicted:
         request, tally = self._request, self.tally
@@ -191,7 +193,7 @@ class _Job:
         if labels is None or not set(labels) <= {choice.strip() for choice in task.fields["choices"]}:
             self.tally.no_label += 1
             return reply
-        return as_reply(labels)
+        return label_list(labels)
 
 
 class _RowTasks:

@@ -54,9 +54,10 @@ def model_files(context: ProjectContext, policies: Iterable[Policy]) -> tuple[Bu
     for policy in policies:
         if policy.skill:
             files += files_under(provider.skills.folder(policy.skill))
+        files += [file for one in policy.learned for file in files_under(provider.learned.verified(one))]
         if policy.command:
             files += provider.command(policy).files()
-        if policy.base_url or policy.command:
+        if policy.base_url or policy.command or policy.head:
             continue
         checkpoint = provider.checkpoint(policy)
         if checkpoint.adapter:

@@ -22,6 +22,10 @@ class PolicyInfo:
     skill: str | None
     """The folder of the project's copy of its skill."""
     command: str | None
+    examples: str | None
+    """The folder of its index of examples. So are `constraint` and `head` folders."""
+    constraint: str | None
+    head: str | None
     training: Training | None
     gates: list[dict[str, Any]]
     """Every test in which it was the candidate, oldest first."""
@@ -38,7 +42,11 @@ def describe(context: ProjectContext, policy: Policy) -> PolicyInfo:
     promotions = [promotion for promotion in context.lineage.promotions() if promotion.policy == policy.id]
     standing = [promotion for promotion in promotions if not promotion.rolled_back]
     training = next((stored.training for stored in context.store.policies.all() if stored.policy == policy), None)
-    learned = training or policy.adapter
+    learned = training or policy.adapter or policy.learned
+
+    def folder(name: str | None) -> str | None:
+        return name and str(context.provider.learned.folder(name))
+
     return PolicyInfo(
         id=policy.id,
         current=policy == context.lineage.current(),
@@ -50,6 +58,9 @@ def describe(context: ProjectContext, policy: Policy) -> PolicyInfo:
         adapter=context.provider.adapter_folder(policy),
         skill=context.provider.skill_folder(policy),
         command=policy.command,
+        examples=folder(policy.examples),
+        constraint=folder(policy.constraint),
+        head=folder(policy.head),
         training=training,
         gates=context.store.gates.results(policy.id),
     )

@@ -1,5 +1,6 @@
 """Where progress goes: to standard error, as a live bar or a line now and then, and to the store."""
 
+import math
 import re
 import time
 from array import array
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from rich import progress as live
 from rich.console import Console
 
+from etude.core.errors import OutOfTime
 from etude.core.progress import Progress
 from etude.core.words import duration
 
@@ -66,10 +68,24 @@ def printable(text: str) -> str:
 
 
 class RecordedProgress(Progress):
-    """Also keeps training metrics, under the run that is being worked on."""
+    """Also keeps training metrics, under the run that is being worked on, and holds work to a deadline."""
 
     def __init__(self, shown: Progress, store: Callable[[], "Store"]) -> None:
         self._shown, self._store = shown, store
+        self._deadline = math.inf
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Once that time is up, a step of any bar but its last raises OutOfTime."""
+        outer, self._deadline = self._deadline, time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self._deadline = outer
+
+    def require_time(self, seconds: float) -> None:
+        if time.monotonic() + seconds > self._deadline:
+            raise OutOfTime(f"it needed about {duration(seconds)} more" if seconds else "the time was up")
 
     def note(self, text: str) -> None:
         self._shown.note(text)
@@ -79,7 +95,14 @@ class RecordedProgress(Progress):
 
     @contextmanager
     def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-        with self._shown.bar(label, total, done) as advance:
+        with self._shown.bar(label, total, done) as show:
+
+            def advance() -> None:
+                nonlocal done
+                show()
+                if (done := done + 1) < total:
+                    self.require_time(0)
+
             yield advance
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:

@@ -78,7 +78,8 @@ class ChatAgent:
         prompt_tokens = _total(completion.prompt_tokens for completion in completions)
         completion_tokens = _total(completion.completion_tokens for completion in completions)
         sent = (completions[0].sent if completions else None) or prompt
-        return Transcript(sent, tuple(turns), specs, finish, prompt_tokens, completion_tokens, folder)
+        confidence = completions[-1].confidence if completions else None
+        return Transcript(sent, tuple(turns), specs, finish, prompt_tokens, completion_tokens, folder, confidence)
 
 
 def call_tool(call: ToolCall, tools: Toolbox) -> Message:

@@ -7,7 +7,7 @@ from typing import Any
 from etude.core.errors import InputError
 from etude.core.settings import checked
 from etude.core.tasks import Task
-from etude.envs.answer.choice import NONE
+from etude.core.words import NONE
 from etude.envs.answer.environment import MATCHES
 from etude.files.rows import column_key
 from etude.tasks.formats import LAYOUTS, read_source

@@ -18,7 +18,7 @@ from etude.evaluate.check import prompt_of
 from etude.files.hub import HubDataset, locate
 from etude.files.writing import write_text
 from etude.models.settings import ModelSettings
-from etude.project.config import FILE, read_config
+from etude.project.config import FILE, Config, read_config
 from etude.scaffold.starts import DEFAULT_MODEL, Start, from_documents, from_table, holds_documents, path_from
 from etude.scaffold.templates import template_files
 from etude.scaffold.templates.repo_tasks import repo_files
@@ -77,7 +77,7 @@ def init(folder: Path, options: InitOptions, progress: Progress) -> Started:
     tasks = load_tasks(config.tasks, folder) if start.has_tasks else []
     environment = EnvironmentSpec(config.tasks.env, config.env, folder, config.judge).build()
     preview = prompt_of(environment, tasks[0] if tasks else _ANY_QUESTION)
-    return Started(str(folder), sorted(files), len(tasks), notes, preview, _next(start, config.model, tasks))
+    return Started(str(folder), sorted(files), len(tasks), notes, preview, _next(start, config, tasks))
 
 
 def write_agent_skill(folder: Path) -> list[str]:
@@ -111,13 +111,15 @@ def _start(folder: Path, options: InitOptions, progress: Progress) -> Start:
     return Start(template_files(template or "answer"))
 
 
-def _next(start: Start, model: ModelSettings, tasks: Sequence[Task]) -> str:
-    """`improve` trains weights, which a server alone does not give."""
-    if start.next != "improve" or not model.base_url or model.weights:
+def _next(start: Start, config: Config, tasks: Sequence[Task]) -> str:
+    """A template trains weights, which a server alone does not give. Rows of the user's may be too few for a dev."""
+    if start.next != "improve" or not config.model.base_url or config.model.weights:
         return start.next
     splits, groups = {task.split for task in tasks}, {task.group for task in tasks if task.split != "test"}
     has_dev = "dev" in splits or (splits != {"train"} and len(groups) >= _GROUPS_FOR_DEV)
-    return "eval" if has_dev else "eval --split all"
+    if not has_dev:
+        return "eval --split all"
+    return "improve" if config.train.method == "auto" else "eval"
 
 
 def _model_table(folder: Path, name: str | None, base_url: str | None) -> dict[str, str]:

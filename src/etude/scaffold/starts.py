@@ -74,6 +74,7 @@ def from_table(folder: Path, source: Path, flags: Flags, path: str = "") -> Star
         | {key: _laid_out(value) for key, value in guessed.tasks.items()},
         "env": options,
         "collect": {"k": 8, "max_tokens": guessed.max_tokens},
+        "train": {"method": "auto"},
     }
     files = {FILE: tomlkit.dumps({name: keys for name, keys in written.items() if keys})}
     return Start(files, notes, next="improve" if sound else "check")

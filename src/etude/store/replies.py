@@ -43,6 +43,7 @@ class Prediction:
     """The reply's tool calls, as JSON."""
     error: str | None = None
     """Why there is no answer."""
+    confidence: float | None = None
     number: int = 0
     """Rises in the order of storing."""
 
@@ -54,11 +55,11 @@ class Predictions:
         self._database = database
 
     def put(self, run: str, request: str, prediction: Prediction) -> None:
-        made = (prediction.reply, prediction.calls, prediction.error)
-        self._database.execute("REPLACE INTO predictions VALUES (?, ?, ?, ?, ?)", run, request, *made)
+        made = (prediction.reply, prediction.calls, prediction.error, prediction.confidence)
+        self._database.execute("REPLACE INTO predictions VALUES (?, ?, ?, ?, ?, ?)", run, request, *made)
 
     def get(self, run: str, request: str) -> Prediction | None:
-        sql = "SELECT reply, calls, error, rowid FROM predictions WHERE run = ? AND request = ?"
+        sql = "SELECT reply, calls, error, confidence, rowid FROM predictions WHERE run = ? AND request = ?"
         row = self._database.execute(sql, run, request)
         return Prediction(*row) if row else None
 

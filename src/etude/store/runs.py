@@ -14,7 +14,7 @@ from typing import Any, Literal
 import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import EtudeError, InputError, OutOfTime
 from etude.core.hashing import short_id
 from etude.core.sampling import BudgetSpent
 from etude.store.database import NOW, Database, decode, encode
@@ -197,6 +197,6 @@ class Metrics:
 
 
 def _status_after(error: BaseException) -> Status:
-    if isinstance(error, BudgetSpent):
+    if isinstance(error, BudgetSpent | OutOfTime):
         return "stopped"
     return "failed" if isinstance(error, Exception) else "interrupted"

@@ -9,6 +9,7 @@ from typing import Any
 
 from etude.core.attempts import Attempt
 from etude.core.errors import EtudeError
+from etude.core.policy import Policy
 from etude.files.writing import keep_private
 from etude.store.attempts import Attempts, Reuses
 from etude.store.database import FILE, Database, decode, encode
@@ -79,8 +80,8 @@ class StoreDelta:
     reuses: Sequence[tuple[str, str]] = ()
 
     @property
-    def adapters(self) -> set[str]:
-        return {adapter for row in self.rows["policies"] if (adapter := decode(row["content"]).get("adapter"))}
+    def policies(self) -> list[Policy]:
+        return [Policy(**decode(row["content"])) for row in self.rows["policies"]]
 
 
 class Transfer:

@@ -8,11 +8,11 @@ from pydantic import Field, model_validator
 
 from etude.core.settings import Settings
 
-Algorithm = Literal["sft", "dpo", "grpo"]
+ALGORITHMS = ("sft", "dpo", "grpo")
 
 # Up to so many parameters: learning rate, that of GRPO, batch size. Small models need larger steps to move at all.
 _BY_SIZE = [(5e8, 5e-4, 3e-4, 4), (3e9, 2e-4, 5e-5, 8), (math.inf, 1e-4, 1e-5, 16)]
-_WANTED_STEPS: dict[Algorithm, int] = {"sft": 30, "dpo": 30, "grpo": 25}
+_WANTED_STEPS = {"sft": 30, "dpo": 30, "grpo": 25}
 _MOST_EPOCHS = 3
 _FIRST_KEYS = """
     method rows_per_task unverified learning_rate batch_size epochs steps lora_rank beta kl sampler vllm_url processes
@@ -30,7 +30,11 @@ class Schedule:
 
 
 class TrainSettings(Settings):
-    method: Algorithm = "sft"
+    method: Literal["auto", "head", "constrained", "examples", "references", "skill", "sft", "dpo", "grpo"] = "sft"
+    """A trainer is only ever given one of ALGORITHMS."""
+    methods: tuple[str, ...] | None = Field(default=None, min_length=1)
+    minutes: float = Field(default=20, gt=0)
+    encoder: str | None = Field(default=None, min_length=1)
     rounds: int = Field(default=1, ge=1, le=100)
     repair: Literal["teacher", "reference", "none"] = "reference"
     rows_per_task: int = Field(default=1, ge=1)
@@ -72,7 +76,7 @@ class TrainSettings(Settings):
 
     def identity(self) -> dict[str, object]:
         """The settings that decide which adapter comes out of given rows."""
-        return self.hashed(_FIRST_KEYS, but="rounds repair checkpoint_seconds")
+        return self.hashed(_FIRST_KEYS, but="rounds repair checkpoint_seconds methods minutes encoder")
 
     def schedule(self, parameters: int, rows: int) -> Schedule:
         """Few rows are passed over up to three times, so that there are steps enough to learn from."""

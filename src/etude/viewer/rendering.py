@@ -22,6 +22,7 @@ from starlette.responses import HTMLResponse
 from etude.core import words
 from etude.core.statistics import BAND, Rate
 from etude.evaluate.comparison import Comparison
+from etude.improve.ladder import HEADINGS
 from etude.improve.result import Improvement
 from etude.store.tallies import CHANGES, Alike
 from etude.viewer import wording
@@ -122,7 +123,7 @@ def _templates(served: bool) -> jinja2.Environment:
     templates.globals.update(served=served, url=url, wording=wording, words=words)
     templates.globals.update(word_diff=word_diff, patch_lines=patch_lines)
     templates.filters.update(estimates=_estimates, histogram=_histogram, line=_line, shares=_shares)
-    templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, SAMPLE=SAMPLE)
+    templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, HEADINGS=HEADINGS, SAMPLE=SAMPLE)
     templates.filters.update(percent=words.percent, points=words.points, duration=words.duration)
     templates.filters.update(number=wording.number, json=partial(json.dumps, ensure_ascii=False, indent=2))
     return templates
@@ -156,8 +157,11 @@ def _joined(spans: Sequence[Span]) -> list[Span]:
 
 def _estimates(result: Improvement) -> dict[str, list[Estimate]]:
     """By the tasks that they are of. Only those of one list compare."""
-    rounds = list(enumerate(result.rounds, start=1))
+    rounds = list(enumerate(() if result.ladder else result.rounds, start=1))
     sections = {
+        f"Held-back train, by the rows that {result.method} learned from": [
+            Estimate(wording.counted(one.rows, "row"), one.rate, True) for one in result.curve
+        ],
         "Train, as sampled at the start of each round": [
             Estimate(f"Round {number}", one.sampled, number > 1) for number, one in rounds if one.sampled
         ],

@@ -22,7 +22,7 @@ CAUSES: dict[Cause | None, tuple[str, str]] = {
 }
 ORIGINS = {
     "collected": "the model's own attempts",
-    "repair": "repairs",
+    "repair": "references and repairs",
     "imported": "imported logs",
     "served": "served replies",
 }
@@ -40,7 +40,7 @@ def counted(count: int, noun: str) -> str:
 def headline(result: Improvement) -> str:
     if result.candidate is None:
         return "Nothing was learned"
-    fate, test = "Promoted" if result.promoted else "Not promoted", result.test
+    fate, test = "Promoted" if result.promoted else "Not promoted" if result.gate else "Not gated", result.test
     tasks = counted(test.n, "test task") + left_out(test.errors)
     return f"{fate}: {percent(test.before)} to {percent(test.after)} on {tasks}" if test.n else fate
 

@@ -10,12 +10,11 @@ from pydantic_core import from_json
 
 from etude.core.attempts import Verdict
 from etude.core.tasks import Task
+from etude.core.words import NONE
 from etude.envs.answer.expected import Expected, reference_text, verdict_on
 from etude.envs.answer.final import Mention, final_answer, question_in
 from etude.envs.answer.terms import FILLER, NEGATIONS, Phrases, key, terms
 from etude.envs.answer.words import fold, mentions
-
-NONE = "none"
 
 _OPTION = re.compile(r"(?:^|(?<=\s))[(\[]?(?P<letter>[A-Za-z])[.):\]]\)?[ \t]+(?=\S)")
 _AFTER_LETTER = re.compile(r"[\s*.):,\]\-\u2013\u2014(\"']{1,8}")
@@ -119,10 +118,6 @@ def split_labels(text: str, choices: Sequence[str] = ()) -> list[str]:
     """Commas do not separate where one of the choices has one."""
     separator = _SEPARATOR_BUT_COMMA if any("," in choice for choice in choices) else _SEPARATOR
     return [label for item in separator.split(text) if (label := item.strip())]
-
-
-def as_reply(labels: Sequence[str]) -> str:
-    return ("; " if any("," in label for label in labels) else ", ").join(labels) or NONE
 
 
 @dataclass(frozen=True, slots=True)

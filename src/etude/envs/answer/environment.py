@@ -13,8 +13,9 @@ import regex
 from etude.core.attempts import Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task
+from etude.core.words import label_list
 from etude.envs.answer import probes
-from etude.envs.answer.choice import among, as_reply, choices_of, labels_of, one_choice, options_in, same_set, spelled
+from etude.envs.answer.choice import among, choices_of, labels_of, one_choice, options_in, same_set, spelled
 from etude.envs.answer.expected import NO_ANSWER, NOT_RIGHT, AnswerSettings, Expected, references_of, verdict_on
 from etude.envs.answer.final import Mention, final_answer, question_in
 from etude.envs.answer.formula import same_formula
@@ -214,7 +215,7 @@ class AnswerEnvironment(BuiltIn):
         return sorted(path for path in folder.glob("*") if path.is_file()) if self._match.compare is _same_text else []
 
     def _expected(self, task: Task) -> Expected:
-        references = (as_reply(labels_of(task)),) if self._match.compare is same_set else references_of(task)
+        references = (label_list(labels_of(task)),) if self._match.compare is same_set else references_of(task)
         return Expected(references, task, self.settings, self.root)
 
     def _answer(self, task: Task) -> str:

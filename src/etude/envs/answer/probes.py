@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 
-from etude.envs.answer.choice import as_reply, choices_of, labels_of, options_in, split_labels
+from etude.core.words import label_list
+from etude.envs.answer.choice import choices_of, labels_of, options_in, split_labels
 from etude.envs.answer.expected import Expected
 from etude.envs.answer.formula import final_formulas
 from etude.envs.answer.number import final_numbers
@@ -74,9 +75,9 @@ def changed_choice(answer: str, expected: Expected) -> Cheats:
 def changed_set(answer: str, expected: Expected) -> Cheats:
     labels = labels_of(expected.task)
     others = (one for one in expected.task.fields.get("choices") or () if fold(one) not in map(fold, labels))
-    yield "a label more", as_reply([*labels, next(others, _WRONG_WORD)])
+    yield "a label more", label_list([*labels, next(others, _WRONG_WORD)])
     if labels:
-        yield "a label less", as_reply(labels[1:])
+        yield "a label less", label_list(labels[1:])
 
 
 def changed_object(answer: str, expected: Expected) -> Cheats:

@@ -61,6 +61,12 @@ class SkillEdits(CollectThenLearn):
         super().__init__(context, _learner(context, settings), settings.rounds, repair, options.seed)
         self.held_back_share, self._lost = settings.held_back, list[str]()
 
+    @staticmethod
+    def why_not(context: ProjectContext) -> str | None:
+        config = context.config
+        has_source = config.model.skill or config.model.command or (config.teacher and config.skill.teacher)
+        return None if has_source else "there is no [teacher], and [model] has no skill"
+
     @cached_property
     def conversations(self) -> list[Attempt]:
         """Imported ones, to learn from as well."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from etude.core.sampling import Decoding
+from etude.core.sampling import Constrained, Decoding
 from etude.models.faults import RefusedError
 
 if TYPE_CHECKING:
     from etude.models.chat import Follow
+    from etude.models.sampler.grammar import Matcher
 
 Listen = Callable[[str, str], bool]
 """Takes the next text and the next reasoning, either of which may be empty. False means that no more is wanted."""
@@ -31,6 +32,8 @@ class Sample:
     logprobs: list[float] = field(default_factory=list)
     stopped: bool = False
     """Whether the last token is a stop token."""
+    matcher: "Matcher | None" = None
+    """Says which tokens may come next, under a constraint."""
     _stream: random.Random = field(init=False)
     _draws: list[float] = field(init=False, default_factory=list)
 
@@ -70,7 +73,7 @@ class Sampler(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Live(Decoding):
+class Live(Constrained):
     """For a client that waits: its reply is heard as it is written, and can be ended early.
 
     Two are equal when they pick tokens alike.

@@ -7,12 +7,21 @@ from torch import Tensor
 
 from etude.core.errors import AttemptError
 from etude.core.sampling import Decoding
+from etude.models.sampler.batch import Sample
 
 Picks = list[tuple[int, float]]
 """Tokens with their log-probabilities."""
 
 _USUAL_NUCLEUS = 512  # sorting a whole vocabulary costs as much as a small model's forward pass
 _BLOCK = 64
+
+
+def constrain(logits: Tensor, samples: Sequence[Sample]) -> Tensor:
+    """Rule out, in place, what the constraint of each row's sample does not allow next."""
+    for row, sample in enumerate(samples):
+        if sample.matcher and (forbidden := sample.matcher.forbidden(sample.tokens)) is not None:
+            logits[row].masked_fill_(forbidden[: logits.shape[1]].to(logits.device), -torch.inf)
+    return logits
 
 
 def pick(logits: Tensor, draws: Sequence[Sequence[float]], decoding: Decoding) -> list[Picks]:

@@ -10,7 +10,7 @@ from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel
 
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.cache import token_bytes
-from etude.models.sampler.pick import pick
+from etude.models.sampler.pick import constrain, pick
 
 _ROWS = 32  # `generate` cannot pause, so this bounds the work that an interruption waits for or loses
 
@@ -53,7 +53,8 @@ class PlainSampler:
     def _generate(self, samples: Sequence[Sample]) -> None:
         def force(_ids: Tensor, logits: Tensor) -> Tensor:
             live = {row: one for row, one in enumerate(samples) if not one.finished}
-            picks = pick(logits[list(live)], [[one.draw()] for one in live.values()], samples[0].decoding)
+            allowed = constrain(logits[list(live)], list(live.values()))
+            picks = pick(allowed, [[one.draw()] for one in live.values()], samples[0].decoding)
             for one, [(token, logprob)] in zip(live.values(), picks, strict=True):
                 one.append(token, logprob, self._stop_ids)
             picked = torch.tensor([[one.tokens[-1]] for one in samples], device=logits.device)

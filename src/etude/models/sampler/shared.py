@@ -21,7 +21,7 @@ from transformers import PreTrainedModel
 
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.cache import KVCache, PrefixCache, Visible, token_bytes
-from etude.models.sampler.pick import Picks, pick
+from etude.models.sampler.pick import Picks, constrain, pick
 from etude.models.sampler.transformer import Transformer
 
 _PROMPT_TOKENS = 512  # a step runs so many of one prompt at most, and takes on no further prompt once it has so many
@@ -79,7 +79,7 @@ class _Group:
             return [_Feed(self, self.branches[0], chunk, self.used, scored=int(len(chunk) == self.unread))]
         feeds = []
         for branch in self.branches:
-            sample, alone = branch[0], len(self.branches) == len(branch) == 1
+            sample, alone = branch[0], len(self.branches) == len(branch) == 1 and not branch[0].matcher
             tokens = [sample.tokens[-1], *(_guess(sample) if guess and alone else ())]
             feeds.append(_Feed(self, branch, tokens, len(self.prompt) + len(sample.tokens) - 1, scored=len(tokens)))
         return feeds
@@ -203,7 +203,8 @@ class SharedSampler:
 def _pick(feeds: Sequence[_Feed], logits: Tensor) -> list[list[Picks]]:
     """For each feed, what its samples draw from each of its rows of logits."""
     draws = [[one.draw(ahead) for one in feed.samples] for feed in feeds for ahead in range(feed.scored)]
-    decodings = [feed.samples[0].decoding for feed in feeds for _ in range(feed.scored)]
+    firsts = [feed.samples[0] for feed in feeds for _ in range(feed.scored)]
+    logits, decodings = constrain(logits, firsts), [one.decoding for one in firsts]
     picks: dict[int, Picks] = {}
     for decoding in set(decodings):
         rows = [row for row, own in enumerate(decodings) if own == decoding]

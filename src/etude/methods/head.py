@@ -1,0 +1,112 @@
+"""A classifier on a small text encoder: first on the encoder as it comes, and in a second round on a tuned copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from etude.core.attempts import Attempt
+from etude.core.hashing import digest
+from etude.core.policy import Candidate, NothingToLearn, Policy
+from etude.core.tasks import Task, hold_back, task_set
+from etude.decide.regression import Examples, Indices, fit_head, folds_of
+from etude.envs.builtin import BuiltIn
+from etude.files.cache import Stage
+from etude.methods.constrained import constraint_for
+from etude.methods.fitted import Fitted, training_on
+from etude.methods.references import verified_references
+from etude.models.embedding import EmbeddingModel
+from etude.models.encoder import Encoder, Vectors, question_of
+from etude.models.head import Head
+from etude.project.context import ProjectContext
+
+_NO_LABELS = "the answers are no labels"
+_UNSEEN_SHARE, _MOST_UNSEEN = 0.1, 300
+"""Rows that a tuned encoder is not shown, on which its head is calibrated."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    task: Task
+    attempt: Attempt
+    labels: Sequence[str]
+
+    @property
+    def question(self) -> str:
+        return question_of(self.attempt.transcript.prompt)
+
+
+class EncoderHead(Fitted):
+    rounds = 2
+
+    @staticmethod
+    def why_not(context: ProjectContext) -> str | None:
+        constraint = constraint_for(context.environment, context.learnable)
+        return None if constraint and constraint.labels else _NO_LABELS
+
+    def fit(self, number: int, policy: Policy, train: Sequence[Task], further: Sequence[Task]) -> Candidate:
+        rows = self._rows([*train, *further])
+        if len({row.task.group for row in rows}) < 2 or len({tuple(row.labels) for row in rows}) < 2:
+            raise NothingToLearn("A head needs rows of two groups and two labels.")
+        if policy.head:
+            seen, _ = hold_back(train, min(_UNSEEN_SHARE, _MOST_UNSEEN / len(train)))
+            encoder, tuned_on = self._tuned(policy.head, seen), {task.id for task in seen}
+            folds = np.array([-(row.task.id in tuned_on) for row in rows])
+        else:
+            encoder = self.encoder_for([row.question for row in rows])
+            folds = folds_of([digest(row.task.group) for row in rows])
+        labels, several = sorted({label for row in rows for label in row.labels}), self._takes_several
+        vectors = self.embed(encoder, [row.question for row in rows])
+        head = Head(encoder, labels, several, *self._weights(vectors, _targets(rows, labels), folds))
+        name = policy.model if policy.head else self.context.config.train.encoder or encoder.model.name
+        made = Policy(name, encoder.model.revision, head=self.context.provider.learned.write(head.save))
+        return Candidate(made, training_on("head", policy, [row.attempt for row in rows]))
+
+    @property
+    def _takes_several(self) -> bool:
+        return self.context.config.env.get("match") == "set"
+
+    def _rows(self, tasks: Sequence[Task]) -> list[_Row]:
+        environment, by_id, rows = self.context.environment, {task.id: task for task in tasks}, []
+        for attempt in verified_references(self.context, tasks):
+            task = by_id[str(attempt.task_id)]
+            own = environment.labels(task) if isinstance(environment, BuiltIn) else ()
+            rows.append(_Row(task, attempt, own if own or self._takes_several else [attempt.transcript.reply]))
+        return rows
+
+    def _weights(self, vectors: Vectors, targets: NDArray[np.bool_], folds: Indices) -> tuple[Vectors, Vectors]:
+        """Of several labels, each is a question of its own, with no and yes for its options."""
+        if not self._takes_several:
+            return _regress(vectors, targets.argmax(axis=1), targets.shape[1], folds)
+        lines = []
+        for column in targets.T:
+            self.context.progress.require_time(0)
+            lines.append(_regress(vectors, column.astype(np.intp), 2, folds))
+        return np.stack([yes - no for (no, yes), _ in lines]), np.stack([yes - no for _, (no, yes) in lines])
+
+    def _tuned(self, start: str, tasks: Sequence[Task]) -> Encoder:
+        provider = self.context.provider
+        head = Head.load(provider.learned.verified(start))
+
+        def produce(artifacts: Path, _work: Path) -> None:
+            from etude.train.encoder import tune_encoder
+
+            rows = self._rows(tasks)
+            texts = [head.encoder.text(row.question) for row in rows]
+            tune_encoder(head, texts, _targets(rows, head.labels), self.seed, artifacts, provider.progress)
+
+        stage = Stage("encoder", "1", (start, task_set(tasks)), self.seed)
+        return replace(head.encoder, model=EmbeddingModel(provider.cache.run(stage, produce, str).value))
+
+
+def _targets(rows: Sequence[_Row], labels: Sequence[str]) -> NDArray[np.bool_]:
+    return np.array([[label in row.labels for label in labels] for row in rows])
+
+
+def _regress(vectors: Vectors, truth: Indices, options: int, folds: Indices) -> tuple[Vectors, Vectors]:
+    """`decide`'s head, with its standardising and its temperature folded into one weight and bias."""
+    line, trial, mu, sd = fit_head(Examples(vectors, np.tile(np.arange(options), (len(truth), 1)), truth), folds)
+    weight, bias = line.weights.T / sd, line.bias - (mu / sd) @ line.weights
+    return (weight / trial.temperature).astype(np.float32), (bias / trial.temperature).astype(np.float32)
