@@ -81,10 +81,14 @@ def percent(rate):
     return "-" if rate is None else f"{rate:.1%}"
 
 
-def race(name, job, data, folder, minutes):
+def started(job, data, folder):
     if not (project := folder / "project").exists():
         etude("init", project, "--from", job.source(data, folder), "--model", job.model)
-    measured = etude("-C", project, "improve", "--minutes", minutes)
+    return project
+
+
+def race(name, job, data, folder, minutes):
+    measured = etude("-C", started(job, data, folder), "improve", "--minutes", minutes)
     result, test = measured.result, measured.result["test"]
     print(f"\n{name}: {job.model}, --minutes {minutes:g}; {measured.seconds / 60:.1f} min, {measured.peak_gb:.1f} GB")
     for rung in filter(None, [result["untrained"], *result["ladder"]]):
@@ -102,8 +106,8 @@ def race(name, job, data, folder, minutes):
 
 
 def alone(method, job, data, folder, minutes):
-    if not (project := folder / f"alone-{method}").exists():
-        etude("init", project, "--from", job.source(data, folder), "--model", job.model)
+    """Rounds that it shares with the race are not made again, and count with the time that they took then."""
+    project = started(job, data, folder)
     result = etude("-C", project, "improve", "--minutes", minutes, "--method", method, "--no-gate").result
     tested = result["candidate"] and etude("-C", project, "eval", result["candidate"], "--split", "test").result
     on_test = percent(tested["pass_at"]["1"]["value"] if tested else None)

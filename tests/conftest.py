@@ -65,6 +65,13 @@ def tiny_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    from tests.racing import save_encoder
+
+    return save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
 def improved(tmp_path_factory, tiny_folder):
     from tests.projects import etude, questions, quick_learner, write_project
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
 
 from etude.models.networks.passes import Array
 
@@ -77,6 +78,8 @@ def fit_head(examples: Examples, folds: Indices) -> tuple[Line, Trial, Array, Ar
     return *regress(standard, folds, penalties, temper=True), mu, sd
 
 
+# NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's: a fit took five times as long.
+@threadpool_limits.wrap(limits=1, user_api="blas")  # type: ignore[untyped-decorator]
 def regress(examples: Examples, folds: Indices, penalties: Sequence[Penalty], *, temper: bool) -> tuple[Line, Trial]:
     """Try the penalties, strongest first, for as long as the held-back loss falls. Then train on every row.
 

@@ -50,7 +50,7 @@ def write(provider: ModelProvider, policy: Policy, folder: Path) -> Iterator[str
         constraint = read_constraint(provider.learned.verified(policy.constraint))
         yield "## Constraint"
         if constraint.kind == "calls":
-            yield "At the gate its calls were held to the tools' schemas. The evidence holds for an engine that does so."
+            yield "At the gate its calls were held to the tools' schemas. The evidence holds only so."
             return
         write_text(folder / _FORMAT, json.dumps(response_format(constraint), indent=2, ensure_ascii=False) + "\n")
         yield (

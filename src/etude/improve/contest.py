@@ -270,11 +270,9 @@ class Contest:
     def _curve(self, winner: _Result) -> list[Point]:
         method, results = self._methods[winner.name], self._entries[winner.name].results
         curve = [Point(one.rows, one.scores.rate) for one in results if one.scores.rate and one.rows <= len(self._rows)]
-        if not isinstance(method, Fitted):
-            return curve
         with suppress(EtudeError):
-            for count in (len(self._rows) // 2, len(self._rows) // 4) if method.learns_from_rows else ():
-                if count >= _FEWEST_ROWS:
+            for count in (len(self._rows) // 2, len(self._rows) // 4):
+                if isinstance(method, Fitted) and method.learns_from_rows and count >= _FEWEST_ROWS:
                     fit = partial(method.refit, 1, self._base, self._rows[:count], ())
                     if (made := self._learn(winner.name, 1, self._base, self._rows[:count], fit, 0)[0]).candidate:
                         policy = self._under(results[0].policy.constraint, made)

@@ -95,7 +95,8 @@ class EncoderHead(Fitted):
 
             rows = self._rows(tasks)
             texts = [head.encoder.text(row.question) for row in rows]
-            tune_encoder(head, texts, _targets(rows, head.labels), self.seed, artifacts, provider.progress)
+            vectors = self.embed(head.encoder, [row.question for row in rows])
+            tune_encoder(head, texts, vectors, _targets(rows, head.labels), self.seed, artifacts, provider.progress)
 
         stage = Stage("encoder", "1", (start, task_set(tasks)), self.seed)
         return replace(head.encoder, model=EmbeddingModel(provider.cache.run(stage, produce, str).value))

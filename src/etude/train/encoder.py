@@ -1,4 +1,7 @@
-"""Tuning a text encoder under the head that was fitted on it. Starting from that head keeps its first steps gentle."""
+"""Tuning a text encoder for a classifier: each text is drawn towards a prototype of its label, by cosine.
+
+Unlike the logits of a fitted head, cosines keep the shape of the encoder's space, and with it most of what it knew.
+"""
 
 import math
 import random
@@ -10,12 +13,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sentence_transformers.util import batch_to_device
-from torch import nn
+from torch import Tensor, nn
 from transformers import get_linear_schedule_with_warmup, set_seed
 
 from etude.core.progress import Progress
 from etude.files.writing import saving
 from etude.models.embedding import Embedder
+from etude.models.encoder import Vectors
 from etude.models.head import Head
 from etude.models.loading import Checkpoint
 from etude.models.machine import adapting_threads, gains_from_bfloat16
@@ -24,27 +28,38 @@ _BATCH = 32
 _EPOCHS = 4
 _MOST_STEPS = 4000
 _LEARNING_RATE = 1e-4
-_SMOOTHING = 0.1  # the head fits its own rows already, and would leave the encoder nothing to learn
+_SCALE = 20
 _SORTED_TOGETHER = 16 * _BATCH
 _WARM_STEPS, _TIMED_STEPS = 5, 15
 
 
 def tune_encoder(
-    head: Head, texts: Sequence[str], targets: NDArray[np.bool_], seed: int, output: Path, progress: Progress
+    head: Head,
+    texts: Sequence[str],
+    vectors: Vectors,
+    targets: NDArray[np.bool_],
+    seed: int,
+    output: Path,
+    progress: Progress,
 ) -> None:
-    """`targets` has a row for each text and a column for each label. It stops early on if it cannot end in time."""
+    """`vectors` and `targets` have a row for each text, and `targets` a column for each of the head's labels.
+
+    It stops early on if it cannot end in time.
+    """
     set_seed(seed)
     model = Embedder(Checkpoint(head.encoder.model.name, head.encoder.model.revision)).model.train()
     for layer in model.modules():
         if isinstance(layer, nn.Embedding):  # most of the weights, and a word that train lacks must keep its place
             layer.requires_grad_(False)
-    weight, bias = (torch.tensor(one, device=model.device) for one in (head.weight, head.bias))
     wanted = torch.tensor(targets, dtype=torch.float32, device=model.device)
+    prototypes = _Prototypes(torch.tensor(vectors, device=model.device), wanted, head.several)
     steps = min(_EPOCHS * math.ceil(len(texts) / _BATCH), _MOST_STEPS)
-    optimizer = torch.optim.AdamW([one for one in model.parameters() if one.requires_grad], _LEARNING_RATE, fused=True)
+    tuned = [one for one in model.parameters() if one.requires_grad]
+    groups = [{"params": tuned}, {"params": prototypes.parameters(), "lr": 10 * _LEARNING_RATE}]
+    optimizer = torch.optim.AdamW(groups, _LEARNING_RATE, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
-    loss = nn.BCEWithLogitsLoss() if head.several else nn.CrossEntropyLoss(label_smoothing=_SMOOTHING)
-    halve = model.device.type == "cpu" and gains_from_bfloat16(weight.shape[1])
+    loss = nn.BCEWithLogitsLoss() if head.several else nn.CrossEntropyLoss()
+    halve = model.device.type == "cpu" and gains_from_bfloat16(vectors.shape[1])
 
     with progress.bar(f"tune the encoder on {len(texts)} rows", steps) as advance, adapting_threads(model):
         for step, batch in zip(range(steps), _batches(texts, random.Random(seed)), strict=False):
@@ -54,8 +69,8 @@ def tune_encoder(
                 progress.require_time((time.monotonic() - began) / _TIMED_STEPS * (steps - step))
             with torch.autocast("cpu", torch.bfloat16, enabled=halve):
                 inputs = batch_to_device(model.preprocess([texts[at] for at in batch]), model.device)
-                vectors = model(inputs)["sentence_embedding"]
-            loss(nn.functional.normalize(vectors.float()) @ weight.T + bias, wanted[batch]).backward()
+                embedded = model(inputs)["sentence_embedding"]
+            loss(prototypes(embedded.float()), wanted[batch]).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             schedule.step()
@@ -63,6 +78,20 @@ def tune_encoder(
             advance()
     with saving(output):
         model.save(str(output), create_model_card=False)
+
+
+class _Prototypes(nn.Module):
+    """Each starts as the mean of its label's texts. Of several labels, one applies above a cosine of its own."""
+
+    def __init__(self, vectors: Tensor, targets: Tensor, several: bool) -> None:
+        super().__init__()
+        self.means = nn.Parameter(nn.functional.normalize(targets.T @ vectors))
+        cosines = vectors @ self.means.detach().T
+        own, others = ((cosines * rows).sum(0) / rows.sum(0).clamp(min=1) for rows in (targets, 1 - targets))
+        self.thresholds = nn.Parameter(several * (own + others) / 2, requires_grad=several)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return _SCALE * (nn.functional.normalize(vectors) @ nn.functional.normalize(self.means).T - self.thresholds)
 
 
 def _batches(texts: Sequence[str], dice: random.Random) -> Iterator[list[int]]:
