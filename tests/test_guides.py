@@ -24,6 +24,7 @@ from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer
 from tests.manual import ROOT, script_of
 from tests.projects import SMOL, etude, read_jsonl
+from tests.racing import tickets
 from tests.skilled import HELPFUL, Script, skill, stage_of, write_files
 
 pytestmark = pytest.mark.slow
@@ -74,19 +75,17 @@ def test_every_guide_has_a_test():
     assert all(f'("{guide.name}", ' in Path(__file__).read_text() for guide in ROOT.glob("docs/guides/*"))
 
 
-def test_a_spreadsheet(tmp_path, tiny_folder):
-    rows = [f"{number};Well, is {number} late?;{'cards' if number % 8 else 'fees'}" for number in range(60)]
+def test_a_spreadsheet(tmp_path, tiny_folder, tiny_encoder):
+    rows = [f"{number};{row['prompt']};{row['reference']}" for number, row in enumerate(tickets(train=90))]
     write(tmp_path, {"tickets.csv": "\r\n".join(["\ufeffExport;;", ";;", "No.;Message;Queue", *rows, ";;"])})
-    write(tmp_path, {"new.csv": "No.;Message\n70;Is 70 late?\n71;And 71?\n"})
-    quick = "cd tickets; printf '[train]\\nlearning_rate = 0.02\\nepochs = 10\\n' >> etude.toml"
-    # The tiny model learns only the commonest label, which the gate refuses.
-    promoting = """etude improve | tee said; etude policy promote $(sed -n 's/^Policy \\(.*\\) was not.*/\\1/p' said)"""
-    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder, "cd tickets": quick, "etude improve": promoting})
-    assert ("SFT on 36 verified rows" in said, "Gate: " in said) == (True, True)
-    assert said.count("Most replies were cut off") == 1
-    assert "36 from repairs" in (tmp_path / "tickets/result.html").read_text()
-    assert (tmp_path / "answered.csv").read_text("utf-8-sig").startswith("No.;Message;prediction\n70;Is 70 late?;")
-    assert (tmp_path / "tickets/model/model.safetensors").exists()
+    write(tmp_path, {"new.csv": "No.;Message\n70;visa hotel\n71;And 71?\n"})
+    small = f"cd tickets; echo 'encoder = \"{tiny_encoder}\"' >> etude.toml"
+    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder, "cd tickets": small})
+    assert "from head, was promoted" in said
+    assert "The race, on held-back train" in (tmp_path / "tickets/result.html").read_text()
+    answered = (tmp_path / "answered.csv").read_text("utf-8-sig")
+    assert answered.startswith("No.;Message;prediction;confidence\n70;visa hotel;travel;")
+    assert (tmp_path / "tickets/model/labels.json").exists()
 
 
 def test_a_notebook(tmp_path, tiny_folder, capsys):

@@ -18,8 +18,8 @@ from etude.files.writers import Extended, Shape, write_table, writer_for
 
 def extend(source, name, cells):
     shape, out = Shape.of(read_rows(source)), source.with_name(name)
-    rows = zip(read_rows(source), cells, strict=True)
-    write_table(out, writer_for(out, source, shape.rows), Extended(source, shape, "new", rows))
+    rows = zip(read_rows(source), ({"new": cell} for cell in cells), strict=True)
+    write_table(out, writer_for(out, source, shape.rows), Extended(source, shape, {"new": str}, rows))
     return out
 
 
@@ -70,7 +70,9 @@ def test_the_cells_of_a_workbook_go_back_as_what_they_were(tmp_path):
     values = [12.5, False, day, datetime.datetime.combine(day, datetime.time(9, 30)), datetime.time(9, 30)]
     row = Row({str(at): TypedText.of(str(value), value) for at, value in enumerate(values)}, "")
     source, out = tmp_path / "in.xlsx", tmp_path / "out.xlsx"
-    write_table(out, writer_for(out, source, 1), Extended(source, Shape.of([row]), "new", iter([(row, "1")])))
+    write_table(
+        out, writer_for(out, source, 1), Extended(source, Shape.of([row]), {"new": str}, iter([(row, {"new": "1"})]))
+    )
     sheet = CalamineWorkbook.from_path(out).get_sheet_by_index(0, load_merged_cells=False)
     assert sheet.to_python()[1] == [*values, "1"]
 

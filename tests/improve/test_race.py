@@ -157,7 +157,7 @@ def test_without_references_the_examples_are_the_models_own_passes(tmp_path, ser
         return imitate(body) if len(body["messages"]) > 1 else random.Random(body["seed"]).choice(list(TOPICS))
 
     server.respond, rows = guess, [{"prompt": row["prompt"], "split": row["split"]} for row in tickets()]
-    settings = {"train.encoder": tiny_encoder}
+    settings = {"train.method": "auto", "train.encoder": tiny_encoder}
     with Project.create(tmp_path, tasks=rows, reward=reward, model="m", base_url=server.url, settings=settings) as made:
         result = made.improve()
         assert (result.method, result.promoted, result.test.after) == ("examples", True, 1)

@@ -51,13 +51,17 @@ def test_the_guess_is_checked_and_gives_way_where_it_misgrades(tmp_path):
     assert settings(tmp_path / "signs")["env"]["match"] == "exact", notes
 
 
-@pytest.mark.parametrize(("count", "command"), [(3, "eval --split all"), (30, "eval")])
-def test_the_next_step_works_on_a_server(tmp_path, count, command):
-    source = table(tmp_path / "items.csv", ["nail"] * count)
+def test_the_next_step_works_on_a_server(tmp_path):
+    def start(count):
+        source = table(tmp_path / f"{count}.csv", ["nail"] * count)
+        return etude(tmp_path / str(count), "init", "--from", source, "--model", "big", "--base-url", server.url)[
+            "next"
+        ]
+
     with ChatServer(lambda body: "nail") as server:
-        started = etude(tmp_path, "init", "--from", source, "--model", "big", "--base-url", server.url)
-        assert started["next"] == command
-        assert etude(tmp_path, *command.split())["pass_at"]["1"]["value"] == 1
+        assert (start(3), start(30)) == ("eval --split all", "improve")
+        assert etude(tmp_path / "3", "eval", "--split", "all")["pass_at"]["1"]["value"] == 1
+        assert etude(tmp_path / "30", "improve", "--dry-run")["methods"] == ["examples"]
 
 
 def test_flags_settle_what_the_rows_cannot(tmp_path):

@@ -91,7 +91,7 @@ def _improve(context: ProjectContext, search: Search, scope: Scope, seed: int, s
 def search_for(context: ProjectContext, options: Options) -> Search:
     """Rounds, repairs and unverified rows are choices about SFT, so under `auto` in the file they choose that."""
     settings, about_sft = context.config.train, options.rounds or options.repair or options.unverified
-    name = (options.method or ("sft" if about_sft and settings.method == _AUTO else settings.method)).strip().lower()
+    name = (options.method or (_sft_for_auto(context) if about_sft else settings.method)).strip().lower()
     if name not in (_AUTO, *METHODS):
         raise InputError(f"a method is one of {', '.join([_AUTO, *METHODS])}, not {name!r}")
     if name not in _RACED and options.minutes is None:
@@ -99,6 +99,10 @@ def search_for(context: ProjectContext, options: Options) -> Search:
     if options.rounds or options.unverified:
         raise InputError("--rounds and --unverified do not go with a race, which --minutes bounds. Leave them out")
     return Race(context, options, settings.methods if name == _AUTO else [name])
+
+
+def _sft_for_auto(context: ProjectContext) -> str:
+    return "sft" if (method := context.config.train.method) == _AUTO else method
 
 
 def fit_to_learn_from(context: ProjectContext, check: bool) -> list[Task]:
@@ -109,7 +113,7 @@ def fit_to_learn_from(context: ProjectContext, check: bool) -> list[Task]:
 
 def collect_first(context: ProjectContext, options: Options, check: bool) -> Collection:
     """`improve --collect-only`: the first round's attempts, after which the server that made them may go."""
-    search = search_for(context, options)
+    search = search_for(context, replace(options, method=options.method or _sft_for_auto(context)))
     method = search.method if isinstance(search, OneMethod) else None
     if not (isinstance(method, CollectThenLearn) and search.trains_weights):
         raise InputError(

@@ -98,6 +98,7 @@ def _with_reward(tables: dict[str, Any], reward: Reward, answered: bool) -> dict
         taken = [fields[field] for field in ("prompt", "reference") if field in fields]
         fields |= {key: name for name in taken if (key := column_key(name)) not in TASK_FIELDS}
     collect = tables["collect"] | {"max_tokens": max(tables["collect"]["max_tokens"], CollectSettings().max_tokens)}
+    del tables["train"]  # a function grades the model's own attempts, which is SFT's job
     return tables | {"tasks": tasks, "env": {"digest": function_digest(reward)}, "collect": collect}
 
 

@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from etude.core.sampling import Decoding
 from etude.models.machine import has_bfloat16
-from etude.models.sampler import shared, transformer
+from etude.models.sampler import cache, shared, transformer
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.cache import token_bytes
 from etude.models.sampler.pick import pick
@@ -208,3 +208,12 @@ def test_tokens_are_drawn_with_the_right_chances(decoding, shares):
     counts = Counter(token for token, _ in picks)
     assert [counts[token] / 4000 for token in range(4)] == pytest.approx(shares, abs=0.02)
     assert {token for token in range(4) if shares[token]} == set(counts)
+
+
+def test_a_long_start_that_all_prompts_share_is_read_once_and_changes_no_logprob(monkeypatch):
+    reads, attend = [], cache._attend_after
+    monkeypatch.setattr(cache, "_attend_after", lambda slots, *rest: reads.append(slots) or attend(slots, *rest))
+    model, start = tiny_model(), tuple(random.Random(1).choices(range(240), k=170))
+    prompts = [start + prompt for prompt in mixed_prompts(6)] + [start[:165] + (9,) * 20]
+    assert_logprobs(model, draw(SharedSampler(model, STOPS, ROOMY), prompts, Decoding(1.0, 12), k=2))
+    assert set(reads) == {160}

@@ -22,6 +22,7 @@ _SLOT_STEP = 32  # oneDNN compiles a kernel for each shape that it meets
 _READ_COST = 6  # reading a slot takes about as long as multiplying it with this many tokens
 _CALL_COST = 2048  # and a call as long as this many such multiplications
 _MOST_SCORES = 2**22
+_LEAST_SHARED = 128
 
 
 def token_bytes(model: PreTrainedModel, dtype: torch.dtype | None = None) -> int:
@@ -68,9 +69,10 @@ class KVCache:
         for tensor in self._tensors:
             tensor[target, :, :slots] = tensor[source, :, :slots]
 
-    def attention(self, visible: Sequence[Visible]) -> "Attention":
-        """For a forward pass in which each of the first rows has new tokens."""
-        return Attention(self._tensors, visible, self._queries_per_key)
+    def attention(self, visible: Sequence[Visible], shared: int) -> "Attention":
+        """For a forward pass in which each of the first rows has new tokens. All begin with `shared` equal slots."""
+        worth_it = self._tensors[0].is_cpu and shared >= _LEAST_SHARED
+        return Attention(self._tensors, visible, self._queries_per_key, shared - shared % _SLOT_STEP if worth_it else 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +88,10 @@ class _Block:
 class Attention:
     """Stores the new tokens' keys and values, and attends. It reads a row's keys once for all the row's tokens."""
 
-    def __init__(self, tensors: Sequence[Tensor], visible: Sequence[Visible], queries_per_key: int) -> None:
-        self._tensors = tensors
+    def __init__(
+        self, tensors: Sequence[Tensor], visible: Sequence[Visible], queries_per_key: int, shared: int
+    ) -> None:
+        self._tensors, self._shared = tensors, shared
         self._blocks: list[_Block] = []
         device, heads = tensors[0].device, tensors[0].shape[1]
         counts = np.array([len(one) for one in visible])
@@ -121,7 +125,8 @@ class Attention:
         mixed = []
         for own, block in zip(queries, self._blocks, strict=True):
             rows = own.view(len(block.mask), heads, -1, size)
-            mixed.append(_attend(rows, keys[block.window], values[block.window], block.mask, scale).reshape(-1, size))
+            attend = partial(_attend_after, self._shared) if self._shared and len(rows) > 1 else _attend
+            mixed.append(attend(rows, keys[block.window], values[block.window], block.mask, scale).reshape(-1, size))
         return torch.cat(mixed).index_select(0, self._back).view(len(query), -1)
 
 
@@ -216,3 +221,16 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: 
         return scaled_dot_product_attention(queries, keys.contiguous(), values, mask, scale=scale)
     scores = queries @ keys.mT
     return torch.add(mask, scores, alpha=scale, out=scores).softmax(dim=-1) @ values
+
+
+def _attend_after(shared: int, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """The same, where the first slots are equal in all rows, as those of a long system text are. It reads them once."""
+    if mask.numel() * keys.shape[1] > _MOST_SCORES:
+        return _attend(queries, keys, values, mask, scale)
+
+    def with_first_row(left: Tensor, right: Tensor) -> Tensor:
+        return (left.transpose(0, 1).flatten(1, 2) @ right).unflatten(1, (len(left), -1)).transpose(0, 1)
+
+    scores = torch.cat([with_first_row(queries, keys[0, :, :shared].mT), queries @ keys[:, :, shared:].mT], dim=-1)
+    weights = torch.add(mask, scores, alpha=scale, out=scores).softmax(dim=-1)
+    return with_first_row(weights[..., :shared], values[0, :, :shared]) + weights[..., shared:] @ values[:, :, shared:]

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import torch
@@ -186,7 +186,10 @@ class SharedSampler:
             positions += range(feed.position, feed.position + len(feed.tokens))
             scored += range(len(tokens) - feed.scored, len(tokens))
         as_tensor = partial(torch.tensor, dtype=torch.long, device=self._model.device)
-        attention = self._cache.attention(visible)
+        prompts = [group.prompt for group in self._groups]
+        alike = takewhile(lambda pair: pair[0] == pair[1], zip(min(prompts), max(prompts), strict=False))
+        filled = (one.shape[1] - len(one) for one in visible)
+        attention = self._cache.attention(visible, min(sum(1 for _ in alike), *filled))
         return self._transformer.logits(as_tensor(tokens), as_tensor(positions), as_tensor(scored), attention)
 
     def _extend(self, feed: _Feed, picks: Sequence[Picks]) -> None:
