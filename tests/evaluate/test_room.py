@@ -104,8 +104,14 @@ def test_a_baseline_in_process_gets_room_too(promoted):
 @pytest.mark.slow
 @pytest.mark.parametrize(("solved", "longer", "before"), [(0, 64, 0), (60, 200, 0.3)])
 def test_many_cut_off_replies_get_room_only_if_some_of_a_sample_are_right(compare, monkeypatch, solved, longer, before):
-    monkeypatch.setattr("etude.models.provider.ModelProvider.is_served", lambda *_: False)
-    result = compare(thinks(100, solves(solved)), solves(160), dev=200, collect={"max_tokens": 16})
+    def rambles(task, body):
+        return (
+            solves(solved)(task) if body["max_tokens"] > 16 else completion("Well", finish_reason="length", usage=None)
+        )
+
+    rambles.reads_body = True
+    monkeypatch.setattr("etude.models.provider.ModelProvider.is_served", lambda *_: False)  # as if in process
+    result = compare(rambles, solves(160), dev=200, collect={"max_tokens": 16})
     given_room = {body["messages"][0]["content"] for body in compare.server.requests if body["max_tokens"] > 16}
     assert (result["decision"], len(given_room), result["dev"]["before"]) == ("better", longer, before)
 

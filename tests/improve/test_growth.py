@@ -1,9 +1,11 @@
 from itertools import accumulate
+from types import SimpleNamespace
 
 import pytest
 
 from etude.core.statistics import Rate
 from etude.core.tasks import Task
+from etude.improve.contest import _level_with_the_best
 from etude.improve.growth import can_reach, next_rows
 from etude.improve.ladder import Point
 from etude.improve.timing import Scores
@@ -51,3 +53,10 @@ def test_only_a_clear_loss_on_enough_tasks_puts_a_policy_behind():
 def test_errors_stay_out_of_a_rate_and_count_against_a_rank():
     scores = Scores(TASKS, [1, 1, 0, None])
     assert (scores.rate.value, scores.rate.left_out, scores.mean) == (2 / 3, 1, 0.5)
+
+
+def test_a_policy_that_was_asked_only_the_easy_tasks_does_not_lead_by_that():
+    whole = SimpleNamespace(scores=Scores(TASKS, [1] * 64 + [1, 0] * 68))
+    cut_short = SimpleNamespace(scores=Scores(TASKS, [1] * 60 + [0] * 4))
+    assert cut_short.scores.mean > whole.scores.mean
+    assert _level_with_the_best([cut_short, whole]) == [whole]

@@ -10,11 +10,15 @@ import time
 
 import pytest
 
+from etude.core.attempts import Attempt, Transcript, Verdict
+from etude.core.messages import Message
+from etude.core.tasks import Task, hold_back
 from etude.methods.examples import NearestExamples
 from etude.methods.head import EncoderHead
 from tests.loopback import ChatServer, Response
-from tests.projects import etude, invoke, questions, quick_learner, start, wait_until, write_project
+from tests.projects import etude, invoke, questions, quick_learner, served, start, wait_until, write_project
 from tests.racing import TOPICS, imitate, message, race_project, tickets
+from tests.skilled import Script, skill, skill_project, write_files
 
 pytestmark = pytest.mark.slow
 
@@ -123,6 +127,13 @@ def test_examples_never_hold_the_task_or_its_group_and_none_is_held_back_or_held
     result = etude(folder := project(rows), "improve", "--method", "examples")
     assert (result["promoted"], list(rungs(result))) == (True, ["commonest", "examples"])
     etude(folder, "eval", "--split", "train")
+    etude(
+        folder,
+        "eval",
+        etude(folder, "improve", "--method", "examples", "--limit", 30, "--no-gate")["candidate"],
+        "--split",
+        "train",
+    )
     by_prompt, shown = {row["prompt"]: row for row in rows}, 0
     for body in server.requests:
         *examples, question = (by_prompt[one["content"]] for one in body["messages"] if one["role"] == "user")
@@ -229,6 +240,7 @@ def test_when_the_time_is_up_later_methods_wait_for_a_race_with_more(project, mo
     monkeypatch.setattr(time, "monotonic", lambda: now() + late)
     result = etude(folder := project(), "improve", "--minutes", 1, "--no-gate")
     assert (list(rungs(result)), result["skipped"]["examples"]) == (["commonest", "head"], "the time was up")
+    assert etude(folder, "improve", "--minutes", 1, "--no-gate")["ladder"] == result["ladder"]
     longer = etude(folder, "improve", "--minutes", 20, "--no-gate")
     assert (rungs(longer)["head"]["seconds"], rungs(longer)["examples"]["rate"]) == (
         rungs(result)["head"]["seconds"],
@@ -260,9 +272,12 @@ def test_after_kill_9_no_finished_method_runs_again(project, server, monkeypatch
 def test_shuffled_labels_promote_nothing_though_any_label_beats_the_untrained_model(project, seed):
     rows = tickets(dev=60, seed=seed)
     labels = random.Random(seed).sample([row["reference"] for row in rows], len(rows))
-    result = etude(project([row | {"reference": one} for row, one in zip(rows, labels, strict=True)]), "improve")
+    shuffled = [row | {"reference": one} for row, one in zip(rows, labels, strict=True)]
+    result = etude(project(shuffled), "improve")
     assert not result["promoted"]
     assert "commonest answer" in result["advice"][0]
+    if result["candidate"]:
+        etude(project(shuffled), "compare", "current", result["candidate"], "--require", "better", status=3)
 
 
 def test_the_terminal_and_the_report_show_the_ladder_and_the_curve(project, tmp_path):
@@ -312,3 +327,63 @@ def test_sft_after_a_head_trains_the_language_model_and_must_beat_the_head(tmp_p
     result = etude(folder, "improve", "--method", "sft")
     assert (result["baseline"], result["promoted"], bool(result["adapter"])) == (head["candidate"], False, True)
     assert json.loads((folder / result["adapter"] / "training.json").read_text())["parent"] == head["baseline"]
+
+
+@pytest.mark.parametrize("common", [[], ["cards", "loans"]])
+def test_the_floor_of_several_labels_is_the_commonest_whole_set(project, common):
+    dice = random.Random(0)
+    rows = [row | {"reference": common if dice.random() < 0.7 else [dice.choice(list(TOPICS))]} for row in tickets(100)]
+    result = etude(project(rows, match="set", methods=["head"]), "improve")
+    assert (rungs(result)["commonest"]["rate"] > 0.5, result["promoted"]) == (True, False)
+
+
+def test_a_method_that_the_time_cut_short_runs_when_it_has_the_time_to_itself(project, server, monkeypatch):
+    def slow(body):
+        nonlocal late
+        late += pause * ("response_format" in body) + (len(body["messages"]) > 2)
+        return imitate(body)
+
+    late, pause, now, server.respond = 0, 4.5, time.monotonic, slow
+    monkeypatch.setattr(time, "monotonic", lambda: now() + late)
+    arguments = (project(methods=["constrained", "examples"]), "improve", "--minutes", 1, "--no-gate")
+    assert rungs(etude(*arguments))["examples"]["note"] == "the time was up"
+    assert rungs(etude(*arguments, "--method", "examples"))["examples"]["rate"] == 1
+
+
+def test_the_constraint_that_ships_has_the_labels_that_only_held_back_rows_had(tmp_path, server, tiny_encoder):
+    rows = [row | {"reference": list(TOPICS).index(row["reference"])} for row in tickets(100)]
+    [first, *_] = hold_back([Task(row["id"], (), group=row["group"]) for row in rows[:100]], 0.2)[1]
+    rows[int(first.id.removeprefix("train-"))]["reference"] = 7
+    server.respond = lambda body: imitate(body) if "response_format" in body else "I cannot say."
+    settings = {"method": "auto", "methods": ["constrained", "examples"], "encoder": str(tiny_encoder)}
+    assert etude(write_project(tmp_path, rows, model=served(server), train=settings), "improve")["promoted"]
+    formats = [json.dumps(body["response_format"]) for body in server.requests if "response_format" in body]
+    assert ('["0", "1", "2"]' in formats[0], '["0", "1", "2", "7"]' in formats[-1]) == (True, True)
+
+
+def test_served_replies_to_the_races_held_back_tasks_are_not_learned_from(tmp_path, tiny_folder, monkeypatch):
+    rows, tables = questions(10, 8), quick_learner(tiny_folder)
+    asking = [Transcript((Message("user", row["prompt"]),), (Message("assistant", "yes"),)) for row in rows[:10]]
+    rated = [
+        Attempt("served", str(at), None, None, 0, 0, one, Verdict.passed(), "served") for at, one in enumerate(asking)
+    ]
+    monkeypatch.setattr("etude.data.trainable.Trainable.rated", lambda _: rated)
+    result = etude(write_project(tmp_path, rows, **tables), "improve", "--minutes", 5, "--no-gate")
+    assert result["rounds"][0]["candidate"]["training"]["rows"]["served"] == 8
+
+
+def test_a_head_changes_nothing_about_the_users_skill(project):
+    folder = project(methods=["head"])
+    write_files(folder / "support", skill(front="---\nname: support\ndescription: Helps.\n---\n").files)
+    (folder / "etude.toml").write_text(
+        (folder / "etude.toml").read_text().replace("[model]", '[model]\nskill = "support"')
+    )
+    assert etude(folder, "improve")["promoted"]
+    assert not etude(folder, "skill", "diff")["diff"]
+
+
+def test_a_teachers_edits_to_a_skill_take_part(tmp_path):
+    with ChatServer(Script()) as server:
+        folder = skill_project(tmp_path, server, questions(20, 8, 2), train={"method": "auto", "methods": ["skill"]})
+        result = etude(folder, "improve")
+    assert (result["method"], result["promoted"], bool(result["skill"])) == ("skill", True, True)

@@ -47,10 +47,14 @@ def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mappi
 
 def announce_grading(collector: Collector, tasks: Sequence[Task], count: int) -> None:
     """Before so many replies to these tasks are graded apart from any sampling. Only a judge makes that cost calls."""
-    if count and collector.environment.judged and isinstance(judge := collector.environment.judge, Judge):
-        collector.provider.forecast.begin(
-            "judge", lambda: [Step("judge", count, [judge.call(tokens_in(tasks[0].messages))])]
-        )
+    if count and (steps := grading_steps(collector, tasks, count)):
+        collector.provider.forecast.begin("judge", lambda: steps)
+
+
+def grading_steps(collector: Collector, tasks: Sequence[Task], count: int) -> list[Step]:
+    if collector.environment.judged and isinstance(judge := collector.environment.judge, Judge):
+        return [Step("judge", count, [judge.call(tokens_in(tasks[0].messages))])]
+    return []
 
 
 def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan, count: int) -> Step:

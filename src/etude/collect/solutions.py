@@ -1,5 +1,6 @@
 """The stored solutions to tasks that no chain solved. Only those count that today's grader has passed."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -17,6 +18,8 @@ Source = Literal["teacher", "reference", "person"]
 REPAIR = "repair"
 SOURCES: tuple[Source, ...] = ("person", "teacher", "reference")
 """The most trusted first."""
+
+_BRIEF_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +60,14 @@ class Solutions:
                 return Transcript(task.messages, ()), error_verdict(error)
             return play(self.environment, task, turns) if turns else None
 
-        verdicts = []
+        verdicts, began = [], time.monotonic()
         with (
             store.runs.working_on(REPAIR, self._settings(source), self.progress.note) as run,
             in_threads(attempt, tasks) as results,
         ):
             for task, played in zip(tasks, results, strict=True):
+                if time.monotonic() - began > _BRIEF_SECONDS:
+                    self.progress.require_time(0)
                 verdicts.append(played[1] if played else None)
                 if played and played[1].outcome == "pass":
                     chain = len(store.attempts.of_task(task.id, [run]))

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,9 @@ from etude.core.messages import Message
 
 Split = Literal["train", "dev", "test"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+
+GROUP_ASKED: ContextVar[str] = ContextVar("group_asked", default="")
+"""That of the task being attempted. A model sees only messages, yet must show the task no example of its own group."""
 
 _Part = TypeVar("_Part", bound=str)
 

@@ -8,7 +8,8 @@ from etude.core.environment import Environment
 from etude.core.interrupts import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task
-from etude.core.words import one_line
+from etude.core.words import label_list, one_line
+from etude.envs.answer.environment import AnswerEnvironment
 from etude.envs.builtin import BuiltIn
 from etude.project.config import Metric
 from etude.rollout.grading import grade_turns
@@ -32,19 +33,25 @@ def floors(environment: Environment, train: Sequence[Task], tasks: Sequence[Task
         scores = [float(verdict.outcome == "pass") for verdict in declined]
         yield Floor("always declining", scores, "Add tasks that must not be declined")
 
-    counts = Counter(answer for task in train or tasks for answer in answers_of(task))
+    def accepted(task: Task) -> frozenset[str]:
+        """Several labels are one answer, and so is having none."""
+        if isinstance(environment, AnswerEnvironment) and environment.settings.match == "set":
+            return frozenset([label_list(sorted(environment.labels(task)))])
+        return answers_of(task)
+
+    counts = Counter(answer for task in train or tasks for answer in accepted(task))
     answer = min(counts, key=lambda one: (-counts[one], one), default="")
-    if counts[answer] < 2 or all(answer in answers_of(task) for task in (*train, *tasks)):
+    if counts[answer] < 2 or all(answer in accepted(task) for task in (*train, *tasks)):
         return
-    having = (task for task in train or tasks if answer in answers_of(task))
-    example = min(having, key=lambda task: len(answers_of(task)))
+    having = (task for task in train or tasks if answer in accepted(task))
+    example = min(having, key=lambda task: len(accepted(task)))
     # A judge's opinions cost calls, and a task with several answers may be solved with another one.
-    turns = None if environment.judged or len(answers_of(example)) > 1 else environment.solve(example)
+    turns = None if environment.judged or len(accepted(example)) > 1 else environment.solve(example)
 
     def earned(task: Task) -> float:
         verdict = grade_turns(environment, task, turns) if turns else None
         if verdict is None or verdict.outcome == "error":
-            return float(answer in answers_of(task))
+            return float(answer in accepted(task))
         return verdict.score if metric == "score" and verdict.score is not None else float(verdict.outcome == "pass")
 
     with in_threads(earned, tasks) as each:

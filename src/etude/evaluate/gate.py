@@ -77,7 +77,7 @@ class Gate:
     """For its commonest answer."""
     guards: Mapping[str, Sequence[Task]] = field(default_factory=dict)
     tests_floor: bool = False
-    """Whether a lead over the commonest answer must be significant too, at the level of the test itself."""
+    """Whether a lead over the commonest answer must be significant too, as that of a head or examples always must."""
 
     @classmethod
     def of(cls, context: ProjectContext, seed: int = 0) -> Self:
@@ -129,7 +129,10 @@ class Gate:
         dev, room = sample_with_room(self.collector, baseline, candidate, self.dev, self.plan, tags, alpha)
         result, metric, plan = self._decide(baseline, candidate, dev, room), self.metric, with_limit(self.plan, room)
         if result.decision == "better":
-            checks = [self._beats_floors(dev, result.alpha), _keeps_recall(self.collector.environment, dev, metric)]
+            checks = [
+                self._beats_floors(dev, result.alpha if self.tests_floor or candidate.learned else 1),
+                _keeps_recall(self.collector.environment, dev, metric),
+            ]
             guards = {}
             for name, tasks in self.guards.items():
                 tags = {OCCASION: occasion, "file": name}
@@ -187,7 +190,7 @@ class Gate:
         for floor in floors(self.collector.environment, self.train, tasks, self.metric):
             leads = [(task.group, one - other) for task, one, other in zip(tasks, own, floor.scores, strict=True)]
             ahead = fmean(own) > fmean(floor.scores) + 1e-9
-            if not ahead or (self.tests_floor and gain_p(leads) > alpha):
+            if not ahead or gain_p(leads) > alpha:
                 return Refusal(
                     "commonest",
                     f"It scores {percent(fmean(own))} on dev, and {floor.policy} scores {percent(fmean(floor.scores))}"

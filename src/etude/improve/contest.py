@@ -10,6 +10,7 @@ from etude.core.errors import EtudeError, OutOfTime, gist
 from etude.core.policy import Policy
 from etude.core.tasks import Task, hold_back, task_set
 from etude.core.words import percent
+from etude.data.imports import BLITZ, IMPORT
 from etude.evaluate.floor import floors
 from etude.improve.growth import can_reach, next_rows
 from etude.improve.ladder import Point, Rung, Standings
@@ -178,8 +179,18 @@ class Contest:
             folders = context.provider.stored_folders(made.candidate.policy) if made.candidate else ()
             return not made.collection.errors and all(folder.is_dir() for folder in folders)
 
-        key = (name, self._methods[name].identity, number, start, task_set(tasks), context.collector.grader, self._seed)
+        asked = (start, context.provider.request_options(start), task_set(tasks), context.collector.grader)
+        key = (name, self._methods[name].identity, number, self._seed, asked, self._given_by_people)
         return self._clock.run(key, Round, work, reserve, holds)
+
+    @cached_property
+    def _given_by_people(self) -> object:
+        """Solutions, logs and rejected pairs, which a round may learn from besides its tasks."""
+        store = self._context.store
+        runs = (
+            run for run in store.runs.all() if run.kind in (IMPORT, BLITZ) or run.settings.get("source") == "person"
+        )
+        return [(run.id, run.ended) for run in runs], sorted(store.pairs.rejected())
 
     def _under(self, constraint: str | None, made: Round) -> Policy:
         assert made.candidate
@@ -205,22 +216,20 @@ class Contest:
         """Of its rounds that are level, the last, which has learned the most."""
         results = self._entries[name].results if name in self._entries else []
         rated = [one for one in results if one.contends] or [one for one in results if one.scores.rate]
-        best = max((one.scores.mean for one in rated), default=0)
-        return next((one for one in reversed(rated) if one.scores.mean > best - _LEVEL), None)
+        return next(reversed(_level_with_the_best(rated)), None)
 
     def _leader(self) -> _Result | None:
         """Of methods that are level, the cheapest to run, and then the cheapest to learn."""
         bests = [best for name in self._entries if (best := self._best_of(name)) and best.contends]
-        top = max((one.scores.mean for one in bests), default=0)
-        level = (one for one in bests if one.scores.mean > top - _LEVEL)
+        level = _level_with_the_best(bests)
         return min(
             level, key=lambda one: (not one.policy.head, bool(one.policy.examples), one.name == "skill"), default=None
         )
 
     def _bar(self) -> Scores | None:
+        untrained = self._untrained if self._untrained and self._untrained.is_telling else None
         leader = self._leader()
-        rivals = (one for one in (leader.scores if leader else None, self._untrained) if one and one.is_telling)
-        return max(rivals, key=lambda one: one.mean, default=None)
+        return leader.scores if leader and leader.scores.lead(untrained or leader.scores) >= 0 else untrained
 
     def _reserve(self) -> float:
         """The seconds that the leader will need at the end."""
@@ -228,7 +237,7 @@ class Contest:
             return 0
         measuring, method = (leader.scores.pace or 0) * len(self._held_back.tasks), self._methods[leader.name]
         needed = measuring if leader.policy.constraint and leader.name != "constrained" else 0
-        if isinstance(method, Fitted) and method.learns_from_rows:
+        if isinstance(method, Fitted) and method.has_curve:
             needed += 2 * (self._entries[leader.name].seconds[0] + measuring)
         return min(needed, _MOST_RESERVED * self._clock.seconds)
 
@@ -259,20 +268,25 @@ class Contest:
         return leader
 
     def _refitted(self, winner: _Result) -> Policy:
-        """Time was kept for this, and it is done even if that fell short."""
-        if not (isinstance(method := self._methods[winner.name], Fitted) and method.learns_from_rows):
-            return winner.policy
-        further = self._held_back.tasks
-        refit = partial(method.refit, winner.number, winner.start, self._rows, further)
-        made, _ = self._learn(winner.name, winner.number, winner.start, [*self._rows, *further], refit, -math.inf)
-        return self._under(winner.policy.constraint, made) if made.candidate else winner.policy
+        """On all of train, and so is its constraint. Time was kept for this, and it is done even if that fell short."""
+
+        def refit(result: _Result) -> Round:
+            if not isinstance(method := self._methods[result.name], Fitted):
+                return result.made
+            work = partial(method.refit, result.number, result.start, self._rows, further := self._held_back.tasks)
+            made, _ = self._learn(result.name, result.number, result.start, [*self._rows, *further], work, -math.inf)
+            return made if made.candidate else result.made
+
+        constrained = self._best_of("constrained") if winner.policy.constraint else None
+        constraint = self._under(None, refit(constrained)).constraint if constrained else None
+        return self._under(constraint, refit(winner))
 
     def _curve(self, winner: _Result) -> list[Point]:
         method, results = self._methods[winner.name], self._entries[winner.name].results
         curve = [Point(one.rows, one.scores.rate) for one in results if one.scores.rate and one.rows <= len(self._rows)]
         with suppress(EtudeError):
             for count in (len(self._rows) // 2, len(self._rows) // 4):
-                if isinstance(method, Fitted) and method.learns_from_rows and count >= _FEWEST_ROWS:
+                if isinstance(method, Fitted) and method.has_curve and count >= _FEWEST_ROWS:
                     fit = partial(method.refit, 1, self._base, self._rows[:count], ())
                     if (made := self._learn(winner.name, 1, self._base, self._rows[:count], fit, 0)[0]).candidate:
                         policy = self._under(results[0].policy.constraint, made)
@@ -302,6 +316,13 @@ class Contest:
             skipped=untried,
             form=constrained.scores.lead(untrained) if constrained and untrained else None,
         )
+
+
+def _level_with_the_best(results: Sequence[_Result]) -> list[_Result]:
+    """Each is held against the one that was measured on most tasks, on the tasks that they share."""
+    fullest = max((one.scores for one in results), key=lambda scores: len(scores.values), default=Scores(()))
+    leads = [one.scores.lead(fullest) for one in results]
+    return [one for one, lead in zip(results, leads, strict=True) if lead > max(leads) - _LEVEL]
 
 
 def _rung(name: str, scores: Scores) -> Rung:

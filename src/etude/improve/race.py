@@ -40,10 +40,13 @@ class Race:
 
     @cached_property
     def _methods(self) -> dict[str, Method]:
+        return self._make_methods(())
+
+    def _make_methods(self, held_back: Sequence[Task]) -> dict[str, Method]:
         """Beside `references`, the model's own attempts need no repairs from them."""
         repair = self._options.repair or self._context.config.train.repair
         repair = "none" if repair == "reference" and "references" in self.names else repair
-        options = replace(self._options, rounds=1, repair=repair)
+        options = replace(self._options, rounds=1, repair=repair, compared_on=held_back)
         return {name: METHODS[name](self._context, replace(options, method=name)) for name in self.names}
 
     @property
@@ -91,8 +94,9 @@ class Race:
             f"Racing {', '.join(self.names)} for at most {self.minutes:g} minutes: "
             f"they learn from {len(rows):,} train tasks, and are compared on {len(held_back):,} others."
         )
-        contest = Contest(self._context, self._methods, rows, held_back, self.minutes, seed, self._check)
-        for name, method in self._methods.items():
+        methods = self._make_methods(held_back)
+        contest = Contest(self._context, methods, rows, held_back, self.minutes, seed, self._check)
+        for name, method in methods.items():
             if not method.trial:
                 contest.advance(name)
         for name in self.names:

@@ -27,6 +27,8 @@ FEWEST_TASKS = 64
 _PORTIONS = (8, FEWEST_TASKS, 128, 256)
 """The first shows at little cost whether a policy works at all, and has the loading of its model."""
 _CLEARLY = 0.01
+_UNCOUNTED = 0.1
+"""About so much of a race goes by between its pieces."""
 
 
 class Clock:
@@ -40,24 +42,29 @@ class Clock:
     ) -> tuple[T, float]:
         """The result and its seconds. Raises OutOfTime where it would leave less than `reserve`.
 
-        A result is used again as long as it `holds`, and running out of time until the race is given more.
+        A result is used again as long as it `holds`. So is running out of time, until clearly more is left for it.
         """
+        planned = self.seconds - self.spent - reserve
 
         def produce(artifacts: Path, _work: Path) -> None:
             began = time.monotonic()
-            with self._context.progress.within(self.seconds - max(self.spent, began - self._start) - reserve):
+            with self._context.progress.within(allowed := min(planned, self.seconds - (began - self._start) - reserve)):
                 try:
                     self._context.progress.require_time(0)
                     record = {"value": to_jsonable_python(work())}
                 except OutOfTime as error:
-                    record = {"cut": str(error), "of": self.seconds}
+                    record = {"cut": str(error), "had": -math.inf if self._met_errors() else allowed}
             (artifacts / "result.json").write_text(json.dumps(record | {"seconds": time.monotonic() - began}))
             made.append(True)
 
         def load(artifacts: Path) -> tuple[T | OutOfTime, float]:
             record = json.loads((artifacts / "result.json").read_bytes())
-            found = OutOfTime(record["cut"]) if "cut" in record else TypeAdapter(kind).validate_python(record["value"])
-            if not made and not (record["of"] >= self.seconds if isinstance(found, OutOfTime) else holds(found)):
+            if "cut" in record:
+                found: T | OutOfTime = OutOfTime(record["cut"])
+                stands = planned <= record["had"] + _UNCOUNTED * self.seconds
+            else:
+                stands = holds(found := TypeAdapter(kind).validate_python(record["value"]))
+            if not (made or stands):
                 raise ValueError("it is out of date")
             return found, record["seconds"]
 
@@ -67,6 +74,12 @@ class Clock:
         if isinstance(found, OutOfTime):
             raise found
         return found, seconds
+
+    def _met_errors(self) -> bool:
+        """Whether work that was cut short did, as its time may have gone to a server that has been mended since."""
+        store = self._context.store
+        stopped = (part for part in store.runs.parts(store.runs.innermost or "") if part.status == "stopped")
+        return any(store.tallies.totals(part.id).errors for part in stopped)
 
 
 @dataclass(frozen=True, slots=True)

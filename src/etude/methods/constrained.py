@@ -28,7 +28,7 @@ _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", type(N
 
 
 class ConstrainedDecoding(Fitted):
-    learns_from_rows = False
+    has_curve = False
 
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:
@@ -93,9 +93,9 @@ def _choices(tasks: Sequence[Task]) -> tuple[str, ...]:
 
 
 def _repeated_answers(tasks: Sequence[Task]) -> Constraint | None:
-    if not all(isinstance(task.reference, str) and task.reference.strip() for task in tasks):
+    if not all(isinstance(task.reference, str | int) and str(task.reference).strip() for task in tasks):
         return None
-    labels = _closed((task.reference.strip() for task in tasks), _NEW_VALUES)
+    labels = _closed((references_of(task)[0] for task in tasks), _NEW_VALUES)
     return Constraint("label", labels) if labels else None
 
 

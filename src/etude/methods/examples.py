@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from etude.collect.forecast import chains
+from etude.collect.forecast import chains, grading_steps
 from etude.core.attempts import Attempt
 from etude.core.policy import Candidate, NothingToLearn, Policy
 from etude.core.tasks import Task
@@ -30,7 +30,7 @@ class NearestExamples(Fitted):
         self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
     ) -> Iterable[Step]:
         if has_references(self.context):
-            return ()
+            return grading_steps(self.context.collector, train, len(self.context.learnable))
         plan, count = self.context.config.collect.plan(seed), min(len(train), _MOST_SAMPLED)
         return [chains(self.context.collector, "collect", policy, train, plan, count * plan.k)]
 

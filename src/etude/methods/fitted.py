@@ -34,7 +34,8 @@ class Fitted(ABC):
     rounds, held_back_share = 1, 0.0
     stops_without_candidate, trains_weights = True, False
     trial: int | None = None
-    learns_from_rows = True
+    has_curve = True
+    """Whether more rows make it better."""
 
     def __init__(self, context: ProjectContext, options: Options) -> None:
         self.context, self.seed = context, options.seed

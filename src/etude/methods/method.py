@@ -33,6 +33,8 @@ class Options:
     unverified: bool | None = None
     seed: int = 0
     minutes: float | None = None
+    compared_on: Sequence[Task] = ()
+    """The tasks that a race holds back. Served replies and logs that ask the same are not learned from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +101,9 @@ class CollectThenLearn(ABC):
     until_pass = False
     """Whether one pass a task is all that the learner can use."""
 
-    def __init__(self, context: ProjectContext, learner: Learner, rounds: int, repair: str, seed: int) -> None:
-        self.context, self.learner, self.rounds, self._seed = context, learner, rounds, seed
+    def __init__(self, context: ProjectContext, learner: Learner, rounds: int, repair: str, options: Options) -> None:
+        self.context, self.learner, self.rounds = context, learner, rounds
+        self._seed, self.compared_on = options.seed, options.compared_on
         self._repair: Source | None = None if repair == "none" else checked_source(repair)
         if self._repair == "teacher":
             context.provider.required_teacher("to repair tasks")
@@ -115,7 +118,7 @@ class CollectThenLearn(ABC):
     @cached_property
     def served(self) -> Sequence[Attempt]:
         """Replies from production with their feedback. Every round learns from them too."""
-        return Trainable(self.context).rated()
+        return not_asking(self.compared_on, Trainable(self.context).rated())
 
     def estimate(
         self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int

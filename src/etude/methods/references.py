@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from etude.collect.forecast import announce_grading, grading_steps
 from etude.core.attempts import Attempt
 from etude.core.policy import NothingToLearn, Policy, TrainSplit
 from etude.core.tasks import Task
@@ -42,7 +43,7 @@ class References:
     def estimate(
         self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
     ) -> Iterable[Step]:
-        return ()
+        return grading_steps(self._context.collector, train, len(train))
 
     def run_round(
         self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int
@@ -64,4 +65,5 @@ def has_references(context: ProjectContext) -> bool:
 
 def verified_references(context: ProjectContext, tasks: Sequence[Task]) -> list[Attempt]:
     """Those that the grader passes, or a person's solution in their place."""
+    announce_grading(context.collector, tasks, len(tasks))
     return repairer(context).solve(tasks, "reference")

@@ -45,7 +45,7 @@ class SftOrDpo(CollectThenLearn):
         self.held_back_share = held_back_share(settings)
         self.until_pass = settings.needs_one_pass
         repair = settings.repair if settings.takes_repairs else "none"
-        super().__init__(context, WeightLearner(settings, context.provider), settings.rounds, repair, options.seed)
+        super().__init__(context, WeightLearner(settings, context.provider), settings.rounds, repair, options)
 
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:

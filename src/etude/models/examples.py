@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from etude.core.messages import Message, ToolSpec, from_chat, to_chat
 from etude.core.sampling import Completion, Decoding, Model
-from etude.core.tasks import wording
+from etude.core.tasks import GROUP_ASKED, wording
 from etude.models.encoder import BatchedEncoder, Encoder, Vectors, question_of
 from etude.models.tool_tags import spell_unanswered
 
@@ -53,10 +53,10 @@ class Index:
         (folder / ROWS).write_bytes("".join(json.dumps(row) + "\n" for row in rows).encode())
         save_file({"vectors": self.vectors}, folder / VECTORS)
 
-    def nearest(self, question: str, vector: Vectors) -> list[Example]:
-        """The nearest last. A question that is in the index gets no row of its own group."""
+    def nearest(self, question: str, vector: Vectors, group: str) -> list[Example]:
+        """The nearest last. None is of this group, nor of one that has the very question."""
         likeness = self.vectors @ vector
-        likeness[np.isin(self._groups, self._asking.get(wording([question]), []))] = -np.inf
+        likeness[np.isin(self._groups, [group, *self._asking.get(wording([question]), [])])] = -np.inf
         found, room = [], MOST_CHARACTERS
         for at in np.argsort(-likeness, kind="stable")[:NEAREST]:
             if np.isfinite(likeness[at]) and (example := self.examples[at]).size <= room:
@@ -82,7 +82,7 @@ class ModelWithExamples:
         sent = tuple(messages)
         if not any(message.speaker == "system" for message in messages[start:]):  # a retry has them already
             question = question_of(messages)
-            nearest = self._index.nearest(question, await self._encoder.embed(question))
+            nearest = self._index.nearest(question, await self._encoder.embed(question), GROUP_ASKED.get())
             shown = (replace(turn, speaker="system") for one in nearest for turn in spell_unanswered(one.messages))
             sent = (*messages[:start], *shown, *messages[start:])
         return [replace(one, sent=one.sent or sent) for one in await self._model.sample(sent, tools, decoding, seeds)]

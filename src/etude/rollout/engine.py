@@ -14,7 +14,7 @@ from etude.core.hashing import derive_seed
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.sampling import BudgetSpent
-from etude.core.tasks import Task
+from etude.core.tasks import GROUP_ASKED, Task
 from etude.models import tool_tags
 from etude.models.provider import ModelProvider
 from etude.rollout.agents import ToolError, open_agent
@@ -130,6 +130,7 @@ class Rollout:
 
     async def _attempts(self, chain: Chain, scratch: Scratch) -> AsyncIterator[Attempt]:
         task, last = chain.task, chain.last
+        GROUP_ASKED.set(task.group)
         for retry in range(last.retry + 1 if last else 0, self.plan.retries + 1):
             seed = derive_seed(self.plan.seed, task.id, chain.number, retry)
             transcript, verdict = await self._try(task, last, scratch, seed)

@@ -8,6 +8,7 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,7 +56,7 @@ def tune_encoder(
     prototypes = _Prototypes(torch.tensor(vectors, device=model.device), wanted, head.several)
     steps = min(_EPOCHS * math.ceil(len(texts) / _BATCH), _MOST_STEPS)
     tuned = [one for one in model.parameters() if one.requires_grad]
-    groups = [{"params": tuned}, {"params": prototypes.parameters(), "lr": 10 * _LEARNING_RATE}]
+    groups: list[dict[str, Any]] = [{"params": tuned}, {"params": prototypes.parameters(), "lr": 10 * _LEARNING_RATE}]
     optimizer = torch.optim.AdamW(groups, _LEARNING_RATE, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     loss = nn.BCEWithLogitsLoss() if head.several else nn.CrossEntropyLoss()

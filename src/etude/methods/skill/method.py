@@ -12,7 +12,7 @@ from etude.core.policy import Candidate, NothingToLearn, Policy, TrainSplit
 from etude.core.settings import override
 from etude.core.statistics import Rate
 from etude.core.tasks import Task, task_set
-from etude.data.trainable import Trainable
+from etude.data.trainable import Trainable, not_asking
 from etude.evaluate.comparison import side_by_side
 from etude.files.cache import Stage
 from etude.methods.method import CollectThenLearn, Options, held_back_rate, held_back_steps, learn
@@ -58,7 +58,7 @@ class SkillEdits(CollectThenLearn):
             raise InputError('unverified training needs method = "sft"')
         settings = override(context.config.skill, rounds=options.rounds, teacher=teacher)
         repair = override(TrainSettings(repair=context.config.train.repair), repair=options.repair).repair
-        super().__init__(context, _learner(context, settings), settings.rounds, repair, options.seed)
+        super().__init__(context, _learner(context, settings), settings.rounds, repair, options)
         self.held_back_share, self._lost = settings.held_back, list[str]()
 
     @staticmethod
@@ -71,7 +71,7 @@ class SkillEdits(CollectThenLearn):
     def conversations(self) -> list[Attempt]:
         """Imported ones, to learn from as well."""
         trainable = Trainable(self.context)
-        return [attempt for attempt in imported(self.context) if not trainable.why_not(attempt)]
+        return not_asking(self.compared_on, [one for one in imported(self.context) if not trainable.why_not(one)])
 
     def baseline(self, current: Policy) -> Policy:
         return current

@@ -167,6 +167,7 @@ def _candidates(context: ProjectContext) -> list[Policy]:
 def _latest(context: ProjectContext) -> Policy:
     """The current policy if its skill is not applied yet; or else the newest candidate, for choice a gated one."""
     own, current = _own(context), context.lineage.current()
+    current = context.lineage.language_model(current) if current.head else current
     if current.skill != own:
         return current
     fresh = [one for one in _candidates(context) if one.skill != own and context.lineage.builds_on_own_skill(one)]

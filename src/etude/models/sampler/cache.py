@@ -233,4 +233,5 @@ def _attend_after(shared: int, queries: Tensor, keys: Tensor, values: Tensor, ma
 
     scores = torch.cat([with_first_row(queries, keys[0, :, :shared].mT), queries @ keys[:, :, shared:].mT], dim=-1)
     weights = torch.add(mask, scores, alpha=scale, out=scores).softmax(dim=-1)
-    return with_first_row(weights[..., :shared], values[0, :, :shared]) + weights[..., shared:] @ values[:, :, shared:]
+    own: Tensor = weights[..., shared:] @ values[:, :, shared:]
+    return own + with_first_row(weights[..., :shared], values[0, :, :shared])
