@@ -147,7 +147,7 @@ class HeldBack:
                 added = size - len(scores.values)
                 pace = scores.pace if scores.pace and added < _PORTIONS[0] else seconds / added
                 scores = replace(scores, values=portion.values, pace=pace, cost=portion.cost)
-                if scores.is_behind(leader):
+                if scores.is_behind(leader) or (scores.is_telling and not scores.mean):
                     break
         return scores
 
