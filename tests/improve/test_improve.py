@@ -102,7 +102,8 @@ def test_a_model_is_loaded_once_for_all_its_runs_in_a_row(folder, monkeypatch):
 
 
 def test_an_unknown_method_is_told_the_known_ones(folder):
-    assert "one of sft, dpo, grpo, skill, not 'ppo'" in etude(folder, "improve", "--method", "ppo", status=2)["error"]
+    error = etude(folder, "improve", "--method", "ppo", status=2)["error"]
+    assert "one of auto, head, constrained, examples, references, skill, sft, dpo, grpo, not 'ppo'" in error
 
 
 def test_without_a_pass_it_says_why_and_gates_nothing(folder):

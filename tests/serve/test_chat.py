@@ -109,6 +109,7 @@ def test_text_arrives_while_it_is_drawn_and_later_requests_join_the_running_batc
     with client.ask("hi", stream=True) as first, ThreadPoolExecutor(6) as pool:
         assert next(first).choices[0].delta.role == "assistant"
         assert next(first).choices[0].delta.content
+        until(lambda: held.batches)  # text leaves within the step, before its batch is noted
         assert not held.batches[0][0].finished
         together = [pool.submit(client.ask, prompt, max_tokens=limit) for prompt, limit in prompts.items()]
         until(lambda: len(held.asked) == 7)

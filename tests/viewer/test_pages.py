@@ -174,7 +174,7 @@ def test_a_trained_project_and_a_failed_run_are_shown(promoted):
     etude(promoted, "collect", status=1)
     with listening(viewer_app(promoted)) as client:
         pages = crawl(client)
-    assert texts(pages["/"], ".key") == ["8 from repairs"]
+    assert texts(pages["/"], ".key") == ["8 from references and repairs"]
     assert any("loss, last" in caption for page in pages.values() for caption in texts(page, "figcaption"))
     assert any(server.url in notice for page in pages.values() for notice in texts(page, ".notice"))
 
