@@ -229,7 +229,7 @@ def _attend_after(shared: int, queries: Tensor, keys: Tensor, values: Tensor, ma
         return _attend(queries, keys, values, mask, scale)
 
     def with_first_row(left: Tensor, right: Tensor) -> Tensor:
-        return (left.transpose(0, 1).flatten(1, 2) @ right).unflatten(1, (len(left), -1)).transpose(0, 1)
+        return torch.unflatten(left.transpose(0, 1).flatten(1, 2) @ right, 1, (len(left), -1)).transpose(0, 1)
 
     scores = torch.cat([with_first_row(queries, keys[0, :, :shared].mT), queries @ keys[:, :, shared:].mT], dim=-1)
     weights = torch.add(mask, scores, alpha=scale, out=scores).softmax(dim=-1)
