@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 
 from etude.cli.app import app
 from tests.deciders import tiny  # noqa: F401
+from tests.distilling import requests, strange, teach, topic_of
 from tests.documents import write
 from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer
@@ -86,6 +87,22 @@ def test_a_spreadsheet(tmp_path, tiny_folder, tiny_encoder):
     answered = (tmp_path / "answered.csv").read_text("utf-8-sig")
     assert answered.startswith("No.;Message;prediction;confidence\n70;visa hotel;travel;")
     assert (tmp_path / "tickets/model/labels.json").exists()
+
+
+def test_cutting_a_bill(tmp_path, tiny_folder, tiny_encoder):
+    monday, tuesday = ([row["prompt"] for row in requests(count, count, mixed=0)] for count in (450, 20))
+    write(tmp_path, {"monday.txt": "\n".join(monday), "tuesday.txt": "\n".join([*tuesday, *strange(20)])})
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    small = f"--from proxy --model {tiny_folder}; sed -i '/^method/a encoder = \"{tiny_encoder}\"' student/etude.toml"
+    serving = {f"etude -C {name} serve": f"{ETUDE} -C {name} serve" for name in ("proxy", "student")}
+    with ChatServer(teach) as server:
+        said = follow("bill.md", tmp_path, {SERVER: server.url, "8000": port, "--from proxy": small, **serving})
+    assert all(part in said for part in ("was promoted", "Calls to the teacher: 20\n", "DRIFT"))
+    answers = re.findall(r"^(\w+) (student|teacher)$", said, re.M)
+    assert [label for label, _ in answers] == [topic_of(text) for text in (*tuesday, *strange(20))]
+    assert ([by for _, by in answers[:20]].count("student") > 15, {by for _, by in answers[20:]}) == (True, {"teacher"})
+    assert "<polyline" in (tmp_path / "savings.html").read_text()
 
 
 def test_a_notebook(tmp_path, tiny_folder, capsys):

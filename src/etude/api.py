@@ -29,8 +29,11 @@ from etude.evaluate.evaluation import (
     held_to,
 )
 from etude.evaluate.gate import GateResult
+from etude.evaluate.judges import JudgeChecked, check_judge
 from etude.evaluate.stats import RunMetrics, metrics
 from etude.export.policy import ExportedPolicy, export_policy
+from etude.improve.distill.loop import Terms, distill
+from etude.improve.distill.result import Distilled
 from etude.improve.loop import Scope, improve, search_for
 from etude.improve.result import Improvement
 from etude.improve.skill import SkillImprovement, improve_skill
@@ -85,12 +88,13 @@ class Project:
         decimal: str | None = None,
         model: str | None = None,
         base_url: str | None = None,
+        system: str | None = None,
         quiet: bool = False,
     ) -> Self:
         """Start a project from a template, or from the table in `source`. No file is ever overwritten."""
         path = source if isinstance(source, str | None) else Path(source)
         options = InitOptions(
-            template, path, _listed(prompt), reference, model, base_url, False, match, layout, decimal
+            template, path, _listed(prompt), reference, model, base_url, False, match, layout, decimal, system
         )
         init(Path(folder), options, Progress())
         return cls(folder, quiet=quiet)
@@ -158,6 +162,22 @@ class Project:
         with on_ray(context, ray):
             search = search_for(context, Options(method, rounds, repair, unverified, seed, minutes))
             return improve(context, search, Scope(check, limit, gate), seed)
+
+    def distill(
+        self,
+        *,
+        max_loss: float | None = None,
+        budget: int | None = None,
+        minutes: float | None = None,
+        recheck: int | None = None,
+        dry_run: bool = False,
+        seed: int = 0,
+    ) -> Distilled:
+        """Race students on the teacher's replies, and promote the best with a fallback if dev proves its loss small.
+
+        It sends at most `budget` requests. `recheck` asks so many again, to see if the teacher agrees with itself.
+        """
+        return distill(self._context.for_grading(), Terms(max_loss, budget, minutes, recheck, dry_run, seed))
 
     def launch(
         self,
@@ -241,6 +261,10 @@ class Project:
     def judge(self, run: str | None = None) -> Judged:
         """Score a run's attempts, and rank those that passed. By default, those of every run but evaluations."""
         return judge(self._context, run)
+
+    def check_judge(self, file: StrPath) -> JudgeChecked:
+        """The judge's agreement with people's labels, beside that of always giving one answer."""
+        return check_judge(self._context, Path(file))
 
     def train(
         self, *, runs: Sequence[str] = (), method: str | None = None, unverified: bool | None = None, seed: int = 0

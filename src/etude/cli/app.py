@@ -31,6 +31,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": init.demo,
     "init": init.init,
     "improve": improve.improve,
+    "distill": improve.distill,
     "view": findings.view,
     "report": findings.report,
     "predict": predict.predict,

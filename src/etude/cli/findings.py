@@ -7,17 +7,20 @@ import threading
 import webbrowser
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etude.cli.output import Json, Overwrite, emit, fail, opened, spent, table, wired, working
-from etude.core.words import counts, one_line, percent, some
+from etude.core.words import counts, left_out, one_line, percent, some
 
 if TYPE_CHECKING:
     from etude.data.judge import Judged
     from etude.evaluate.check import Checked
+    from etude.evaluate.drift import Traffic
+    from etude.evaluate.judges import JudgeChecked
     from etude.evaluate.stats import RunStats
 
 
@@ -75,10 +78,20 @@ def check(
 
 def judge(
     context: typer.Context,
-    run: Annotated[str | None, typer.Argument(help="The start of its id. By default, every run but evals.")] = None,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN|check]", help="The start of an id. By default, every run but evals.")
+    ] = None,
+    file: Annotated[Path | None, typer.Argument(help="For check: rows of a prompt, a reply and a label.")] = None,
     json: Json = False,
 ) -> None:
-    """Score attempts, and rank those that passed."""
+    """Score attempts, and rank those that passed. `judge check FILE` tests the judge against people's labels."""
+    if (run == "check") != bool(file):
+        raise typer.BadParameter("give a run, or else `check FILE`")
+    if file:
+        with opened(context, json) as project:
+            checked = project.check_judge(file)
+        emit(json, checked, _judge_checked(checked))
+        return
     with opened(context, json) as project:
         judged = project.judge(run)
     emit(json, judged, _judged(judged))
@@ -91,12 +104,14 @@ def stats(
     run: Annotated[str | None, typer.Argument(help="The start of an id. Its tasks are listed too.")] = None,
     json: Json = False,
 ) -> None:
-    """Show each run's pass rates, failures, tokens, pairs and repairs."""
+    """Show each run's pass rates, failures, tokens, pairs and repairs, and a served student's drift."""
     with wired(context, json) as project:
+        from etude.evaluate.drift import traffic
         from etude.evaluate.stats import stats
 
-        runs = stats(project.store, run)
-    emit(json, {"runs": runs}, [line for one in runs for line in _run(one, run is not None)] or ["No attempts yet."])
+        runs, served = stats(project.store, run), [] if run else traffic(project.store)
+    lines = [line for one in runs for line in _run(one, run is not None)] + [*chain(*map(_traffic, served))]
+    emit(json, {"runs": runs, "traffic": served}, lines or ["No attempts yet."])
 
 
 def _checked(result: Checked) -> Iterator[str]:
@@ -147,6 +162,32 @@ def _run(run: RunStats, with_tasks: bool) -> Iterator[str]:
             for one in run.tasks
         ]
         yield from table(("task", "passed", "rate", ""), rows)
+
+
+def _traffic(served: Traffic) -> Iterator[str]:
+    yield f"Policy {served.policy} has served {served.requests:,} requests"
+    then = "" if served.handled_on_dev is None else f", and {percent(served.handled_on_dev)} of dev"
+    yield f"  The student handled {percent(served.handled.value)} of the last {served.handled.n}{then}"
+    yield f"  To the teacher: {counts(served.fallbacks)}"
+    if audits := served.agreement:
+        yield f"  The teacher agreed with {percent(audits.value)} of the last {audits.n} replies that were audited"
+    yield from (f"  DRIFT. {sentence}" for sentence in served.drift)
+
+
+def _judge_checked(checked: JudgeChecked) -> Iterator[str]:
+    low, high = map(percent, checked.interval)
+    yield (
+        f"{checked.judge} agrees with {percent(checked.agreement)} of {checked.n:,} labels (95% interval {low} to "
+        f"{high}{left_out(checked.errors)}). Always giving one answer agrees with {percent(checked.baseline)}."
+    )
+    yield f"It passed {checked.wrongly_passed} replies that people did not, and failed {checked.wrongly_failed}."
+    yield from spent(checked.usage)
+    lead = f"better (p = {checked.p_value:.2g})"
+    yield (
+        f"That is {lead}, so the gate goes by it."
+        if checked.sound
+        else f"That is not surely {lead}: the gate refuses it."
+    )
 
 
 def _judged(judged: Judged) -> Iterator[str]:

@@ -63,6 +63,28 @@ def improve(
     emit(json, improvement, show.improvement(improvement, context.obj))
 
 
+def distill(
+    context: typer.Context,
+    max_loss: Annotated[
+        float | None, typer.Option(metavar="RATE", help="The most that may be lost, from 0 to 1; 0.05 by default.")
+    ] = None,
+    budget: Annotated[int | None, typer.Option(metavar="N", help="Send at most so many requests.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="The most that the race may take; 20 by default.")] = None,
+    recheck: Annotated[
+        int | None, typer.Option(metavar="N", help="Ask so many again, to see if the teacher agrees with itself.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the teacher's calls and their cost.")] = False,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Replace the teacher on one job with a small student, within a proven bound on the loss."""
+    with opened(context, json) as project:
+        result = project.distill(
+            max_loss=max_loss, budget=budget, minutes=minutes, recheck=recheck, dry_run=dry_run, seed=seed
+        )
+    emit(json, result, result.advice if dry_run else show.distilled(result, context.obj))
+
+
 def collect(
     context: typer.Context,
     split: Split = "train",

@@ -17,12 +17,13 @@ def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument()] = Path(),
     template: Annotated[str | None, typer.Option(help="answer (the default), sql, code, repo or search.")] = None,
-    source: Annotated[str | None, typer.Option("--from", help="Tasks, a Hub id, a repository or documents.")] = None,
+    source: Annotated[str | None, typer.Option("--from", help="Rows, logs, a Hub id, a repo or documents.")] = None,
     prompt: Annotated[list[str] | None, typer.Option(help="A column that the model sees. Can be repeated.")] = None,
-    reference: Annotated[str | None, typer.Option(help="The column with the right answers.")] = None,
+    reference: Annotated[str | None, typer.Option(help="The column with the right answers, or teacher.")] = None,
     match: Annotated[str | None, typer.Option(help="How replies are graded, such as set for several labels.")] = None,
     layout: Annotated[str | None, typer.Option(help="How the rows are read, such as table or options-from-1.")] = None,
     decimal: Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark of the answers.")] = None,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt for every row.")] = None,
     model: Annotated[str | None, typer.Option(help="A hub id, a folder, or a model on the server.")] = None,
     base_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible server that runs --model.")] = None,
     agent_skill: Annotated[bool | None, typer.Option(help=f"Write {_OFFER} (default: ask).")] = None,
@@ -34,7 +35,17 @@ def init(
         from etude.scaffold.init import InitOptions, init, write_agent_skill
 
         options = InitOptions(
-            template, source, prompt or (), reference, model, base_url, bool(agent_skill), match, layout, decimal
+            template,
+            source,
+            prompt or (),
+            reference,
+            model,
+            base_url,
+            bool(agent_skill),
+            match,
+            layout,
+            decimal,
+            system,
         )
         started = init(folder, options, TerminalProgress())
     offer, present = agent_skill is None and not json, sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()

@@ -75,7 +75,7 @@ def _status(info: PolicyInfo) -> str:
 def _described(info: PolicyInfo) -> Iterator[str]:
     yield f"Policy {info.id}: {_status(info)}{', current' * info.current}"
     yield f"Model: {info.model} at {info.base_url or info.command or info.revision}"
-    for part in ("adapter", "skill", "examples", "constraint", "head"):
+    for part in ("adapter", "skill", "examples", "constraint", "head", "fallback"):
         if folder := getattr(info, part):
             yield f"{part.capitalize()}: {folder}"
     if info.training:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from etude.evaluate.comparison import Comparison
     from etude.evaluate.evaluation import Evaluation, Graded
     from etude.evaluate.gate import GateResult
+    from etude.improve.distill.result import Distilled
+    from etude.improve.ladder import Standings
     from etude.improve.result import Improvement, Planned
     from etude.methods.train import Trained
     from etude.scaffold.init import Started
@@ -62,6 +64,30 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
         yield OPINION
     yield from result.advice
     yield f"Next: {_after(result, folder)}"
+
+
+def distilled(result: Distilled, folder: Path) -> Iterator[str]:
+    yield from _ladder(result)
+    if result.tradeoff:
+        shown = [*result.tradeoff[:-1][::4], result.tradeoff[-1]]
+        bars = [(percent(one.handled), percent(one.agreement), "#" * round(_BAR * (one.handled or 0))) for one in shown]
+        yield ""
+        yield from table((f"handled on {'test' if result.test.n else 'dev'}", result.measure, ""), bars)
+    if result.gate and result.gate.loss:
+        fate = "promoted" if result.promoted else "not promoted"
+        yield f"\nPolicy {result.candidate}, from {result.method} with a fallback on {result.teacher}, was {fate}."
+        yield from _gate(result.gate)
+        yield result.gate.loss.sentence()
+        yield from _guards(result.gate)
+    else:
+        yield "\nNothing was promoted."
+    yield from result.findings()
+    if result.gate and result.gate.judged:
+        yield OPINION
+    yield f"Calls to the teacher: {result.teacher_calls:,}"
+    yield from result.advice
+    if result.promoted:
+        yield f"Next: {command(folder, 'serve')}, or {command(folder, 'predict FILE --out FILE')}"
 
 
 def planned(plan: Planned) -> Iterator[str]:
@@ -137,7 +163,7 @@ def evaluation(result: Evaluation) -> Iterator[str]:
         yield f"Required: pass@1 of at least {percent(result.fail_under)}. {'Met' if result.met else 'NOT MET'}."
 
 
-def _ladder(result: Improvement) -> Iterator[str]:
+def _ladder(result: Standings) -> Iterator[str]:
     from etude.improve.ladder import HEADINGS
 
     if not result.ladder:

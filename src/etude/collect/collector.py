@@ -23,6 +23,7 @@ from etude.core.tasks import Task, task_set
 from etude.models.provider import ModelProvider
 from etude.net.event_loops import complete
 from etude.rollout.engine import Chain, Engine, LocalEngine, RolloutRequest
+from etude.rollout.grading import Ungraded
 from etude.rollout.settings import Plan
 from etude.store.runs import Run, Status
 from etude.store.store import Store
@@ -74,6 +75,10 @@ class Collector:
     @property
     def solutions(self) -> Solutions:
         return Solutions(self.store, self.environment, self.grader, self.progress)
+
+    def ungraded(self) -> "Collector":
+        """For replies that are wanted whatever they say."""
+        return replace(self, environment=Ungraded(self.environment), grader="", former=frozenset())
 
     def collect(
         self,

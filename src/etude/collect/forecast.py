@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -41,7 +42,7 @@ def announce(collector: Collector, kind: str, tasks: Sequence[Task], owed: Mappi
         return [chains(collector, purpose, one.policy, tasks, one.plan, count) for one, count in owed.items()]
 
     runs = {one.run: len(tasks) * one.plan.k for one in owed}
-    calls = any(count for one, count in owed.items() if not one.policy.head)
+    calls = any(count for one, count in owed.items() if one.policy.fallback or not one.policy.head)
     collector.provider.forecast.begin(purpose, steps if calls else None, runs)
 
 
@@ -59,6 +60,10 @@ def grading_steps(collector: Collector, tasks: Sequence[Task], count: int) -> li
 
 def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[Task], plan: Plan, count: int) -> Step:
     """So many chains on tasks like these, of which there is at least one. Those of a head take no calls."""
+    if policy.fallback:  # the student's replies cost nothing
+        handed_over = math.ceil(count * (1 - collector.provider.rule(policy).handled)) or min(count, 1)
+        step = chains(collector, purpose, collector.provider.teacher_of(policy), tasks, plan, handed_over)
+        return replace(step, possible=count - handed_over)
     provider, environment, opening = collector.provider, collector.environment, _opening(collector, tasks[0])
     prompt = opening.messages
     with suppress(EtudeError):  # the command may yet make a damaged skill again

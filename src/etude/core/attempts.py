@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, get_args
 
 from etude.core.hashing import digest
 from etude.core.messages import Message, ToolSpec
+from etude.core.sampling import Reason
 
 Outcome = Literal["pass", "fail", "error"]
 Cause = Literal["wrong", "format", "cut_off", "guard", "timeout", "crash"]
@@ -45,7 +46,9 @@ class Transcript:
     folder: Path | None = field(default=None, compare=False)
     """The attempt's scratch folder. It exists until grading ends."""
     confidence: float | None = field(default=None, compare=False)
-    """That of the last completion. It is not stored with an attempt."""
+    """That of the last completion."""
+    fallback: Reason | None = field(default=None, compare=False)
+    """Why the teacher gave the last completion. It is not stored with an attempt."""
 
     @property
     def reply(self) -> str:

@@ -29,6 +29,8 @@ class Policy:
     """A digest of what its decoding is held to."""
     head: str | None = None
     """A digest of a classifier, which answers alone. `model` is then its encoder."""
+    fallback: str | None = None
+    """A digest of the rule by which all that is a student, and hands some requests to the teacher."""
 
     @property
     def id(self) -> str:
@@ -36,12 +38,17 @@ class Policy:
 
     @property
     def learned(self) -> list[str]:
-        """The digests of its examples, constraint and head."""
-        return [one for one in (self.examples, self.constraint, self.head) if one]
+        """The digests of its examples, constraint, head and fallback."""
+        return [one for one in (self.examples, self.constraint, self.head, self.fallback) if one]
+
+    @property
+    def student(self) -> "Policy":
+        return replace(self, fallback=None)
 
     def on(self, engine: "Policy") -> "Policy":
         """The other's model, asked in this one's way."""
-        return replace(engine, skill=self.skill, examples=self.examples, constraint=self.constraint)
+        own = {name: getattr(self, name) for name in ("skill", "examples", "constraint", "fallback")}
+        return replace(engine, **own)
 
 
 @dataclass(frozen=True, slots=True)

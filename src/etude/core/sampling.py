@@ -1,13 +1,18 @@
 """The one way to call a model, and the budget that counts and caps the calls."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message, ToolSpec
+
+Reason = Literal["unsure", "unfamiliar", "other job", "other form"]
+"""Why a teacher answers in its student's place."""
+ROOM_TO_THINK = 1024
+"""Tokens. A served model may reason before it answers, and one that does not is none the slower for the room."""
 
 _CALLS_PER_ATTEMPT = 8
 """What a cap keeps in hand for each attempt in flight: for its further turns, its retries and its judge."""
@@ -52,7 +57,8 @@ class Completion:
     sent: tuple[Message, ...] | None = None
     """The messages that the model was really sent, where a skill or examples were added to them."""
     confidence: float | None = None
-    """The calibrated chance that the reply is right, where the model has one."""
+    """The chance that the reply is right, by a head or a distilled policy. In process, else, that of its tokens."""
+    fallback: Reason | None = None
 
 
 class Model(Protocol):
@@ -100,6 +106,7 @@ class Budget:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._limit: int | None = None
+        self._free: Set[str] = frozenset()
         self._usage: dict[str, Usage] = {}
         self.refused = False
         self.listener: Callable[[Usage], None] | None = None
@@ -112,18 +119,18 @@ class Budget:
 
     @property
     def calls(self) -> int:
-        return sum(one.calls for one in self.usage)
+        return sum(one.calls for one in self.usage if one.model not in self._free)
 
     @property
     def left(self) -> int | None:
         return None if self._limit is None else self._limit - self.calls
 
     @contextmanager
-    def capped(self, limit: int | None) -> Iterator[None]:
-        """The count starts anew, and can still be read after the block."""
+    def capped(self, limit: int | None, free: Set[str] = frozenset()) -> Iterator[None]:
+        """The count starts anew, and can still be read after the block. The models named as `free` stay out of it."""
         if limit is not None and limit < 0:
             raise InputError(f"a budget is a number of model calls, not {limit}")
-        self._limit, self._usage, self.refused = limit, {}, False
+        self._limit, self._free, self._usage, self.refused = limit, free, {}, False
         try:
             yield
         finally:
@@ -131,7 +138,7 @@ class Budget:
 
     def spend(self, model: str, calls: int) -> None:
         with self._lock:
-            if (left := self.left) is not None and calls > left:
+            if model not in self._free and (left := self.left) is not None and calls > left:
                 self.refused = True
                 raise BudgetSpent(f"the budget of {self._limit} model calls is spent")
             self.add(Usage(model, calls))
@@ -150,9 +157,10 @@ class Budget:
             taken, self._usage = list(self._usage.values()), {}
         return taken
 
-    def in_flight(self, capacity: int) -> int:
+    def in_flight(self, capacity: int, model: str = "") -> int:
         """How many attempts to make at once. Too many would share out what is left, and none of them would end."""
-        return capacity if (left := self.left) is None else max(1, min(capacity, left // _CALLS_PER_ATTEMPT))
+        left = None if model in self._free else self.left
+        return capacity if left is None else max(1, min(capacity, left // _CALLS_PER_ATTEMPT))
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
     Chances = np.typing.NDArray[np.float64]
 
-Decision = Literal["better", "worse", "not enough evidence"]
+Decision = Literal["better", "worse", "within the bound", "not enough evidence"]
+"""The third is about a student with a fallback, and its loss against the teacher."""
 BAND = (0.2, 0.8)
 """Tasks with a pass rate between these have the most to teach."""
 ENOUGH_GROUPS = 15

@@ -17,7 +17,7 @@ from etude.judge.rules import apply_rules
 from etude.judge.scoring import Scoring, announce_scoring, case_of, score_attempts
 from etude.models.spending import Forecast
 from etude.project.context import ProjectContext
-from etude.store.runs import PROBE, Run
+from etude.store.runs import PROBE, ROUTED, TEACH, Run
 
 if TYPE_CHECKING:
     from etude.decide.labelled import Labelled
@@ -46,7 +46,11 @@ class Judged:
 
 def judge(context: ProjectContext, run_id: str | None) -> Judged:
     store = context.store
-    runs = [store.runs.find(run_id)] if run_id else [run for run in store.runs.all() if run.kind not in ("eval", PROBE)]
+    runs = (
+        [store.runs.find(run_id)]
+        if run_id
+        else [run for run in store.runs.all() if run.kind not in ("eval", PROBE, TEACH, ROUTED)]
+    )
     sizes = {run.id: size for run in runs if (size := store.tallies.totals(run.id).attempts)}
     if not sizes:
         raise InputError(

@@ -67,7 +67,8 @@ def evaluate_file(project: ProjectContext, policy: str, file: Path, k: int, ray:
     config = project.config.model_copy(update={"tasks": tasks})
     with closing(ProjectContext(project.folder, project.progress, config)) as context:
         context.reward = project.reward
-        context.deal, context.guards = Deal([replace(task, split=None) for task in grouped(context.read_tasks)], ()), []
+        context.dealt = [replace(task, split=None) for task in grouped(context.read_tasks)]
+        context.deal, context.guards = Deal(context.dealt, ()), []
         return evaluate_split(context, policy, "all", k, ray, seed, file=file.name)
 
 
@@ -102,7 +103,7 @@ class Graded:
 
 def grade_file(context: ProjectContext, path: Path) -> list[Graded]:
     """Nothing is stored."""
-    tasks = {task.id: task for task in context.read_tasks}
+    tasks = {task.id: task for task in (context.tasks if context.is_taught else context.read_tasks)}
     replies = []
     for row in read_rows(path):
         task_id = as_label(column(row, "task_id"))

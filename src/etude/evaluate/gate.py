@@ -17,9 +17,11 @@ from etude.envs.builtin import BuiltIn
 from etude.evaluate.breakdown import Breakdown, break_down
 from etude.evaluate.comparison import Comparison, SideBySide, side_by_side, value
 from etude.evaluate.floor import answers_of, floors
+from etude.evaluate.judges import require_sound_judge
 from etude.evaluate.room import sample_with_room, with_limit
 from etude.evaluate.served import OCCASION
 from etude.evaluate.tries import ALPHA, GatePower, Tries, level
+from etude.judge.judge import Judge
 from etude.models.spending import Step
 from etude.project.config import Metric
 from etude.project.context import ProjectContext
@@ -36,6 +38,24 @@ class Refusal:
 
     check: Literal["commonest", "recall", "guard"]
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """Of a student with a fallback against its teacher, over all requests."""
+
+    max_loss: float
+    value: float
+    bound: float
+    """The upper one, at the test's level."""
+    handled: float
+    paired: bool
+    """Whether it is a fall in pass rate, and not disagreement."""
+
+    def sentence(self) -> str:
+        what = "The fall in pass rate" if self.paired else "Disagreement with the teacher"
+        value, bound, allowed = map(percent, (self.value, self.bound, self.max_loss))
+        return f"{what} is {value} on dev, and at most {bound} by the test, where {allowed} is allowed."
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +83,8 @@ class GateResult(Breakdown):
     require: Requirement | None = None
     met: bool | None = None
     """Whether what `compare` was told to require holds."""
+    loss: Loss | None = None
+    """Where the question was that of `distill`. `p_value` is then that of so little loss."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +121,7 @@ class Gate:
 
     def announce(self, baseline: Policy) -> None:
         """Tell the user, before any work, what the next test against `baseline` could detect."""
+        self._require_sound_judge()
         power, progress = self.power(baseline), self.collector.progress
         progress.note(power.sentence())
         if not power.attainable:
@@ -123,6 +146,7 @@ class Gate:
 
     def test(self, baseline: Policy, candidate: Policy, occasion: str) -> GateResult:
         """Asking again about the same two runs repeats the answer; it does not count as another test."""
+        self._require_sound_judge()
         # A level stricter than its own, so that room is still of no account if this pair is tested once more.
         alpha = level(Tries(self.collector, baseline, self.dev).first_number(candidate) + 1)
         tags: dict[str, object] = {OCCASION: occasion}
@@ -138,7 +162,7 @@ class Gate:
                 tags = {OCCASION: occasion, "file": name}
                 guard, _ = sample_with_room(self.collector, baseline, candidate, tasks, plan, tags)
                 guards[name] = guard.comparison(0.95, metric)
-                checks.append(_holds_guard(name, guard, metric))
+                checks.append(holds_guard(name, guard, metric))
             result = replace(result, guards=guards, refusals=[refusal for refusal in checks if refusal])
         return self.record(baseline, candidate, replace(result, **self.break_down(self.dev, dev.runs).parts))
 
@@ -173,6 +197,10 @@ class Gate:
     def break_down(self, tasks: Sequence[Task], runs: Sequence[str]) -> Breakdown:
         """Of the second run, beside the first."""
         return break_down(self.collector, tasks, runs[1], runs[0]) if runs else Breakdown()
+
+    def _require_sound_judge(self) -> None:
+        if (environment := self.collector.environment).judged and isinstance(environment.judge, Judge):
+            require_sound_judge(self.collector.store, environment.judge)
 
     def _decide(
         self, baseline: Policy, candidate: Policy, dev: SideBySide, room: int | None, least: int = 1
@@ -221,7 +249,7 @@ def _keeps_recall(environment: Environment, dev: SideBySide, metric: Metric) -> 
     )
 
 
-def _holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None:
+def holds_guard(name: str, guard: SideBySide, metric: Metric) -> Refusal | None:
     gains = [(task.id, pair.least_gain) for (task, _, _), pair in zip(guard.rows, guard.paired(metric), strict=True)]
     broken, fixed = [task_id for task_id, gain in gains if gain < 0], sum(gain > 0 for _, gain in gains)
     if len(broken) <= fixed:

@@ -72,6 +72,11 @@ class ExportedPolicy:
 def export_policy(context: ProjectContext, folder: Path, format: str | None, name: str) -> ExportedPolicy:
     """The folder appears whole and checked, or not at all."""
     folder, policy = folder.expanduser().resolve(), context.lineage.find(name)
+    if policy.fallback:
+        raise InputError(
+            f"policy {policy.id} needs its teacher, so `etude serve` and `etude predict` run it. To export its student "
+            f"alone, which answers everything and has no bound on its loss, give --policy {policy.student.id}"
+        )
     format = _format_for(policy, format and format.strip().lower())
     if folder.is_relative_to(context.folder / STATE) or folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is in use. Name a folder that is new or empty")

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from etude.core.errors import EtudeError, OutOfTime, gist
 from etude.core.policy import Policy
+from etude.core.sampling import BudgetSpent
 from etude.core.tasks import Task, hold_back, task_set
 from etude.core.words import percent
 from etude.data.imports import BLITZ, IMPORT
@@ -25,6 +26,10 @@ _FEWEST_ROWS = 8
 _TIME_TO_SPARE = 1.1
 _MOST_RESERVED = 1 / 3
 _NO_TIME = "the time was up"
+_LITTLE_LEFT = 0.5
+
+Handled = Callable[[Policy], float]
+"""The share of the held-back tasks that a policy could answer as a student. Where given, it picks the winner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,23 +70,29 @@ class Contest:
         minutes: float,
         seed: int,
         check: bool,
+        handled: Handled | None,
     ) -> None:
         self._context, self._methods, self._rows, self._seed, self._check = context, methods, rows, seed, check
         self._clock, self._base = Clock(context, minutes), context.lineage.base
         self._held_back = HeldBack(context, held_back, self._clock)
         self._entries = {name: _Entry() for name in methods}
         self._untrained: Scores | None = None
+        self._handled = handled
 
     def advance(self, name: str) -> bool:
         """Give the method its next round, if that may pay. Whatever goes wrong in it ends this method alone."""
         entry = self._entries[name]
         try:
+            if entry.ended is None and name != "head" and self._head_suffices():
+                entry.ended = "the head handles most requests, and a slower student would save little more"
             if entry.ended is None and name != "head" and self._untrained is None:
                 self._measure_untrained(2 * FEWEST_TASKS)
             if entry.ended is None:
                 entry.ended = self._run_round(name)
         except OutOfTime as error:
             entry.ended = str(error)
+        except BudgetSpent:
+            raise
         except Exception as error:
             entry.ended, entry.error = f"failed: {gist(error)}", error
             self._context.progress.warn(f"{name} {entry.ended}. The race goes on.")
@@ -100,10 +111,22 @@ class Contest:
                 why_not if leader else "No method came to a candidate that beats the untrained model. See the ladder."
             )
             return Found(None, [], self._standings(skipped, None), [str(advice)])
-        winner = self._without_constraint(leader)
+        winner = self._best_student(leader, self._handled) if self._handled else self._without_constraint(leader)
         candidate, curve = self._refitted(winner), self._curve(winner)
         rounds = [replace(one.made, held_back=one.scores.rate) for one in self._entries[winner.name].results]
-        return Found(candidate, rounds[: winner.number], replace(self._standings(skipped, winner), curve=curve))
+        standings = replace(self._standings(skipped, winner), curve=curve)
+        return Found(candidate, rounds[: winner.number], standings, measured=winner.policy)
+
+    def _head_suffices(self) -> bool:
+        head = self._best_of("head")
+        return bool(self._handled and head and self._handled(head.policy) >= _LITTLE_LEFT)
+
+    def _best_student(self, leader: _Result, handled: Handled) -> _Result:
+        """Of those that were measured whole. Among level ones, the leader stays."""
+        results = (one for entry in self._entries.values() for one in entry.results)
+        whole = [one for one in results if len(one.scores.values) == len(self._held_back.tasks)]
+        best = max(whole, key=lambda one: handled(one.policy), default=leader)
+        return best if handled(best.policy) > handled(leader.policy) + _LEVEL else leader
 
     def _run_round(self, name: str) -> str | None:
         """Returns why there will be no other."""
@@ -303,6 +326,8 @@ class Contest:
                 combined += ["constrained"] * bool(best.policy.constraint and name != "constrained")
                 measured = _rung(name, best.scores)
                 rung = replace(measured, seconds=rung.seconds, note=rung.note, policy=best.policy.id, combined=combined)
+                if self._handled and (best is winner or len(best.scores.values) == len(self._held_back.tasks)):
+                    rung = replace(rung, handled=self._handled(best.policy))
             if entry.seconds or entry.error:
                 ladder.append(rung)
             else:

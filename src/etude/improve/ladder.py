@@ -32,6 +32,13 @@ class Rung:
     """In US dollars, where the list price is known."""
     note: str = ""
     """Why it got no further."""
+    handled: float | None = None
+    """The share of held-back train that it could answer as a student, in `distill`."""
+
+    @property
+    def remark(self) -> str:
+        handled = "" if self.handled is None else f"handles {percent(self.handled)}"
+        return "; ".join(filter(None, [handled, self.note]))
 
     @property
     def cells(self) -> tuple[str, ...]:
@@ -40,7 +47,7 @@ class Rung:
         cost = "" if self.cost_per_1000 is None else f", ${self.cost_per_1000:,.2f}"
         tasks = str(self.n or "-") + (f" and {self.errors} errors" if self.errors else "")
         name = " + ".join([self.method, *self.combined])
-        return name, percent(self.rate), tasks, duration(self.seconds), answers + cost, self.note
+        return name, percent(self.rate), tasks, duration(self.seconds), answers + cost, self.remark
 
 
 @dataclass(frozen=True, slots=True)

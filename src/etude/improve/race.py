@@ -10,7 +10,7 @@ from etude.core.errors import InputError
 from etude.core.policy import Policy
 from etude.core.settings import override
 from etude.core.tasks import Task, hold_back, shuffled
-from etude.improve.contest import Contest
+from etude.improve.contest import Contest, Handled
 from etude.improve.search import Found
 from etude.methods import METHODS
 from etude.methods.method import Method, Options
@@ -89,13 +89,17 @@ class Race:
             yield replace(measure, count=_WINNERS_CHECKS * len(held_back))
 
     def run(self, start: Policy, train: Sequence[Task], seed: int) -> Found:
-        rows, held_back = _parts(train)
+        return self.run_on(*_parts(train), seed)
+
+    def run_on(
+        self, rows: Sequence[Task], held_back: Sequence[Task], seed: int, handled: Handled | None = None
+    ) -> Found:
         self._context.progress.note(
             f"Racing {', '.join(self.names)} for at most {self.minutes:g} minutes: "
             f"they learn from {len(rows):,} train tasks, and are compared on {len(held_back):,} others."
         )
         methods = self._make_methods(held_back)
-        contest = Contest(self._context, methods, rows, held_back, self.minutes, seed, self._check)
+        contest = Contest(self._context, methods, rows, held_back, self.minutes, seed, self._check, handled)
         for name, method in methods.items():
             if not method.trial:
                 contest.advance(name)

@@ -12,7 +12,7 @@ from etude.core.sampling import Budget, BudgetSpent
 from etude.core.tasks import Task
 from etude.judge import rules
 from etude.judge.cases import Case, Opinion, Scorer, references
-from etude.judge.settings import CHAT_TRIES, JudgeSettings
+from etude.judge.settings import CHAT_TRIES, REGISTRY_DEFAULT, JudgeSettings
 from etude.models.spending import BYTES_PER_TOKEN, Call
 
 _REMEMBERED = 100_000
@@ -44,6 +44,13 @@ class Judge:
         settings = self.settings
         model = None if settings.kind == "rules" else self.scorer.version
         return digest(rules.VERSION, model, settings.rubric, settings.threshold)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it is the small model that stands in where `[judge]` names none."""
+        return (
+            self.settings.kind == "decision" and not self.settings.registry and self.settings.name == REGISTRY_DEFAULT
+        )
 
     def call(self, tokens: int) -> Call:
         """What a case of about so many tokens takes."""

@@ -12,7 +12,7 @@ Kind = Literal["decision", "reward", "chat", "rules"]
 CHAT_TRIES = 3
 """How often a chat model is asked about one case, until its reply holds a score."""
 
-_REGISTRY_DEFAULT = "jev-latest"
+REGISTRY_DEFAULT = "jev-latest"
 _CHAT_KEYS = sorted({*ModelSettings.model_fields, "max_tokens"} - {"name"})
 
 
@@ -20,7 +20,7 @@ class JudgeSettings(ModelSettings):
     """A chat model takes the keys of `[model]`. Any other model has its settings in a registry."""
 
     kind: Kind = "decision"
-    name: str = Field(default=_REGISTRY_DEFAULT, min_length=1)
+    name: str = Field(default=REGISTRY_DEFAULT, min_length=1)
     registry: str | None = None
     rubric: str = ""
     threshold: float = Field(default=0.5, ge=0, lt=1)
@@ -42,7 +42,7 @@ class JudgeSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _suits_kind(self) -> Self:
-        if self.kind in ("chat", "reward") and self.name == _REGISTRY_DEFAULT:
+        if self.kind in ("chat", "reward") and self.name == REGISTRY_DEFAULT:
             raise ValueError(f"a {self.kind} model has no default; set name")
         if self.kind == "reward" and self.rubric:
             raise ValueError('a reward model reads no rubric; remove it, or set kind = "chat" or "decision"')

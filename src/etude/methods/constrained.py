@@ -51,7 +51,7 @@ def constraint_for(environment: Environment, tasks: Sequence[Task]) -> Constrain
     if isinstance(environment, CallEnvironment):
         return Constraint("calls")
     if isinstance(environment, FunctionEnvironment):
-        return _repeated_answers(tasks)
+        return repeated_answers(tasks)
     if not isinstance(environment, AnswerEnvironment) or environment.settings.extract:
         return None
     match environment.settings.match:
@@ -64,7 +64,7 @@ def constraint_for(environment: Environment, tasks: Sequence[Task]) -> Constrain
             )
             return Constraint("label" if kind == "choice" else "labels", labels) if labels else None
         case "text" | "exact":
-            return _repeated_answers(tasks)
+            return repeated_answers(tasks)
     return None
 
 
@@ -92,7 +92,7 @@ def _choices(tasks: Sequence[Task]) -> tuple[str, ...]:
     return every if len(offered) == 1 or all(len(choice) == 1 for choice in every) else ()
 
 
-def _repeated_answers(tasks: Sequence[Task]) -> Constraint | None:
+def repeated_answers(tasks: Sequence[Task]) -> Constraint | None:
     if not all(isinstance(task.reference, str | int) and str(task.reference).strip() for task in tasks):
         return None
     labels = _closed((references_of(task)[0] for task in tasks), _NEW_VALUES)

@@ -8,7 +8,7 @@ from etude.core.attempts import Attempt
 from etude.core.policy import Candidate, NothingToLearn, Policy
 from etude.core.tasks import Task
 from etude.data.targets import verified_targets
-from etude.methods.fitted import Fitted, training_on
+from etude.methods.fitted import Fitted, encoder_for, training_on
 from etude.methods.references import has_references, verified_references
 from etude.models.encoder import question_of
 from etude.models.examples import Example, Index
@@ -39,7 +39,7 @@ class NearestExamples(Fitted):
         if not (rows := verified_references(self.context, [*train, *further]) or self._own_passes(policy, train)):
             raise NothingToLearn("No attempt passed, so there is no verified example to show.")
         examples = [_example(row, groups[str(row.task_id)]) for row in rows]
-        encoder = self.encoder_for(questions := [question_of(one.messages) for one in examples])
+        encoder = encoder_for(self.context, questions := [question_of(one.messages) for one in examples])
         stored = self.context.provider.learned.write(Index(encoder, examples, self.embed(encoder, questions)).save)
         return Candidate(replace(policy, examples=stored), training_on("examples", policy, rows))
 

@@ -76,14 +76,6 @@ class Fitted(ABC):
     @abstractmethod
     def fit(self, number: int, policy: Policy, train: Sequence[Task], further: Sequence[Task]) -> Candidate: ...
 
-    def encoder_for(self, questions: Sequence[str]) -> Encoder:
-        """That of `[train]`, or else the smallest that knows the questions' words."""
-        encoder = Encoder.of(EmbeddingModel(ENGLISH_ENCODER), questions)
-        name = self.context.config.train.encoder or _default_encoder(map(encoder.text, questions[:_QUESTIONS_READ]))
-        folder = self.context.provider.place(name)
-        model = EmbeddingModel(str(folder)) if folder.is_dir() else EmbeddingModel(name, hub_revision(name))
-        return replace(encoder, model=model)
-
     def embed(self, encoder: Encoder, questions: Sequence[str]) -> Vectors:
         keys = [(encoder.model, encoder.text(question)) for question in questions]
         owed = [(key, question) for key, question in zip(keys, questions, strict=True) if key not in self._vectors]
@@ -93,6 +85,15 @@ class Fitted(ABC):
             some = dict(owed[start : start + _EMBEDDED_AT_ONCE])
             self._vectors.update(zip(some, encoder.embed(list(some.values())), strict=True))
         return np.stack([self._vectors[key] for key in keys])
+
+
+def encoder_for(context: ProjectContext, questions: Sequence[str]) -> Encoder:
+    """That of `[train]`, or else the smallest that knows the questions' words."""
+    encoder = Encoder.of(EmbeddingModel(ENGLISH_ENCODER), questions)
+    name = context.config.train.encoder or _default_encoder(map(encoder.text, questions[:_QUESTIONS_READ]))
+    folder = context.provider.place(name)
+    model = EmbeddingModel(str(folder)) if folder.is_dir() else EmbeddingModel(name, hub_revision(name))
+    return replace(encoder, model=model)
 
 
 def training_on(method: str, parent: Policy, rows: Sequence[Attempt]) -> Training:

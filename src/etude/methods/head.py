@@ -14,8 +14,8 @@ from etude.core.tasks import Task, hold_back, task_set
 from etude.decide.regression import Examples, Indices, fit_head, folds_of
 from etude.envs.builtin import BuiltIn
 from etude.files.cache import Stage
-from etude.methods.constrained import constraint_for
-from etude.methods.fitted import Fitted, training_on
+from etude.methods.constrained import constraint_for, repeated_answers
+from etude.methods.fitted import Fitted, encoder_for, training_on
 from etude.methods.references import verified_references
 from etude.models.embedding import EmbeddingModel
 from etude.models.encoder import Encoder, Vectors, question_of
@@ -44,6 +44,8 @@ class EncoderHead(Fitted):
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:
         constraint = constraint_for(context.environment, context.learnable)
+        if constraint and constraint.kind == "json":  # a few objects that repeat are labels too
+            constraint = repeated_answers(context.learnable)
         return None if constraint and constraint.labels else _NO_LABELS
 
     def fit(self, number: int, policy: Policy, train: Sequence[Task], further: Sequence[Task]) -> Candidate:
@@ -55,7 +57,7 @@ class EncoderHead(Fitted):
             encoder, tuned_on = self._tuned(policy.head, seen), {task.id for task in seen}
             folds = np.array([-(row.task.id in tuned_on) for row in rows])
         else:
-            encoder = self.encoder_for([row.question for row in rows])
+            encoder = encoder_for(self.context, [row.question for row in rows])
             folds = folds_of([digest(row.task.group) for row in rows])
         labels, several = sorted({label for row in rows for label in row.labels}), self._takes_several
         vectors = self.embed(encoder, [row.question for row in rows])

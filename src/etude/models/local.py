@@ -1,6 +1,7 @@
 """A model in this process. Concurrent requests share its sampler's batch, within a memory budget."""
 
 import asyncio
+import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -109,6 +110,7 @@ class LocalModel:
             completion_tokens=len(sample.tokens),
             token_ids=tuple(sample.tokens),
             logprobs=tuple(sample.logprobs),
+            confidence=math.exp(sum(sample.logprobs)),
         )
 
     async def _work(self) -> None:

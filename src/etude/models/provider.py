@@ -25,6 +25,7 @@ from etude.models.spending import Forecast
 from etude.models.wrappers import ConstrainedModel, MeteredModel, SkilledModel, TaggedTools, read_constraint
 
 if TYPE_CHECKING:
+    from etude.models.fallback import Rule
     from etude.models.local import LocalModel
 
 _RICH_TEMPLATE = re.compile(r"tool|think|channel|\[INST\]|\[.text.\]", re.IGNORECASE)
@@ -96,7 +97,7 @@ class ModelProvider:
 
     @property
     def learned(self) -> Artifacts:
-        """Indexes of examples, constraints and heads."""
+        """Indexes of examples, constraints, heads and the rules of fallbacks."""
         return Artifacts(self.root / STATE / "learned")
 
     @property
@@ -170,7 +171,24 @@ class ModelProvider:
 
     def is_served(self, *policies: Policy) -> bool:
         """Whether any of them can change behind its name: a model on a server, or an agent command."""
-        return any(policy.base_url or policy.command or self.on_vllm(policy) for policy in policies)
+        teachers = [self.teacher_of(policy) for policy in policies if policy.fallback]
+        return any(policy.base_url or policy.command or self.on_vllm(policy) for policy in (*policies, *teachers))
+
+    def rule(self, policy: Policy) -> "Rule":
+        """Of one with a fallback."""
+        from etude.models.fallback import Rule
+
+        return Rule.load(self.learned.folder(str(policy.fallback)))
+
+    def teacher_of(self, policy: Policy) -> Policy:
+        """The one that a student hands over to. It may have moved, but its bound holds against no other model."""
+        name = self.rule(policy).teacher
+        if (teacher := self.required_teacher(f"for {name!r}, which policy {policy.id} falls back on")).name != name:
+            raise InputError(
+                f"policy {policy.id} was distilled from {name!r}, and [teacher] now names {teacher.name!r}. "
+                "Name that one again, or run `etude distill`"
+            )
+        return self.policy(teacher)
 
     def request_options(self, policy: Policy) -> object:
         """Settings outside the policy that change its replies."""
@@ -247,6 +265,13 @@ class ModelProvider:
         Weights are loaded for the block alone, so that only one model is in memory at a time. Unless `exact`,
         they may be in a faster number format than the one that ships.
         """
+        if policy.fallback:
+            from etude.models.fallback import FallbackModel, Router
+
+            router = Router.load(self.learned.verified(policy.fallback))
+            async with self.open(self.teacher_of(policy)) as teacher, self.open(policy.student) as student:
+                yield FallbackModel(student, teacher, router)
+            return
         if policy.head:
             from etude.models.head import Head, HeadModel
 

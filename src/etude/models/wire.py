@@ -130,6 +130,7 @@ class ChatRequest:
             **({"top_p": decoding.top_p} if decoding.top_p < 1 else {}),
             **({"top_k": decoding.top_k} if decoding.top_k else {}),
             **({"response_format": response_format(self._constraint)} if self._constraint else {}),
+            **dict.fromkeys(live.unset if live else (), _OMIT),
             **options,
             **extra_body,
             "stream": True if live and live.stream else _OMIT,

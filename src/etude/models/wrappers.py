@@ -59,7 +59,7 @@ class MeteredModel(_Wrapper):
 
     @property
     def capacity(self) -> int:
-        return self.meter.budget.in_flight(self.model.capacity)
+        return self.meter.budget.in_flight(self.model.capacity, self.meter.model)
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]

@@ -37,7 +37,7 @@ class Lineage:
         """What to learn further from: the policy's weights and skill, or those that a head took the place of."""
         if policy.head:
             return self._today(next((one.policy for one in self.ancestry(policy) if not one.policy.head), None))
-        return replace(policy, examples=None, constraint=None)
+        return replace(policy, examples=None, constraint=None, fallback=None)
 
     def builds_on_own_skill(self, policy: Policy) -> bool:
         """Whether the user's folder holds the policy's skill, or one from which that was learned."""
@@ -78,7 +78,10 @@ class Lineage:
         return matches[0]
 
     def promote(self, policy: Policy, *, over: Policy) -> bool:
-        """Make `policy` current, if `over` still is. It counts as proven if it won its last test against `over`."""
+        """Make `policy` current, if `over` still is. It counts as proven if it passed its last test.
+
+        That is against `over` or, with a fallback, against its teacher.
+        """
         if policy.adapter and policy.model == self._name:
             self.provider.adapters.verified(policy.adapter)
         elif not policy.head and (not (policy.skill or policy.learned) or policy != policy.on(self.base)):
@@ -92,6 +95,8 @@ class Lineage:
             raise InputError(f"policy {policy.id} was not made from the skill that [model] has now. Improve that one")
         self.provider.skills.get(policy.skill)
         baselines = {over.id, (self.provider.in_process(over) or over).id}
+        if policy.fallback:
+            baselines.add(self.provider.teacher_of(policy).id)
         with self.store.transaction():
             if (now := self.current()) != over:
                 return now == policy  # another process may have promoted the same one

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from etude.collect.collector import Collector
 from etude.collect.forecast import chains
-from etude.core.attempts import Attempt, Transcript, Verdict, is_stuck
+from etude.core.attempts import Attempt, Transcript, is_stuck
 from etude.core.environment import Agent, Environment, Opening
 from etude.core.errors import EtudeError
 from etude.core.hashing import digest
@@ -20,6 +20,7 @@ from etude.models.faults import RefusedError
 from etude.net.event_loops import complete
 from etude.rollout.agents import ChatAgent, open_agent
 from etude.rollout.engine import Chain, Rollout, RolloutRequest
+from etude.rollout.grading import Ungraded
 from etude.store.replies import Prediction
 
 PREDICT = "predict"
@@ -99,21 +100,8 @@ class Predictor:
         async with open_agent(collector.provider, request.policy, request.plan) as (agent, capacity):
             served, limit = collector.provider.is_served(request.policy), request.plan.decoding.max_tokens
             roomy: Agent = _WithRoom(agent, served, limit) if isinstance(agent, ChatAgent) else agent
-            rollout = Rollout(request.run, request.policy.id, request.plan, _Ungraded(collector.environment), roomy)
+            rollout = Rollout(request.run, request.policy.id, request.plan, Ungraded(collector.environment), roomy)
             await rollout.run_all(owed(), capacity, save)
-
-
-@dataclass(frozen=True)
-class _Ungraded(Environment):
-    """The environment's prompt and tools, and a pass for every reply that has ended."""
-
-    environment: Environment
-
-    def start(self, task: Task, folder: Path) -> Opening:
-        return self.environment.start(task, folder)
-
-    def grade(self, task: Task, transcript: Transcript) -> Verdict:
-        return Verdict.passed()
 
 
 @dataclass(slots=True)

@@ -32,7 +32,8 @@ from etude.tasks.loading import load_tasks, unanswered_tasks
 from etude.tasks.settings import TaskSettings
 from etude.tasks.table import Table
 
-_PREDICTION, _CONFIDENCE = "prediction", "confidence"
+_COLUMNS: dict[str, type] = {"prediction": str, "confidence": float, "answered_by": str}
+"""A head adds the first two, and a policy with a fallback all three."""
 
 _BATCH = 256
 _NEVER_READ = ("reference", "split")
@@ -121,7 +122,7 @@ class _Job:
         seed: int,
     ) -> None:
         chosen, plan = context.lineage.find(policy), context.config.gate.plan(context.config.collect, seed)
-        self.added: dict[str, type] = {_PREDICTION: str, _CONFIDENCE: float} if chosen.head else {_PREDICTION: str}
+        self.added = dict(islice(_COLUMNS.items(), 3 if chosen.fallback else 2 if chosen.head else 1))
         if taken := self.added.keys() & map(column_key, shape.columns):
             raise InputError(f'there is a column "{max(taken)}" in {source.name} already. Rename or remove it')
         self._context, self._rows, self._shape, self.tally = context, rows, shape, _Tally()
@@ -161,7 +162,8 @@ class _Job:
         for row, task in self._tasks.of(self._rows()):
             found = Prediction(error=task) if isinstance(task, str) else self._predictor.find(task)
             if isinstance(task, Task) and found and not found.error:
-                cells = (found.calls or self._answer(task, found.reply), round(found.confidence or 0, 4))
+                by = (None, "teacher") if found.confidence is None else (round(found.confidence, 4), "student")
+                cells = (found.calls or self._answer(task, found.reply), *by)
                 yield row, dict(zip(self.added, cells, strict=False))
                 continue
             self.tally.errors += 1

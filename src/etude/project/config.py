@@ -2,6 +2,7 @@
 
 import difflib
 import tomllib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -10,6 +11,7 @@ from pydantic import Field, PositiveInt, ValidationError
 from etude.core.errors import InputError
 from etude.core.settings import Settings, explain
 from etude.files.text import read_lines
+from etude.files.writing import write_text
 from etude.judge.settings import JudgeSettings
 from etude.models.settings import ModelSettings
 from etude.rollout.settings import CollectSettings, Plan, RaySettings
@@ -48,6 +50,14 @@ class SkillSettings(Settings):
     """The bytes of SKILL.md and the worked examples together."""
 
 
+class DistillSettings(Settings):
+    max_loss: float = Field(default=0.05, gt=0, le=0.5)
+    audit: float = Field(default=0.02, ge=0, le=1)
+    """The share of the student's requests that `serve` sends to the teacher too."""
+    cost_per_1000: float | None = Field(default=None, ge=0)
+    """Of the teacher's replies, in US dollars, in place of its list price."""
+
+
 class Config(Settings):
     model: ModelSettings
     teacher: ModelSettings | None = None
@@ -58,6 +68,7 @@ class Config(Settings):
     train: TrainSettings = TrainSettings()
     skill: SkillSettings = SkillSettings()
     gate: GateSettings = GateSettings()
+    distill: DistillSettings = DistillSettings()
     judge: JudgeSettings = JudgeSettings()
     ray: RaySettings = RaySettings()
 
@@ -83,6 +94,22 @@ def read_config(folder: Path) -> Config:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}{_suggestion(error)}") from error
+
+
+def amend_config(folder: Path, tables: Mapping[str, Mapping[str, object]]) -> None:
+    """Set these keys in `etude.toml`, and keep all else as it is written."""
+    import tomlkit
+
+    with (path := folder / FILE).open("rb") as file:
+        document = tomlkit.parse("".join(read_lines(file, str(path))))
+    for name, keys in tables.items():
+        table = document.setdefault(_as_spelled(name, document), {})
+        table.update({_as_spelled(key, table): value for key, value in keys.items()})
+    write_text(path, tomlkit.dumps(document))
+
+
+def _as_spelled(name: str, names: Iterable[str]) -> str:
+    return next((one for one in names if one.strip().lower() == name), name)
 
 
 def _lower_names(table: dict[str, Any], path: Path, levels: int = 2) -> dict[str, Any]:

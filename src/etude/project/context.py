@@ -22,7 +22,8 @@ from etude.models.provider import ModelProvider
 from etude.policies.lineage import Lineage
 from etude.project.config import FILE, Config, read_config
 from etude.project.progress import RecordedProgress
-from etude.project.splits import current_deal, read_guards, unguarded
+from etude.project.splits import current_deal, guard_tasks, unguarded
+from etude.project.teacher import StandIns, TeachersReplies
 from etude.store.store import Store
 from etude.tasks.deal import Deal
 from etude.tasks.loading import load_tasks
@@ -94,8 +95,38 @@ class ProjectContext:
         if "tasks" not in self.config.model_fields_set:
             raise InputError(f'{self.folder / FILE} has no [tasks] table. Add one, with path = "tasks.jsonl"')
         tasks = load_tasks(self.config.tasks, self.folder, self.progress.note)
-        validate_tasks(self.environment, tasks)
+        if not self._are_taught(tasks):
+            validate_tasks(self.environment, tasks)
         return tasks
+
+    @cached_property
+    def is_taught(self) -> bool:
+        """Whether the teacher's replies stand in for references."""
+        return self._are_taught(self.read_tasks)
+
+    def _are_taught(self, tasks: list[Task]) -> bool:
+        settings, unanswered = self.config.tasks, all(task.reference is None for task in tasks)
+        return settings.answers == "teacher" or bool(
+            self.config.teacher and settings.env in ("answer", "call") and unanswered
+        )
+
+    @cached_property
+    def teachers_replies(self) -> TeachersReplies:
+        teacher = self.config.teacher
+        return TeachersReplies(self.store, self.environment, teacher.name if teacher else None, self.is_taught)
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        held_out = {task.id for task in self.deal.tasks if task.split in ("dev", "test")}
+        said = (self.teachers_replies.to(task) for task in self.read_tasks if task.id not in held_out)
+        return StandIns(self.environment, [replies[0] for replies in said if replies])
+
+    def read_again(self) -> None:
+        """After `etude.toml` has changed in how replies are graded, or the teacher has said more."""
+        kept = {"folder", "progress", "reward", "configured", "store", "judge", "provider"}
+        kept |= {"read_tasks", "read_guards", "deal", "dealt"}
+        for stale in vars(self).keys() - kept:
+            del vars(self)[stale]
 
     @cached_property
     def shared_tools(self) -> object | None:
@@ -108,9 +139,22 @@ class ProjectContext:
         return current_deal(self.folder, self.read_tasks, self.shares.shares(), self.store.groups, self.progress)
 
     @cached_property
-    def tasks(self) -> list[Task]:
+    def dealt(self) -> list[Task]:
         """Each with its split, and in one group with its near copies."""
-        return unguarded(self.deal.tasks, self.guards, self.progress)
+        return unguarded(self.deal.tasks, self.read_guards, self.progress)
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        """Those of `dealt` that can be graded: all, or else those that the teacher has answered in due form."""
+        if not self.is_taught:
+            return self.dealt
+        said = ((task, self.teachers_replies.to(task)) for task in self.dealt)
+        if tasks := [made for task, replies in said if replies and (made := self.stand_ins.task(task, replies[0]))]:
+            return tasks
+        raise InputError(
+            f"{self.config.tasks.path} has no references, and the teacher has given no reply that [env] can grade by. "
+            "Run `etude distill`, or add a column of answers"
+        )
 
     @cached_property
     def learnable(self) -> list[Task]:
@@ -121,8 +165,17 @@ class ProjectContext:
         return [task for task in self.split("train") if task.id not in withheld]
 
     @cached_property
+    def read_guards(self) -> list[Task]:
+        """As their files have them."""
+        return guard_tasks(self.config, self.folder, self.read_tasks)
+
+    @cached_property
     def guards(self) -> list[Task]:
-        if guards := read_guards(self.config, self.folder, self.read_tasks):
+        if (guards := self.read_guards) and self.is_taught:  # they need the teacher's labels for their choices
+            guards = [
+                self.stand_ins.task(task, self.teachers_replies.recorded(task.reference)) or task for task in guards
+            ]
+        if guards:
             validate_tasks(self.environment, guards)
         return guards
 

@@ -23,9 +23,10 @@ class PolicyInfo:
     """The folder of the project's copy of its skill."""
     command: str | None
     examples: str | None
-    """The folder of its index of examples. So are `constraint` and `head` folders."""
+    """The folder of its index of examples. So are `constraint`, `head` and `fallback` folders."""
     constraint: str | None
     head: str | None
+    fallback: str | None
     training: Training | None
     gates: list[dict[str, Any]]
     """Every test in which it was the candidate, oldest first."""
@@ -61,6 +62,7 @@ def describe(context: ProjectContext, policy: Policy) -> PolicyInfo:
         examples=folder(policy.examples),
         constraint=folder(policy.constraint),
         head=folder(policy.head),
+        fallback=folder(policy.fallback),
         training=training,
         gates=context.store.gates.results(policy.id),
     )

@@ -102,8 +102,17 @@ class SnapshotContext(ProjectContext):
         return Deal([task for task in self.read_tasks if task.split], self._snapshot.straddling)
 
     @cached_property
+    def is_taught(self) -> bool:
+        """Its tasks have their references already."""
+        return False
+
+    @cached_property
     def guards(self) -> list[Task]:
         return [task for task in self.read_tasks if not task.split]
+
+    @cached_property
+    def read_guards(self) -> list[Task]:
+        return self.guards
 
     @cached_property
     def provider(self) -> ModelProvider:

@@ -56,7 +56,7 @@ def settings_for(path: str, settings: TaskSettings, own: Sequence[Task]) -> Task
     return settings.model_copy(update={"path": path, "choices": settings.choices or shared})
 
 
-def read_guards(config: Config, folder: Path, own: Sequence[Task]) -> list[Task]:
+def guard_tasks(config: Config, folder: Path, own: Sequence[Task]) -> list[Task]:
     """Every row of every guard. None has a split, and each id starts with its file's name."""
     guards = []
     for name in dict.fromkeys(config.gate.guards):

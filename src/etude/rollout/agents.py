@@ -4,17 +4,18 @@ import asyncio
 import shutil
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etude.core.attempts import Finish, Transcript
-from etude.core.environment import Agent, Opening
+from etude.core.environment import Agent, Environment, Opening
 from etude.core.errors import CrashError, EtudeError, InputError
 from etude.core.hashing import derive_seed
 from etude.core.messages import Message, Toolbox, ToolCall
 from etude.core.policy import Policy
 from etude.core.sampling import Decoding, Meter, Model
 from etude.core.skill import Skill
+from etude.core.tasks import Task
 from etude.files.skills import write_skill
 from etude.models import tool_tags
 from etude.models.command import Command, as_text
@@ -22,7 +23,7 @@ from etude.models.faults import WindowError
 from etude.models.provider import ModelProvider
 from etude.rollout.grading import error_verdict
 from etude.rollout.settings import Plan
-from etude.sandbox.scratch import require_room
+from etude.sandbox.scratch import require_room, scratch
 
 
 class ToolError(Exception):
@@ -78,8 +79,14 @@ class ChatAgent:
         prompt_tokens = _total(completion.prompt_tokens for completion in completions)
         completion_tokens = _total(completion.completion_tokens for completion in completions)
         sent = (completions[0].sent if completions else None) or prompt
-        confidence = completions[-1].confidence if completions else None
-        return Transcript(sent, tuple(turns), specs, finish, prompt_tokens, completion_tokens, folder, confidence)
+        made = Transcript(sent, tuple(turns), specs, finish, prompt_tokens, completion_tokens, folder)
+        last = completions[-1] if completions else None
+        return replace(made, confidence=last.confidence, fallback=last.fallback) if last else made
+
+
+def runs_tools(environment: Environment, task: Task) -> bool:
+    with scratch() as folder:
+        return bool(Toolbox(environment.start(task, folder).tools).runnable)
 
 
 def call_tool(call: ToolCall, tools: Toolbox) -> Message:

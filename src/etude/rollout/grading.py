@@ -3,11 +3,11 @@
 import re
 import traceback
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etude.core.attempts import Transcript, Verdict
-from etude.core.environment import Environment
+from etude.core.environment import Environment, Opening
 from etude.core.errors import AttemptError
 from etude.core.messages import Message, Toolbox
 from etude.core.sampling import BudgetSpent
@@ -21,6 +21,19 @@ REFUSED = "refused"
 
 _NOT_ACCEPTED = "That was not accepted."
 _CUT_OFF = {"length": "The reply was cut off at the token limit.", "turns": "You ran out of turns before answering."}
+
+
+@dataclass(frozen=True)
+class Ungraded(Environment):
+    """The environment's prompt and tools, and a pass for every reply that has ended."""
+
+    environment: Environment
+
+    def start(self, task: Task, folder: Path) -> Opening:
+        return self.environment.start(task, folder)
+
+    def grade(self, task: Task, transcript: Transcript) -> Verdict:
+        return Verdict.passed()
 
 
 def grade(environment: Environment, task: Task, transcript: Transcript) -> Verdict:

@@ -11,6 +11,7 @@ from etude.core.words import NONE
 from etude.envs.answer.environment import MATCHES
 from etude.files.rows import column_key
 from etude.tasks.formats import LAYOUTS, read_source
+from etude.tasks.formats.chat import Chat
 from etude.tasks.formats.layout import Flags, Found, Published
 from etude.tasks.giveaways import refuse_transcripts
 from etude.tasks.guess_columns import (
@@ -37,11 +38,12 @@ from etude.tasks.guess_grading import (
     spells_lists,
 )
 from etude.tasks.loading import TASK_FIELDS, lay_out, layout_named, make_tasks, tasks_of
-from etude.tasks.prompts import Template
+from etude.tasks.prompts import Template, as_turns
 from etude.tasks.settings import TaskSettings
 from etude.tasks.table import Table, as_json, as_label, distinct_labels, guess_mark, is_empty
 
 _SQL_INSTRUCTION = "Write one SQLite query that answers the question. Reply with only the SQL, starting with SELECT."
+_TEACHER = "teacher"
 _MAX_JSON_KEYS = 30
 _SOME_OF = "Reply with all of these that apply, separated by commas{}, and nothing else: {{choices}}"
 
@@ -52,7 +54,7 @@ class Draft:
     """The keys of `[tasks]` that are needed, other than `path`."""
     env: dict[str, Any]
     """The `[env]` table."""
-    max_tokens: int
+    max_tokens: int | None
     notes: tuple[str, ...]
     """What was guessed, in sentences for the user."""
 
@@ -61,6 +63,8 @@ def draft(read: Table, flags: Flags) -> Draft:
     """Guess the settings, but for what the flags say outright. Raises InputError when in real doubt."""
     if flags.match and flags.match not in MATCHES:
         raise InputError(f"--match is one of {', '.join(MATCHES)}, not {flags.match!r}.")
+    if flags.reference == _TEACHER and _TEACHER not in read.columns:
+        return _prompts_draft(read, replace(flags, prompt=[read.key(name, "--prompt") for name in flags.prompt]))
     source = read if flags.layout else read_source(read.path, table=read)
     table = source if isinstance(source, Table) else source.table
     inputs = list(dict.fromkeys(table.key(name, "--prompt") for name in flags.prompt))
@@ -85,6 +89,8 @@ def _published_draft(source: Published, flags: Flags) -> Draft:
 
 def _table_draft(table: Table, flags: Flags) -> Draft:
     found, match = _find_layout(table, flags), flags.match
+    if found is None or (found.layout == "chat" and _only_asks(table, found)):
+        return _prompts_draft(table, flags)
     answer = found.fields.get("reference", "reference")
     # A first reading, in which every column asks, shows what the layout makes of the cells.
     everything = "".join(f"{{{key}}}" for key in table.columns if key not in found.fields.values())
@@ -106,11 +112,33 @@ def _table_draft(table: Table, flags: Flags) -> Draft:
     return replace(graded, tasks=settings, env=graded.env | comma, notes=notes)
 
 
+def _prompts_draft(table: Table, flags: Flags) -> Draft:
+    """For rows without answers. No instruction is added: the teacher is asked as the user's own program asks."""
+    chat, tools = Chat.find(table, replace(flags, reference=None)), "tools" in table.columns
+    inputs = flags.prompt or (chat and chat.inputs) or guess_inputs(table.without({"tools"}), "reference")
+    columns = _column_settings(table, table, Found("table", {}), inputs) | {"layout": chat and chat.layout}
+    system = guess_system(table)
+    keys = columns | {"env": tools and "call", "system": system and f"{{{system}}}", "answers": _TEACHER}
+    settings = {key: keys[key] for key in TaskSettings.model_fields if keys.get(key)}
+    notes = (
+        f"The prompt comes from {table.quoted(inputs)}.",
+        f"{table.path.name} has no answers, so a teacher will "
+        "give them. If a column has them, name it with --reference COLUMN.",
+    )
+    return Draft(settings, {"match": flags.match} if flags.match else {}, None, notes)
+
+
+def _only_asks(table: Table, chat: Found) -> bool:
+    turns = (as_turns(cell, bare=True) or () for cell in table.values(chat.fields["prompt"]))
+    return "reference" not in chat.fields and all(turn["role"] != "assistant" for one in turns for turn in one[-1:])
+
+
 def _settings(table: Table, **keys: Any) -> TaskSettings:
     return checked(TaskSettings, path=table.path.name, **keys)
 
 
-def _find_layout(table: Table, flags: Flags) -> Found:
+def _find_layout(table: Table, flags: Flags) -> Found | None:
+    """None where the rows have no answers."""
     layouts = [layout_named(flags.layout, "--layout")] if flags.layout else dict.fromkeys(LAYOUTS.values())
     if found := next(filter(None, (layout.find(table, flags) for layout in layouts)), None):
         history = guess_history(table)
@@ -120,10 +148,7 @@ def _find_layout(table: Table, flags: Flags) -> Found:
         raise InputError(
             f'{table.path.name} is not in the layout "{flags.layout}". {table.listing} Leave out --layout.'
         )
-    raise InputError(
-        f"{table.path.name} has no answers to grade replies by. {table.listing} "
-        "Add a column of them, or name it with --reference COLUMN."
-    )
+    return None
 
 
 def _inputs(table: Table, laid: Table, found: Found, flags: Flags, answer: str) -> Sequence[str]:

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
+from etude.core.sampling import ROOM_TO_THINK
 from etude.core.settings import checked
 from etude.core.tasks import Task
 from etude.envs.loading import EnvironmentSpec
@@ -19,7 +21,16 @@ from etude.files.hub import HubDataset, locate
 from etude.files.writing import write_text
 from etude.models.settings import ModelSettings
 from etude.project.config import FILE, Config, read_config
-from etude.scaffold.starts import DEFAULT_MODEL, Start, from_documents, from_table, holds_documents, path_from
+from etude.scaffold.requests import from_proxy, is_proxy
+from etude.scaffold.starts import (
+    DEFAULT_MODEL,
+    Start,
+    from_documents,
+    from_recorded,
+    from_table,
+    holds_documents,
+    path_from,
+)
 from etude.scaffold.templates import template_files
 from etude.scaffold.templates.repo_tasks import repo_files
 from etude.tasks.formats.layout import Flags
@@ -27,8 +38,6 @@ from etude.tasks.loading import load_tasks
 
 _ANY_QUESTION = Task("example", (Message("user", "(a question)"),))
 _DEFAULT_MODEL_LINE = re.compile(rf'^name = "{re.escape(DEFAULT_MODEL)}".*\n', re.MULTILINE)
-_ROOM_TO_THINK = 1024
-"""Tokens. A served model may reason before it answers, and one that does not is none the slower for the room."""
 _GROUPS_FOR_DEV = 10
 """Of fewer, dev may get none, and too few to measure."""
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
@@ -49,6 +58,7 @@ class InitOptions:
     match: str | None = None
     layout: str | None = None
     decimal: str | None = None
+    system: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +79,12 @@ def init(folder: Path, options: InitOptions, progress: Progress) -> Started:
     folder = folder.expanduser().resolve()
     model = _model_table(folder, options.model, options.base_url)
     start = _start(folder, options, progress)
-    files = _with_model(start.files, model) | (_agent_skill_files() if options.agent_skill else {})
-    _write(folder, files)
-    notes = [*start.prepare(), *start.notes]
+    if start.teacher is None:
+        files, lacking = _with_model(start.files, model), list[str]()
+    else:
+        files, lacking = _with_teacher(start.files, start.teacher, model)
+    _write(folder, files := files | (_agent_skill_files() if options.agent_skill else {}))
+    notes = [*start.prepare(), *start.notes, *lacking]
 
     config = read_config(folder)
     tasks = load_tasks(config.tasks, folder) if start.has_tasks else []
@@ -89,17 +102,21 @@ def _start(folder: Path, options: InitOptions, progress: Progress) -> Start:
     template, source = options.template, Path(options.source).expanduser().resolve() if options.source else None
     if options == InitOptions(agent_skill=True) and (folder / FILE).exists():
         return Start({}, has_tasks=locate(read_config(folder).tasks.path, folder).exists())
-    flags = Flags(tuple(options.prompt), options.reference, options.layout, options.match, options.decimal)
+    flags = Flags(
+        tuple(options.prompt), options.reference, options.layout, options.match, options.decimal, options.system
+    )
     if not template and isinstance(options.source, str) and (dataset := HubDataset.typed(options.source)):
         dataset = dataset.pinned()
         return from_table(folder, dataset.folder(), flags, str(dataset))
     if source and not source.exists():
         raise InputError(f"{source} does not exist. Check the path")
+    if source and not template and is_proxy(source):
+        return from_recorded(from_proxy(source), flags)
     if source and not template and not holds_documents(source):
         return from_table(folder, source, flags)
     if flags != Flags():
         raise InputError(
-            "--prompt, --reference, --match, --layout and --decimal are for the columns of a table given with --from, "
+            "--prompt, --reference, --match, --layout, --decimal and --system are for a table given with --from, "
             "without --template"
         )
     if template == "repo":
@@ -137,8 +154,21 @@ def _with_model(files: Mapping[str, str], model: Mapping[str, str]) -> dict[str,
         return dict(files)
     settings = tomlkit.parse(_DEFAULT_MODEL_LINE.sub(lambda _: tomlkit.dumps(model), files[FILE], count=1))
     if "base_url" in model:
-        settings["collect"]["max_tokens"] = max(settings["collect"]["max_tokens"], _ROOM_TO_THINK)
+        settings["collect"]["max_tokens"] = max(settings["collect"]["max_tokens"], ROOM_TO_THINK)
     return {**files, FILE: tomlkit.dumps(settings)}
+
+
+def _with_teacher(
+    files: Mapping[str, str], known: Mapping[str, Any], model: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """And a note, if it is left to the user. A model on a server is the teacher, since a student runs in process."""
+    teacher = dict(model) if "base_url" in model else dict(known)
+    files = _with_model(files, {} if "base_url" in model else model)
+    if "base_url" in teacher:
+        return files | {FILE: f"{files[FILE]}\n{tomlkit.dumps({'teacher': teacher})}"}, []
+    example = {"name": teacher.get("name") or "NAME", "base_url": "https://HOST/v1", "api_key_env": "VARIABLE"}
+    lines = "".join(f"# {line}\n" for line in tomlkit.dumps({"teacher": example}).splitlines())
+    return files | {FILE: f"{files[FILE]}\n{lines}"}, [f"Name the model to replace under [teacher] in {FILE}."]
 
 
 def _agent_skill_files() -> dict[str, str]:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from etude.files.tables import is_saved_dataset, split_files
 from etude.files.text import suffix_of
 from etude.project.config import FILE
 from etude.scaffold.draft import draft
+from etude.scaffold.requests import REQUESTS, Recorded, from_log, is_request_log
 from etude.scaffold.templates import template_files
 from etude.tasks.formats import read_source
 from etude.tasks.formats.layout import Flags, Published
@@ -50,13 +51,22 @@ class Start:
     has_tasks: bool = True
     next: str = "improve"
     """The command to go on with."""
+    teacher: Mapping[str, Any] | None = None
+    """What is known of it, where the tasks need one."""
 
 
 def from_table(folder: Path, source: Path, flags: Flags, path: str = "") -> Start:
     """With its columns and its grading guessed. `path` is how the settings name the source, if not by its place."""
     noted: list[str] = []
-    guessed = draft(table := Table.read(source, noted.append), flags)
-    settings = TaskSettings(path=source.name, **guessed.tasks)
+    if is_request_log(table := Table.read(source, noted.append)) and not (flags.reference or flags.layout):
+        return from_recorded(from_log(table), flags)
+    guessed = draft(table, flags)
+    keys: dict[str, Any] = guessed.tasks | ({"system": flags.system} if flags.system else {})
+    settings = TaskSettings(path=source.name, **keys)
+    tasks_table = {"path": path or path_from(folder, source)} | {key: _laid_out(value) for key, value in keys.items()}
+    if settings.answers == "teacher":
+        load_tasks(settings, source.parent, table=table)
+        return _for_distilling({"tasks": tasks_table, "env": guessed.env}, [*dict.fromkeys(noted), *guessed.notes])
     notes, options, sound = [*dict.fromkeys(noted), *guessed.notes], guessed.env, True
     try:
         tasks = load_tasks(settings, source.parent, table=table)
@@ -70,14 +80,29 @@ def from_table(folder: Path, source: Path, flags: Flags, path: str = "") -> Star
 
     written = {
         "model": {"name": DEFAULT_MODEL},
-        "tasks": {"path": path or path_from(folder, source)}
-        | {key: _laid_out(value) for key, value in guessed.tasks.items()},
+        "tasks": tasks_table,
         "env": options,
         "collect": {"k": 8, "max_tokens": guessed.max_tokens},
         "train": {"method": "auto"},
     }
     files = {FILE: tomlkit.dumps({name: keys for name, keys in written.items() if keys})}
     return Start(files, notes, next="improve" if sound else "check")
+
+
+def from_recorded(recorded: Recorded, flags: Flags) -> Start:
+    if flags != Flags(match=flags.match):
+        raise InputError("recorded requests are taken as they were sent. Of the options for a table, give only --match")
+    tables, notes = dict(recorded.tables), recorded.notes
+    if flags.match:
+        tables |= {"tasks": tables["tasks"] | {"env": "answer"}, "env": {"match": flags.match}}
+    start = _for_distilling(tables, notes)
+    return replace(start, files={**start.files, REQUESTS: recorded.rows})
+
+
+def _for_distilling(tables: Mapping[str, Mapping[str, Any]], notes: Sequence[str]) -> Start:
+    written = {"model": {"name": DEFAULT_MODEL}, **tables, "teacher": {}, "train": {"method": "auto"}}
+    text = tomlkit.dumps({name: keys for name, keys in written.items() if keys})
+    return Start({FILE: text}, notes, next="distill", teacher=tables.get("teacher", {}))
 
 
 def from_documents(folder: Path, source: Path | None, progress: Progress) -> Start:

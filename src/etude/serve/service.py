@@ -3,9 +3,10 @@
 import asyncio
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -14,15 +15,17 @@ from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import derive_seed
 from etude.core.messages import Message
 from etude.core.policy import Policy
-from etude.core.sampling import Decoding, Model
+from etude.core.sampling import Completion, Decoding, Model
 from etude.core.tasks import Task
 from etude.models.endpoint import BusyError, UpstreamError
+from etude.models.fallback import FallbackModel
 from etude.models.faults import RefusedError
 from etude.net.event_loops import LoopThread
 from etude.policies.lineage import Lineage
 from etude.predict.ask import as_task, opening_of
 from etude.project.context import ProjectContext
 from etude.rollout.agents import ChatAgent
+from etude.serve.audit import Auditor
 from etude.serve.recorder import Feedback, NotRecordedError, Rated, Recorder
 from etude.serve.streaming import StreamingModel
 from etude.web.chat import Answer, Chat, Piece
@@ -37,7 +40,8 @@ class Service:
 
     def __init__(self, context: ProjectContext, *, record: bool, capacity: int) -> None:
         self._context, self._capacity, self._reloader = context, capacity, _ModelReloader(context.lineage)
-        self._recorder = Recorder(context.store, context.progress) if record else None
+        self._recorder, self._records_all = Recorder(context.store, context.progress), record
+        self._auditor = Auditor(context)
         self._in_progress = 0
 
     def __enter__(self) -> Self:
@@ -76,7 +80,7 @@ class Service:
             self._context.progress.warn(f"{error}.")
 
     async def _rate(self, feedback: Feedback) -> Rated:
-        if self._recorder is None:
+        if not (self._records_all or self._context.lineage.current().fallback):
             raise NotRecordedError("this server records nothing. Start it with --record")
         return self._recorder.rate(feedback)
 
@@ -91,7 +95,7 @@ class Service:
                     if tell:
                         tell(Piece(policy.id, number, text, reasoning))
 
-                streaming = StreamingModel(model, chat.options, pass_on if tell else None)
+                streaming = StreamingModel(model, chat.options, pass_on if tell else None, self._unset(policy, chat))
                 return self._choice(chat, task, streaming, derive_seed(seed, number))
 
             try:
@@ -99,17 +103,40 @@ class Service:
             except EtudeError as error:
                 raise self._blamed(policy, error) from None
         try:
-            if self._recorder:
-                self._recorder.record(chat.id, policy, chat.messages, choices)
+            self._record(policy, chat, choices)
         except (EtudeError, OSError) as error:
             self._context.progress.warn(f"A conversation was answered but not recorded: {error}.")
-        return Answer(policy.id, choices)
+        return Answer(policy.id, choices if policy.fallback else [replace(one, confidence=None) for one in choices])
+
+    def _record(self, policy: Policy, chat: Chat, choices: Sequence[Transcript]) -> None:
+        """What the teacher answers in a student's place is always kept, as the teacher's, for the next `distill`."""
+        if fallback := choices[0].fallback:
+            self._recorder.record(chat.id, self._context.provider.teacher_of(policy), chat.messages, choices)
+        elif self._records_all:
+            self._recorder.record(chat.id, policy, chat.messages, choices)
+        if policy.fallback:
+            route = self._context.store.routes.add(policy.id, fallback)
+            if not (fallback or chat.agent):
+                self._auditor.consider(route, choices[0], partial(self._ask_teacher, policy, chat))
+
+    async def _ask_teacher(self, policy: Policy, chat: Chat) -> Completion | None:
+        """As a fallback would. None if the policy has changed since."""
+        async with self._reloader.current() as (current, model):
+            if current != policy or not isinstance(model, FallbackModel):
+                return None
+            teacher = StreamingModel(model.teacher, chat.options, None, self._unset(policy, chat))
+            return (await teacher.sample(chat.messages, chat.tools, self._decoding(chat), [secrets.randbits(64)]))[0]
+
+    def _unset(self, policy: Policy, chat: Chat) -> set[str]:
+        """A teacher, and the model behind a proxy, get a request as the client made it."""
+        as_asked = policy.fallback or not (self._context.has_tasks or policy.skill or policy.learned)
+        return {"temperature", "max_tokens", "top_p", "top_k"} - chat.decoding.keys() if as_asked else set()
 
     def _check(self, policy: Policy, chat: Chat) -> None:
         if policy.command:
             raise InputError("the policy is an agent command, which is never run for a client. Serve a model")
         if keys := " and ".join(chat.native_keys):
-            table = self._context.provider.table(policy)
+            table = self._context.provider.table(self._remote(policy))
             if not table.base_url or table.tool_calls != "native":
                 raise RefusedError(f"only a server with native tool calls supports {keys}. Leave that out")
 
@@ -117,7 +144,8 @@ class Service:
         if task is None:
             [reply] = await model.sample(chat.messages, chat.tools, self._decoding(chat), [seed])
             sent, counts = reply.sent or chat.messages, (reply.prompt_tokens, reply.completion_tokens)
-            return Transcript(sent, (reply.message,), chat.tools, "length" if reply.cut_off else "stop", *counts)
+            made = Transcript(sent, (reply.message,), chat.tools, "length" if reply.cut_off else "stop", *counts)
+            return replace(made, confidence=reply.confidence, fallback=reply.fallback)
         agent = ChatAgent(model, self._decoding(chat), self._context.config.collect.max_turns)
         with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
             opening = await asyncio.to_thread(opening_of, self._context, task, Path(folder))
@@ -138,8 +166,12 @@ class Service:
         return replace(task, messages=(*task.messages[:-1], *earlier, task.messages[-1]))
 
     def _blamed(self, policy: Policy, error: EtudeError) -> EtudeError:
-        remote = policy.base_url or self._context.provider.on_vllm(policy)
+        remote = (policy := self._remote(policy)).base_url or self._context.provider.on_vllm(policy)
         return UpstreamError(error) if remote and not isinstance(error, InputError | RefusedError) else error
+
+    def _remote(self, policy: Policy) -> Policy:
+        """The part of it that may run on a server."""
+        return self._context.provider.teacher_of(policy) if policy.fallback else policy
 
 
 class _ModelReloader:

@@ -1,6 +1,6 @@
 """A model as one choice of a client's request sees it: its words are passed on as they come, up to a stop string."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -19,15 +19,18 @@ class StreamingModel:
 
     capacity = 1
 
-    def __init__(self, model: Model, options: Mapping[str, Any], tell: Tell | None) -> None:
-        self._model, self._options, self._tell = model, options, tell
+    def __init__(
+        self, model: Model, options: Mapping[str, Any], tell: Tell | None, unset: Set[str] = frozenset()
+    ) -> None:
+        self._model, self._options, self._tell, self._unset = model, options, tell, unset
         self._gap = ""
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
         turn = _Turn(self._options.get("stop", ()), bool(tools), self._pass_on)
-        live = Live(**asdict(decoding), listen=turn.hear, stream=self._tell is not None, options=self._options)
+        asked: dict[str, Any] = {"stream": self._tell is not None, "options": self._options, "unset": self._unset}
+        live = Live(**asdict(decoding) | asked, listen=turn.hear)
         try:
             [completion] = await self._model.sample(messages, tools, live, seeds)
         finally:

@@ -15,7 +15,7 @@ from etude.store.database import Database, decode, encode, reading_records
 
 _COLUMNS = (
     "id, run, task_id, task_digest, policy, chain, retry, origin, prompt, turns, finish, "
-    "prompt_tokens, completion_tokens, outcome, cause, feedback, rewards, details, score"
+    "prompt_tokens, completion_tokens, confidence, outcome, cause, feedback, rewards, details, score"
 )
 _INSERT = f"INSERT INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_COLUMNS.split()))})"
 _RECENT_PROMPTS = 256
@@ -74,7 +74,7 @@ class Attempts:
             *(attempt.id, attempt.run, attempt.task_id, attempt.task_digest, attempt.policy),
             *(attempt.chain, attempt.retry, attempt.origin),
             *(self._prompt_id(transcript), _write_messages(transcript.turns), transcript.finish),
-            *(transcript.prompt_tokens, transcript.completion_tokens),
+            *(transcript.prompt_tokens, transcript.completion_tokens, transcript.confidence),
             *(_verdict_columns(verdict) if verdict else (None,) * 6),
         )
         if not self._database.changes(f"{_INSERT} ON CONFLICT DO NOTHING", *values):
@@ -262,6 +262,7 @@ def _attempt(row: sqlite3.Row) -> Attempt:
         row["finish"],
         row["prompt_tokens"],
         row["completion_tokens"],
+        confidence=row["confidence"],
     )
     verdict = row["outcome"] and Verdict(
         row["outcome"], row["cause"], row["feedback"], decode(row["rewards"]), decode(row["details"]), row["score"]

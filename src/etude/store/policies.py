@@ -122,7 +122,7 @@ class Gates:
         """The id of the candidate's newest test against any of the baselines, if it won that test."""
         rows = self._database.rows("SELECT * FROM gates WHERE candidate = ? ORDER BY id", candidate)
         tests = [row for row in rows if row["baseline"] in baselines]
-        return tests[-1]["id"] if tests and tests[-1]["decision"] == "better" else None
+        return tests[-1]["id"] if tests and tests[-1]["decision"] in ("better", "within the bound") else None
 
     def newest(self, most: int) -> list[tuple[str, Any]]:
         """Each test's time and result, newest first."""

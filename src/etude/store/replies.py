@@ -1,9 +1,10 @@
-"""Replies that were made for use: those that were served, and those that were predicted for a table."""
+"""Replies that were made for use: those that were served, who gave them, and those predicted for a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from etude.core.attempts import Attempt, Verdict
+from etude.core.sampling import Reason
 from etude.store.attempts import Attempts
 from etude.store.database import Database, decode, encode
 
@@ -76,3 +77,31 @@ class Predictions:
 
     def forget(self, run: str) -> None:
         self._database.execute("DELETE FROM predictions WHERE run = ?", run)
+
+
+class Routes:
+    """Who answered each request that was served by a policy with a fallback."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, policy: str, fallback: Reason | None) -> int:
+        sql = "INSERT INTO routes (policy, fallback) VALUES (?, ?) RETURNING id"
+        number: int = self._database.value(sql, policy, fallback)
+        return number
+
+    def set_agreed(self, number: int, agreed: bool) -> None:
+        self._database.execute("UPDATE routes SET agreed = ? WHERE id = ?", agreed, number)
+
+    def counts(self) -> dict[str, int]:
+        """By policy, the one that served last at the end."""
+        sql = "SELECT policy, count(*) FROM routes GROUP BY policy ORDER BY max(id)"
+        return {policy: count for policy, count in self._database.rows(sql)}  # noqa: C416
+
+    def newest(self, policy: str, most: int) -> list[Reason | None]:
+        sql = "SELECT fallback FROM routes WHERE policy = ? ORDER BY id DESC LIMIT ?"
+        return [row[0] for row in self._database.rows(sql, policy, most)]
+
+    def newest_audits(self, policy: str, most: int) -> list[bool]:
+        sql = "SELECT agreed FROM routes WHERE policy = ? AND agreed IS NOT NULL ORDER BY id DESC LIMIT ?"
+        return [bool(row[0]) for row in self._database.rows(sql, policy, most)]

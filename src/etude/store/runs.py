@@ -23,6 +23,9 @@ Status = Literal["running", "done", "failed", "interrupted", "stopped"]
 LAUNCH = "launch"
 SERVE = "serve"
 PROBE = "probe"
+TEACH = "teach"
+DISTILL = "distill"
+ROUTED = "routed"
 
 _CLOCK_DRIFT_SECONDS = 5
 

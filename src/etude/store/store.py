@@ -14,7 +14,7 @@ from etude.files.writing import keep_private
 from etude.store.attempts import Attempts, Reuses
 from etude.store.database import FILE, Database, decode, encode
 from etude.store.policies import Gates, Policies
-from etude.store.replies import Completions, Predictions
+from etude.store.replies import Completions, Predictions, Routes
 from etude.store.reviews import Pairs, Repairs, Scores
 from etude.store.runs import Metrics, Runs
 from etude.store.tallies import Tallies
@@ -64,6 +64,7 @@ class Store:
         self.predictions = Predictions(database)
         self.repairs = Repairs(database)
         self.reuses = Reuses(database, self.attempts)
+        self.routes = Routes(database)
         self.runs = Runs(database)
         self.scores = Scores(database)
         self.tallies = Tallies(database)

@@ -103,7 +103,7 @@ def lay_out(settings: TaskSettings, table: Table, project_folder: Path | None = 
     rows, originals, left_out = [], [], defaultdict(list)
     for row in table.rows:
         try:
-            rows.append(Row({**row.values, **layout.ask(row), **(layout.answer(row) if answered else {})}, row.where))
+            rows.append(Row({**row.values, **layout.ask(row), **(_answer(layout, row) if answered else {})}, row.where))
             originals.append(row)
         except LeftOutError as reason:
             if not answered:
@@ -153,6 +153,15 @@ def tasks_of(laid: Laid) -> list[Task]:
     return tasks
 
 
+def _answer(layout: Layout, row: Row) -> dict[str, Any]:
+    try:
+        return layout.answer(row)
+    except LeftOutError:
+        if layout.settings.answers == "teacher":
+            return {layout.reference: None}
+        raise
+
+
 def _with_needed_layout(settings: TaskSettings, table: Table) -> TaskSettings:
     """Settings that name no layout get one only where a reply that the file marks as bad would be a reference."""
     if settings.layout or settings.env != "answer" or "history" in settings.fields:
@@ -171,7 +180,8 @@ def _with_needed_layout(settings: TaskSettings, table: Table) -> TaskSettings:
 
 def _without_blind_test(tasks: list[Task], settings: TaskSettings) -> list[Task]:
     """A benchmark often keeps the answers of its test split to itself."""
-    if settings.env != "answer" or any(task.reference is not None for task in tasks if task.split == "test"):
+    answered = {task.split for task in tasks if task.reference is not None}
+    if settings.env != "answer" or settings.answers == "teacher" or "test" in answered or not answered:
         return tasks
     return [task for task in tasks if task.split != "test"] or tasks
 

@@ -44,6 +44,8 @@ class TaskSettings(Settings):
     """The decimal mark of the references."""
     lists: bool = False
     """Whether a reference's text spells a list."""
+    answers: Literal["references", "teacher"] = "references"
+    """With `teacher`, a row's answer is a recorded reply of the teacher, and `distill` asks for those that lack one."""
     splits: SplitSettings = SplitSettings()
 
     @field_validator("env")

@@ -17,12 +17,13 @@ from etude.evaluate.gate import GateResult
 from etude.evaluate.served import OCCASION
 from etude.files.skills import Skills
 from etude.files.writing import STATE
+from etude.improve.distill.result import Distilled, stored_distillation
 from etude.improve.result import Improvement
 from etude.methods.skill.stages import diff
 from etude.project.config import FILE
 from etude.store.database import reading_records
 from etude.store.policies import Promotion
-from etude.store.runs import LAUNCH, Run
+from etude.store.runs import DISTILL, LAUNCH, Run
 from etude.store.store import Store
 from etude.viewer.runs import Sides, Summary, improvement_of, sides, summaries
 
@@ -30,7 +31,7 @@ _NEWEST = 10
 """Of each list."""
 
 _GATE = TypeAdapter(GateResult)
-_WHOLES = ("improve", LAUNCH, "screen")
+_WHOLES = ("improve", DISTILL, LAUNCH, "screen")
 """Runs whose time is that of the runs within them."""
 
 
@@ -77,6 +78,7 @@ class Overview:
     """Every list is newest first."""
 
     improvements: list[tuple[Run, Improvement]]
+    distillations: list[tuple[Run, Distilled]]
     gates: list[tuple[str, GateResult]]
     learned: list[Learned]
     costs: list[Cost]
@@ -109,9 +111,11 @@ class Edit:
 def overview(store: Store) -> Overview:
     runs = store.runs.all()
     improves = [run for run in reversed(runs) if (run.kind, run.status) == ("improve", "done")][:_NEWEST]
+    distills = [run for run in reversed(runs) if (run.kind, run.status) == (DISTILL, "done")][:_NEWEST]
     every = summaries(store, runs)
     return Overview(
         improvements=[(run, result) for run in improves if (result := improvement_of(run))],
+        distillations=[(run, stored_distillation(run)) for run in distills],
         gates=_gates(store),
         learned=learned(store)[:_NEWEST],
         costs=_costs(every),

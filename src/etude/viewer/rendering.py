@@ -22,6 +22,7 @@ from starlette.responses import HTMLResponse
 from etude.core import words
 from etude.core.statistics import BAND, Rate
 from etude.evaluate.comparison import Comparison
+from etude.improve.distill.result import Distilled, Share
 from etude.improve.ladder import HEADINGS
 from etude.improve.result import Improvement
 from etude.store.tallies import CHANGES, Alike
@@ -122,7 +123,7 @@ def _templates(served: bool) -> jinja2.Environment:
     )
     templates.globals.update(served=served, url=url, wording=wording, words=words)
     templates.globals.update(word_diff=word_diff, patch_lines=patch_lines)
-    templates.filters.update(estimates=_estimates, histogram=_histogram, line=_line, shares=_shares)
+    templates.filters.update(estimates=_estimates, histogram=_histogram, line=_line, shares=_shares, tradeoff=_tradeoff)
     templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, HEADINGS=HEADINGS, SAMPLE=SAMPLE)
     templates.filters.update(percent=words.percent, points=words.points, duration=words.duration)
     templates.filters.update(number=wording.number, json=partial(json.dumps, ensure_ascii=False, indent=2))
@@ -191,6 +192,18 @@ def _line(points: Sequence[tuple[int, float]]) -> Line:
     steps, values = ([fmean(point[axis] for point in one) for one in stretches] for axis in (0, 1))
     placed = [f"{x:.2f},{100 - y:.2f}" for x, y in zip(_scaled(steps), _scaled(values), strict=True)]
     return Line(" ".join(placed * 2 if len(placed) == 1 else placed), min(values), max(values))
+
+
+def _tradeoff(result: Distilled) -> tuple[Line, float, tuple[float, float]]:
+    """In a square of 100: agreement by the share handled, the height of the bound, and the policy's own place."""
+    values = [1 - 2 * result.max_loss, *(one.agreement or 0 for one in result.tradeoff)]
+    low, high = min(values), max(values)
+
+    def place(share: Share) -> tuple[float, float]:
+        return round(100 * (share.handled or 0), 2), round(100 * (high - (share.agreement or 0)) / (high - low), 2)
+
+    line = Line(" ".join("{},{}".format(*place(one)) for one in result.tradeoff), low, high)
+    return line, place(Share(agreement=1 - result.max_loss))[1], place(result.test if result.test.n else result.dev)
 
 
 def _shares(counts: Mapping[str, int]) -> Iterator[tuple[str, float, float]]:

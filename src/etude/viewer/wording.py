@@ -60,11 +60,14 @@ def decision(gate: GateResult) -> str:
     return {
         "better": "The candidate is better than its baseline.",
         "worse": "The candidate is worse than its baseline.",
+        "within the bound": "The student's loss is within its bound.",
         "not enough evidence": "The gate cannot tell the candidate from its baseline.",
     }[gate.decision]
 
 
 def evidence(gate: GateResult) -> str:
+    if gate.loss:
+        return f"The student handles {percent(gate.loss.handled)} of dev. {gate.loss.sentence()}"
     dev, said = gate.dev, []
     if dev.before is not None and dev.after is not None:
         low, high = map(points, dev.interval)

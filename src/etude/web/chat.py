@@ -215,7 +215,11 @@ class ChatResponse:
 
     def _ending(self, choice: Transcript) -> Json:
         reason = "length" if choice.cut_off else "tool_calls" if self._calls(choice) else "stop"
-        ending = {"finish_reason": reason, "logprobs": None}
+        ending: Json = {"finish_reason": reason, "logprobs": None}
+        if choice.fallback:
+            ending |= {"x_answered_by": "teacher", "x_fallback": choice.fallback}
+        elif choice.confidence is not None:
+            ending |= {"x_answered_by": "student", "x_confidence": round(choice.confidence, 4)}
         return ending | {"x_turns": [_encodable(turn) for turn in choice.turns]} if self._chat.agent else ending
 
     def _usage(self, answer: Answer) -> Json | None:

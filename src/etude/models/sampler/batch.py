@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -86,6 +86,8 @@ class Live(Constrained):
     """Whether a server is asked to stream. In process, `listen` hears every token anyway."""
     options: Mapping[str, Any] = field(compare=False)
     """Further keys of a chat request, for a server. In process only `stop` can be met, through `listen`."""
+    unset: Set[str] = field(default=frozenset(), compare=False)
+    """The keys that the client left out, where a server is to use its own defaults for them."""
 
 
 def new_sample(

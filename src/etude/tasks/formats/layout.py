@@ -28,6 +28,7 @@ class Flags:
     layout: str | None = None
     match: str | None = None
     decimal: str | None = None
+    system: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
