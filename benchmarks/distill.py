@@ -89,9 +89,7 @@ def snips(data, folder, options):
                 served.send_signal(signal.SIGINT)
     for name, summary in (("mean", np.mean), ("median", np.median)):
         before, after = 1000 * summary(direct), 1000 * summary(routed)
-        print(
-            f"  {name} of {len(test)} in a row: {before:.0f} ms -> {after:.0f} ms, {before / after:.1f} times"
-        )
+        print(f"  {name} of {len(test)} in a row: {before:.0f} ms -> {after:.0f} ms, {before / after:.1f} times")
 
 
 def timed(url, system, texts):

@@ -6,7 +6,11 @@ import tomllib
 import pytest
 
 from etude import Project
+from etude.core.attempts import Transcript
+from etude.core.messages import Message
+from etude.envs.answer.environment import AnswerEnvironment
 from etude.models.fallback import job_of
+from etude.project.teacher import StandIns
 from etude.tasks.teachers_form import labels_in, settings_for_replies
 from tests.chatting import chatting, rate
 from tests.distilling import SYSTEM, asked, chat, log_line, requests, teach, topic_of
@@ -76,9 +80,9 @@ OUTPUT = [{"type": "message", "role": "assistant", "content": [{"type": "output_
     ],
 )
 def test_each_kind_of_log_gives_the_same_row(tmp_path, record):
-    started(tmp_path, "log.jsonl", json.dumps(record) + "\n")
+    _, settings = started(tmp_path, "log.jsonl", json.dumps(record) + "\n")
     [row] = read_jsonl(tmp_path / "new/requests.jsonl")
-    assert (row["messages"], row["reference"]) == (chat(QUESTION), "cards")
+    assert (settings["tasks"]["system"], row["messages"], row["reference"]) == (SYSTEM, chat(QUESTION)[1:], "cards")
 
 
 def test_of_a_log_it_takes_one_job_and_buys_only_what_lacks_a_whole_reply(tmp_path):
@@ -97,8 +101,8 @@ def test_of_a_log_it_takes_one_job_and_buys_only_what_lacks_a_whole_reply(tmp_pa
         )
         assert etude(tmp_path / "new", "distill", "--dry-run", "--max-loss", 0.2)["teacher_calls"] <= 6
     rows = read_jsonl(tmp_path / "new/requests.jsonl")
-    assert {row["messages"][1]["content"] for row in rows if "reference" not in row} == set(texts[:3])
-    assert (rows[0]["again"], rows[-1]["messages"][1]["content"]) == (["loans"], "<email>")
+    assert {row["messages"][0]["content"] for row in rows if "reference" not in row} == set(texts[:3])
+    assert (rows[0]["again"], rows[-1]["messages"][0]["content"]) == (["loans"], "<email>")
     assert (len(rows), settings["env"], asked(server)) == (401, {"match": "choice"}, [])
     assert all(part in " ".join(result["notes"]) for part in ("1 rows that hold no", "1 requests with another system"))
 
@@ -134,6 +138,8 @@ def test_a_proxy_needs_no_task_file_and_passes_requests_on_as_they_are(tmp_path)
     ("replies", "graded"),
     [
         (["Spam", "spam.", "not spam", "**Not spam**"] * 5 + ["I cannot tell from so little, I am afraid."], "choice"),
+        ([json.dumps([f"a{one}", f"b{one % 3}"]) for one in range(20)], "exact"),
+        (['["a", "b"]', '["a"]', '["b"]', "[]"] * 5, "choice"),
         (["1", "2", "5"] * 5, "choice"),
         ([f"{number * 7}" for number in range(20)], "number"),
         ([f'Here:\n```json\n{{"n": {number}}}\n```' for number in range(6)] + ["Sorry."], "json"),
@@ -148,5 +154,21 @@ def test_the_form_is_found_from_untidy_replies(replies, graded):
 
 
 def test_a_label_that_holds_another_is_its_own_but_a_sentence_around_one_is_not():
-    replies = ["Spam"] * 5 + ["spam.", "not spam"] + ["I think that it is spam."] * 2
-    assert list(labels_in(replies, several=False).values()) == ["not spam", "Spam"]
+    own = ["not spam", "Spam", "spam from a known sender", *["spam that was sent by a colleague"] * 9]
+    replies = [*own, *["Spam"] * 20, "spam.", *["I think that it is spam."] * 2]
+    assert list(labels_in(replies, several=False).values()) == own[:4]
+
+
+@pytest.mark.parametrize(
+    ("said", "reference"),
+    [
+        ("TRANSFER.", "transfer"),
+        ("pending_transfer", "pending_transfer"),
+        ("Hm, I take it to be a transfer.", "transfer"),
+    ],
+)
+def test_a_label_that_the_student_lacks_is_never_read_as_its_own(said, reference):
+    stand_ins = StandIns(AnswerEnvironment(match="choice"), [Message("assistant", "transfer")])
+    assert (
+        stand_ins.served(Transcript((Message("user", "Well?"),), ()), Message("assistant", said)).reference == reference
+    )

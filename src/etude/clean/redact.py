@@ -88,6 +88,8 @@ SECRETS = {
 }
 
 _IDS = {"id": rf"(?:{_ESCAPE})?([0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}|[0-9a-fA-F]{{32,}})"}
+PLACEHOLDER = re.compile("|".join(f"<{name.partition('_in_')[0]}>" for name in SECRETS))
+"""What stands in a secret's place."""
 
 
 class Redactor:

@@ -62,8 +62,8 @@ def serve(
     lines = [f"Serving on {listener.url}, with {needs}. The default for decisions is {default}. Ctrl-C stops it."]
     if service:
         lines.append(f"The current policy chats as {' and '.join(chat_models)}{', and is recorded' * record}.")
-    if service and not record:
-        lines.append("Requests that a distilled policy hands to its teacher are recorded, redacted, to learn from.")
+    if service and service.has_teacher and not record:
+        lines.append("What a student hands to its teacher, of its own job, is recorded, redacted, to learn from.")
     facts = {"url": listener.url, "default": default, "key": bool(access.keys), "chat": chat_models, "record": record}
     emit(json, facts, lines)
     if (registry is None and service is None) if preload is None else preload:

@@ -45,7 +45,7 @@ def _traffic(store: Store, policy: str, requests: int) -> Traffic:
     if bounded and agreement and (1 - agreement.interval[1]) * handled.value > bounded:
         drift.append(
             f"By the audits it loses {percent((1 - agreement.value) * handled.value)} of recent requests, which is "
-            f"over its bound of {percent(bounded)}. Distill again from recent requests."
+            f"over its bound of {percent(bounded)}. Record recent requests, and start from those."
         )
     fallbacks = dict(Counter(reason for reason in reasons if reason).most_common())
     return Traffic(policy, requests, handled, fallbacks, agreement, proven and proven["handled"], drift)

@@ -100,7 +100,8 @@ class LossGate:
         """It counts as a try only once it has been recorded."""
         context, tasks, threshold = self._context, [case.task for case in dev], router.rule.threshold
         number = Tries(context.collector, self.teacher, tasks).next_number()
-        losses, handled = self.losses(dev, threshold), fmean(case.is_handled(threshold) for case in dev)
+        losses = Losses.of([(case.task.group, case.gain * case.is_handled(threshold)) for case in dev], self.paired)
+        handled = fmean(case.is_handled(threshold) for case in dev)
         alpha, p_value = level(number), losses.p_value(self.max_loss)
         loss = Loss(self.max_loss, losses.net, losses.bound(alpha), handled, self.paired)
         guards, refusals = {}, []
@@ -118,9 +119,6 @@ class LossGate:
     def record(self, result: GateResult, dev: Sequence[Task]) -> None:
         trial = Trial(result.baseline, result.candidate, task_set(dev), *result.dev.runs)
         self._context.store.gates.record(trial, result.number, result.decision, result)
-
-    def losses(self, cases: Sequence[Case], threshold: float) -> Losses:
-        return Losses.of([(one.task.group, one.gain * one.is_handled(threshold)) for one in cases], self.paired)
 
     def sides(self, policy: Policy, threshold: float, cases: Sequence[Case]) -> SideBySide:
         """The teacher beside the policy, as two stored runs. They are copies, so they have no token counts."""

@@ -1,7 +1,6 @@
 """A student that answers where it is sure, and hands the rest to its teacher."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,15 +10,13 @@ from pydantic import TypeAdapter
 from safetensors.numpy import load_file, save_file
 from scipy.special import expit, logit
 
-from etude.clean.redact import Redactor
+from etude.clean.redact import PLACEHOLDER, Redactor
 from etude.core.hashing import digest
 from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import ROOM_TO_THINK, Completion, Decoding, Model, Reason
 from etude.models.encoder import BatchedEncoder, Encoder, Vectors, question_of
 from etude.models.faults import WindowError
 from etude.models.sampler.batch import Live
-
-REDACTED = re.compile(r"<[a-z_]+>")
 
 _RULE, _VECTORS = "fallback.json", "vectors.safetensors"
 _CERTAIN = 1e-7
@@ -54,8 +51,12 @@ class Rule:
         return TypeAdapter(Rule).validate_json((folder / _RULE).read_bytes())
 
     def doubt(self, reply: Message, cut_off: bool, confidence: float | None, tools: bool) -> Reason | None:
-        """Where tools are offered only calls were graded, so words are the teacher's to say."""
-        whole = not cut_off and (reply.tool_calls if tools else reply.answer)
+        """Where tools are offered only calls were graded, so words are the teacher's to say.
+
+        A placeholder agrees with a recorded reply that was redacted, and never with a real one.
+        """
+        said = "".join(call.name + call.arguments for call in reply.tool_calls) if tools else reply.answer
+        whole = said and not cut_off and not PLACEHOLDER.search(said)
         return None if whole and confidence is not None and confidence >= self.threshold else "unsure"
 
     def calibrated(self, confidence: float) -> float:
@@ -83,7 +84,7 @@ class Router:
         rule, question = self.rule, question_of(messages)
         if job_of(messages, tools) not in rule.jobs:
             return "other job"
-        private = rule.redacted and REDACTED.search(_REDACTOR.text(question))
+        private = rule.redacted and PLACEHOLDER.search(_REDACTOR.text(question))
         fits = question.strip() and len(question) <= rule.longest and not private
         return None if fits and (self.vectors @ vector).max() >= rule.least_likeness else "unfamiliar"
 

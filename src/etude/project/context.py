@@ -150,6 +150,10 @@ class ProjectContext:
             return self.dealt
         said = ((task, self.teachers_replies.to(task)) for task in self.dealt)
         if tasks := [made for task, replies in said if replies and (made := self.stand_ins.task(task, replies[0]))]:
+            if lacking := len(self.dealt) - len(tasks):
+                self.progress.note(
+                    f"{lacking:,} of {len(self.dealt):,} tasks have no reply of the teacher to grade by."
+                )
             return tasks
         raise InputError(
             f"{self.config.tasks.path} has no references, and the teacher has given no reply that [env] can grade by. "

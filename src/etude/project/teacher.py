@@ -18,8 +18,8 @@ from etude.sandbox.scratch import scratch
 from etude.store.runs import SERVE, TEACH
 from etude.store.store import Store
 from etude.tasks.guess_grading import items_of
-from etude.tasks.table import as_label
-from etude.tasks.teachers_form import LONGEST_LABEL, as_object, label_key, labels_in
+from etude.tasks.table import as_json, as_label
+from etude.tasks.teachers_form import LONGEST_LABEL, as_object, is_sentence_around, label_key, labels_in
 
 COMPARABLE = ("answer", "call", "rubric")
 """The environments in which any reply can serve as a reference."""
@@ -120,20 +120,20 @@ class StandIns:
             return made if reference not in (None, "") else None
         return None
 
-    def served(self, request: Transcript, reply: Message, fields: Mapping[str, object]) -> Task | None:
+    def served(self, request: Transcript, reply: Message) -> Task | None:
         """For a client's request."""
         tools = {"tools": [tool.to_chat() for tool in request.tools]} if request.tools else {}
-        return self.task(Task("served", request.prompt, fields={**fields, **tools}), reply)
+        return self.task(Task("served", request.prompt, fields=tools), reply)
 
     def _labels_of(self, task: Task, reply: str, labels: Mapping[str, str]) -> list[str]:
         """A label that train lacks stays as it is, so that no student can agree with it."""
-        said = items_of(reply) if self._match == "set" else [reply]
+        said = items_of(as_json(reply)) if self._match == "set" else [reply]
         if all(label_key(one) in labels for one in said):
             return [labels[label_key(one)] for one in said]
         if labels and self._match == "choice":
             probe = replace(task, reference=next(iter(labels.values())), fields={"choices": list(labels.values())})
             read = self._environment.grade(probe, Transcript(task.messages, (Message("assistant", reply),)))
-            if named := read.details.get("labels"):
+            if (named := read.details.get("labels")) and is_sentence_around(named[0], reply):
                 return list(named)
         short = all(0 < len(one) <= LONGEST_LABEL for one in said)
         return [labels.get(label_key(one), one) for one in said] if short else []

@@ -16,10 +16,12 @@ from etude.files.writing import STATE
 from etude.logs.content import MALFORMED, RefusedError, unpacked
 from etude.logs.conversation import Roles
 from etude.logs.formats import anthropic, openai
+from etude.models.wrappers import without_examples
 from etude.project.config import FILE, read_config
 from etude.project.teacher import AGAIN
 from etude.store.runs import SERVE
 from etude.store.store import Store
+from etude.tasks.prompts import Template
 from etude.tasks.table import Table, most
 from etude.tasks.teachers_form import settings_for_replies
 
@@ -30,6 +32,7 @@ _ANSWERED = ("response", "response_body", "responsebody", "response_obj")
 _OF_A_TEACHER = {"name", "base_url", "api_key_env", "extra_body", "concurrency", "timeout", "max_retries", "tool_calls"}
 _CUT_OFF = ("length", "max_tokens", "incomplete", "content_filter")
 _MOST_AGAIN = 3
+_RECORDED = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,17 +66,25 @@ def is_request_log(table: Table) -> bool:
 
 
 def from_proxy(folder: Path) -> Recorded:
-    """The teacher is that project's own, or else the model that it served."""
-    config = read_config(folder)
+    """The teacher is that project's own, or else the model that it served. Other policies' replies do not count."""
+    config, exchanges = read_config(folder), []
     with closing(Store(folder / STATE)) as store:
         plain = {one.policy.id: one.policy.model for one in store.policies.all() if not one.training}
-        runs = [run for run in store.runs.all() if run.kind == SERVE and run.settings["policy"] in plain]
-        made = [(one, plain[run.settings["policy"]]) for run in runs for one in store.attempts.of_run(run.id)]
-    exchanges = [
-        Exchange(said.prompt, said.tools, None if said.cut_off or one.outcome == "fail" else said.turns[0], model)
-        for one, model in made
-        if len((said := one.transcript).turns) == 1
-    ]
+        served = {run.settings["policy"]: run.id for run in store.runs.all() if run.kind == SERVE}
+        for policy, requests in store.routes.counts().items():
+            recorded_own = store.tallies.totals(served[policy]).attempts if policy in served else 0
+            if recorded_own < _RECORDED * store.routes.newest(policy, requests).count(None):
+                raise InputError(
+                    f"{folder} has recorded what its student handed over, and not what it answered, which is no fair "
+                    "sample of the requests. Serve it with --record for longer, or use your provider's logs"
+                )
+        for policy, run in served.items():
+            for one in store.attempts.of_run(run):
+                said = one.transcript
+                whole = policy in plain and not said.cut_off and one.outcome != "fail"
+                request = (without_examples(said.prompt), said.tools)
+                if len(said.turns) == 1:
+                    exchanges.append(Exchange(*request, said.turns[0] if whole else None, plain.get(policy, "")))
     recorded = _recorded(exchanges, folder.name, [])
     for table in (config.model, config.teacher):
         if table and table.name == recorded.tables["teacher"]["name"]:
@@ -117,8 +128,18 @@ def _recorded(exchanges: Sequence[Exchange], source: str, notes: list[str]) -> R
     graded = tables.get("env", {}).get("match") or tables.get("tasks", {}).get("env")
     notes += [f'By the look of the replies, agreement is graded as "{graded}".'] if graded else []
     tables["tasks"] = {"path": REQUESTS, **tables.get("tasks", {}), "answers": "teacher"}
-    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in _rows(replies, own[0].tools))
+    if system := _shared_system(list(replies)):
+        tables["tasks"]["system"] = system
+    rows = _rows({prompt[bool(system) :]: said for prompt, said in replies.items()}, own[0].tools)
+    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     return Recorded("".join(lines), tables | {"teacher": {"name": teacher}}, notes)
+
+
+def _shared_system(prompts: Sequence[Sequence[Message]]) -> str | None:
+    """As `[tasks] system` spells it, so that `predict` and `ask` put it before a bare question too."""
+    if any([one.role for one in prompt].count("system") != 1 or prompt[0].role != "system" for prompt in prompts):
+        return None
+    return Template.literal(prompts[0][0].text)
 
 
 def _rows(replies: Mapping[tuple[Message, ...], Sequence[Message]], tools: Sequence[ToolSpec]) -> Iterator[object]:

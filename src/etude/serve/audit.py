@@ -43,7 +43,7 @@ class Auditor:
 
     def _agrees(self, made: Transcript, teachers: Message) -> bool | None:
         """None where the grader failed."""
-        environment, choices = self._context.environment, self._context.config.tasks.choices
-        task = StandIns(environment, made.turns).served(made, teachers, {"choices": choices} if choices else {})
+        environment = self._context.environment
+        task = StandIns(environment, made.turns).served(made, teachers)
         outcome = grade_turns(environment, task, made.turns).outcome if task else "fail"
         return None if outcome == "error" else outcome == "pass"

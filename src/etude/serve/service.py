@@ -44,6 +44,10 @@ class Service:
         self._auditor = Auditor(context)
         self._in_progress = 0
 
+    @property
+    def has_teacher(self) -> bool:
+        return self._context.configured and self._context.config.teacher is not None
+
     def __enter__(self) -> Self:
         self._thread = LoopThread("etude-policy", self._reloader.aclose)
         return self
@@ -109,8 +113,8 @@ class Service:
         return Answer(policy.id, choices if policy.fallback else [replace(one, confidence=None) for one in choices])
 
     def _record(self, policy: Policy, chat: Chat, choices: Sequence[Transcript]) -> None:
-        """What the teacher answers in a student's place is always kept, as the teacher's, for the next `distill`."""
-        if fallback := choices[0].fallback:
+        """What the teacher answers in a student's place is kept as the teacher's, if `distill` can learn from it."""
+        if (fallback := choices[0].fallback) and (self._records_all or fallback != "other job"):
             self._recorder.record(chat.id, self._context.provider.teacher_of(policy), chat.messages, choices)
         elif self._records_all:
             self._recorder.record(chat.id, policy, chat.messages, choices)

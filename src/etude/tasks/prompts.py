@@ -47,6 +47,12 @@ class Template:
         inside = (column_key(match["name"]) for match in _BRACES.finditer(text) if match["name"])
         return cls(text, frozenset(key for key in inside if key in known or _NAME.fullmatch(key)))
 
+    @classmethod
+    def literal(cls, text: str) -> str | None:
+        """A template that gives this very text. None if its braces cannot be spelled."""
+        spelled = re.sub(rf"\{{{_NAME.pattern}\}}", r"{\g<0>}", text)
+        return spelled if cls.parse(spelled, ()).fill({}) == text else None
+
     def fill(self, values: Mapping[str, object]) -> str:
         """One pass, so braces in the values stay text. A missing value is empty."""
 

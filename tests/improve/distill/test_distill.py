@@ -14,9 +14,9 @@ import pytest
 from etude import Project
 from etude.improve.distill.buying import most_telling
 from tests.chatting import chatting, recorded, texts, until
-from tests.distilling import asked, chat, distill_project, requests, strange, teach, topic_of
+from tests.distilling import asked, chat, distill_project, log_line, requests, strange, teach, topic_of
 from tests.loopback import ChatServer, Response, completion
-from tests.projects import etude, invoke, quick_learner, served, write_project
+from tests.projects import SMOL, etude, invoke, quick_learner, served, write_project
 from tests.racing import TOPICS, save_encoder
 
 pytestmark = pytest.mark.slow
@@ -99,7 +99,7 @@ def test_serve_says_who_answered_and_why(folder, teacher):
     for reason, answers in handed_over.items():
         assert {(one.choices[0].x_answered_by, one.choices[0].x_fallback) for one in answers} == {("teacher", reason)}
     assert not any({"temperature", "max_tokens", "top_p", "top_k"} & body.keys() for body in teacher.requests)
-    assert len(recorded(folder)) == 6
+    assert len(recorded(folder)) == 3
 
 
 def test_a_teacher_that_is_down_gives_an_error_and_never_the_students_guess(folder, teacher):
@@ -212,7 +212,11 @@ def test_a_teacher_that_answers_at_random_has_no_student(tmp_path, encoder, labe
 def test_untidy_replies_are_read_and_missing_ones_count_against_the_student(tmp_path, encoder):
     def untidy(body):
         label, number = teach(body), sum(body["messages"][-1]["content"].encode())
-        odd = [label.upper() + ".", f"I would say that it is about {label}.", completion("I", finish_reason="length")]
+        odd = [
+            label.upper() + ".",
+            f"I would say that {number} is about {label}.",
+            completion("I", finish_reason="length"),
+        ]
         return odd[number % 40] if number % 40 < 3 else label
 
     with ChatServer(untidy) as server:
@@ -282,8 +286,56 @@ def test_long_replies_go_to_a_judge_which_is_checked_first(tmp_path, encoder, ti
     with ChatServer(at_length) as server, ChatServer(lambda _: "Score: 10") as judge:
         distill_project(tmp_path, server, encoder, **local)
         assert "default judge" in etude(tmp_path, "distill", status=2)["error"]
-        assert tomllib.loads((tmp_path / "etude.toml").read_text())["tasks"]["env"] == "rubric"
-        bought = len(server.requests)
+        assert len(server.requests) == 20
         distill_project(tmp_path, server, encoder, judge=served(judge, name="judge"), **local)
         assert "failed only 0 of 20 of replies to other requests" in etude(tmp_path, "distill", status=2)["error"]
-    assert len(server.requests) == bought
+    assert tomllib.loads((tmp_path / "etude.toml").read_text())["tasks"]["env"] == "rubric"
+    assert len(server.requests) == 640
+
+
+def test_a_teacher_that_is_cut_off_is_paid_for_twenty_requests_and_only_once(tmp_path, encoder):
+    with ChatServer(lambda _: completion("Let me think", finish_reason="length")) as server:
+        distill_project(tmp_path, server, encoder)
+        for seed in (0, 1):
+            assert "raise [collect] max_tokens" in etude(tmp_path, "distill", "--seed", seed, status=1)["error"]
+    assert len(server.requests) == 20
+
+
+def test_a_log_is_distilled_for_nothing_and_no_placeholder_is_served(tmp_path, encoder, tiny_folder):
+    def reply(text):
+        return json.dumps({"to": "desk@example.org" if topic_of(text) == "cards" else topic_of(text)})
+
+    system = 'Fill in {to}, as in {"to": "loans"}.'
+    (tmp_path / "log.jsonl").write_text(
+        "".join(log_line(row["prompt"], reply(row["prompt"]), system) for row in requests(430, mixed=0))
+    )
+    with ChatServer(lambda body: reply(body["messages"][-1]["content"])) as server:
+        etude(
+            tmp_path, "init", "new", "--from", tmp_path / "log.jsonl", "--model", "scripted", "--base-url", server.url
+        )
+        settings = (folder := tmp_path / "new") / "etude.toml"
+        text = settings.read_text().replace(SMOL, str(tiny_folder))
+        settings.write_text(text.replace('"auto"', f'"auto"\nencoder = "{encoder}"'))
+        result = etude(folder, "distill")
+        assert (result["promoted"], result["teacher_calls"], result["dev"]["handled"] < 0.8) == (True, 0, True)
+        assert etude(folder, "distill") == result  # though dev is too small for a second test
+        with Project(folder, quiet=True) as project:
+            rows = project.predict([{"prompt": "w1 w2 w3 loan debt"}, {"prompt": "w1 w2 w3 card pin"}])
+    assert [(row["prediction"], row["answered_by"]) for row in rows] == [
+        (reply("loan"), "student"),
+        (reply("card"), "teacher"),
+    ]
+    assert [body["messages"] for body in server.requests] == [chat("w1 w2 w3 card pin", system)]
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_a_students_project_starts_another_only_with_all_its_requests(folder, tmp_path, record):
+    with chatting(folder, record=record) as client:
+        for text in ("w1 w2 w3 loan debt", "w1 w2 w3 card pin", *strange(1)):
+            client.ask(chat(text))
+    result = etude(tmp_path, "init", "next", "--from", folder, status=0 if record else 2)
+    assert (
+        "3 distinct requests of one job, and replies to 1" in result["notes"][0]
+        if record
+        else "no fair" in result["error"]
+    )

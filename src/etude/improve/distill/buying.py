@@ -10,10 +10,10 @@ import numpy as np
 
 from etude.collect.forecast import chains
 from etude.core.errors import InputError
-from etude.core.hashing import derive_seed
 from etude.core.policy import Policy
 from etude.core.sampling import ROOM_TO_THINK, BudgetSpent
 from etude.core.tasks import Task, hold_back, shuffled
+from etude.improve.distill.targets import try_teacher
 from etude.methods.fitted import encoder_for
 from etude.models.encoder import Vectors, question_of
 from etude.models.spending import Step
@@ -25,6 +25,7 @@ RECHECKED = 40
 _HELD_BACK, _MOST_HELD_BACK = 0.25, 2000
 _SHARES = {"dev": 0.3, "held_back": 0.2, "test": 0.1}
 """Of a budget. The rest goes to the rows that are learned from."""
+_TRIED = 20
 _BATCHES = 4
 _NEIGHBOURS = 5
 
@@ -59,7 +60,7 @@ class Order:
 class Buyer:
     def __init__(self, context: ProjectContext, teacher: Policy, seed: int) -> None:
         self._context, self._teacher, self._replies, self._seed = context, teacher, context.teachers_replies, seed
-        plan = context.config.gate.plan(context.config.collect, seed)
+        plan = context.config.gate.plan(context.config.collect)
         limit = max(plan.decoding.max_tokens, ROOM_TO_THINK)
         self._plan = replace(plan, decoding=replace(plan.decoding, max_tokens=limit))
 
@@ -96,6 +97,9 @@ class Buyer:
     def buy(self, order: Order) -> Parts:
         """The parts as far as they were asked. Raises BudgetSpent only if dev or held-back is unfinished."""
         parts = order.parts
+        self._ask(first := parts.held_back[:_TRIED])
+        if len(first) == _TRIED:
+            try_teacher(self._context, first)
         self._ask([*parts.dev, *parts.held_back, *self._context.read_guards])
         try:
             self._ask_rows(parts.rows, order.rows)
@@ -117,7 +121,7 @@ class Buyer:
     def _ask(self, tasks: Sequence[Task], replies: int = 1) -> None:
         if not (owed := self._owed(tasks, replies)):
             return
-        plan = replace(self._plan, seed=derive_seed(self._seed, replies))
+        plan = replace(self._plan, seed=replies)
         try:
             made = self._context.collector.ungraded().collect(TEACH, self._teacher, owed, plan, "teacher")
         finally:

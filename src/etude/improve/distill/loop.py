@@ -28,6 +28,7 @@ from etude.rollout.agents import runs_tools
 from etude.store.runs import DISTILL
 
 _STUDENTS = ("head", "constrained", "examples", "references")
+_MORE_ROWS = "Add rows, or raise --max-loss."
 _AGAIN = "The replies so far are kept. Run it again with more --budget, or with none."
 
 
@@ -48,23 +49,23 @@ def distill(context: ProjectContext, terms: Terms) -> Distilled:
     teacher, names = _teacher(context), _methods(context)
     gate, parts = LossGate(context, teacher, max_loss), Parts.of(context)
     nothing = Distilled(teacher=teacher.model, max_loss=max_loss, paired=gate.paired)
-    if too_few := gate.too_few(parts.dev):
-        return replace(nothing, advice=[too_few, "Nothing was asked. Add rows, or raise --max-loss."])
     buyer = Buyer(context, teacher, terms.seed)
     with provider.budget.capped(terms.budget, free=_in_process(context, teacher)):
         order = buyer.order(parts, terms.budget, terms.recheck)
+        if buyer.calls(order) and (too_few := gate.too_few(parts.dev)):
+            return replace(nothing, advice=[too_few, f"Nothing was asked. {_MORE_ROWS}"])
         if terms.dry_run:
             work = Estimate.of(buyer.steps(order))
             return replace(nothing, teacher_calls=work.total, advice=[work.sentences(), "Nothing was called."])
         try:
             with provider.forecast.command(lambda: buyer.steps(order)):
-                parts = buyer.buy(order)
-            if too_few := gate.too_few(parts.dev):
+                bought = buyer.buy(order)
+            if len(bought.dev) < len(parts.dev) and (too_few := gate.too_few(bought.dev)):
                 result = replace(nothing, advice=[f"The budget pays for a sample only. {too_few}", _AGAIN])
             else:
                 settle_form(context, [*parts.rows, *parts.held_back])
                 race = Race(context, Options(seed=terms.seed, minutes=terms.minutes), names)
-                result = _distill(context, gate, race, parts, nothing, terms.seed)
+                result = _distill(context, gate, race, bought, nothing, terms.seed)
         except BudgetSpent as spent:
             result = replace(nothing, advice=[f"It stopped early: {spent}.", _AGAIN])
     return replace(result, teacher_calls=sum(one.calls for one in provider.budget.usage if one.model == teacher.model))
@@ -84,6 +85,8 @@ def _distill(
     settings |= {"grader": context.grader, "guards": task_set(context.guards), **race.identity}
     if answer := _answer_that_stands(context, settings, current):
         return replace(answer, self_agreement=self_agreement(context, [*parts.held_back, *parts.rows]))
+    if too_few := gate.too_few(parts.dev):
+        return replace(nothing, advice=[too_few, _MORE_ROWS])
 
     with store.runs.working_on(DISTILL, settings, context.progress.note) as run:
         probe_judge(context, rows)
@@ -91,7 +94,7 @@ def _distill(
         found = race.run_on(rows, held_back, seed, students.handled)
         standings = {part.name: getattr(found.standings, part.name) for part in fields(Standings)}
         result = replace(nothing, run=run, self_agreement=self_agreement(context, [*parts.held_back, *parts.rows]))
-        result = replace(result, **standings)
+        result = replace(result, **standings, over=current.id)
         if not (found.candidate and found.measured and students.handled(found.measured)):
             result = replace(result, advice=found.advice or [_saves_nothing(result)])
             store.runs.finish(run, result)
@@ -107,7 +110,9 @@ def _distill(
             gate.record(verdict, parts.dev)
             promoted = not objection and lineage.promote(policy, over=current)
             advice = [] if promoted else objection or ["The current policy changed meanwhile. Run this again."]
-            store.runs.finish(run, result := replace(result, promoted=promoted, advice=advice))
+            result = replace(result, promoted=promoted, advice=advice)
+            may_mend = not promoted and any(case.student.outcome == "error" for case in dev)
+            store.runs.finish(run, result, "stopped" if may_mend else "done")
     return result
 
 
@@ -139,14 +144,11 @@ def _in_process(context: ProjectContext, teacher: Policy) -> set[str]:
 
 
 def _answer_that_stands(context: ProjectContext, settings: dict[str, object], current: Policy) -> Distilled | None:
-    """That of the same command, unless its policy was rolled back since."""
+    """That of the same command, unless the current policy has changed since."""
     run = context.store.runs.get(context.store.runs.id_of(DISTILL, settings))
-    if (
-        run
-        and run.status == "done"
-        and (not (answer := stored_distillation(run)).promoted or answer.candidate == current.id)
-    ):
-        context.progress.note(f"Run {run.id} has done this already.")
+    answer = stored_distillation(run) if run and run.status == "done" else None
+    if answer and current.id == (answer.candidate if answer.promoted else answer.over):
+        context.progress.note(f"Run {answer.run} has done this already.")
         return answer
     return None
 
@@ -174,7 +176,7 @@ def _objection(verdict: GateResult) -> list[str]:
     if verdict.refusals or verdict.decision == "within the bound":
         return [refusal.reason for refusal in verdict.refusals]
     errors = f" {verdict.dev.errors} dev tasks met an error or lack the teacher's reply." * bool(verdict.dev.errors)
-    return [f"Dev does not prove the bound.{errors} Add rows, or raise --max-loss. Each further test is stricter."]
+    return [f"Dev does not prove the bound.{errors} {_MORE_ROWS} Each further test is stricter."]
 
 
 def _handles_less(

@@ -101,6 +101,8 @@ class Distilled(Standings):
     """Made by this invocation. With `--dry-run`, those that it would make."""
     run: str | None = None
     promoted: bool = False
+    over: str | None = None
+    """The policy that was current."""
     candidate: str | None = None
     """The student with its fallback."""
     gate: GateResult | None = None

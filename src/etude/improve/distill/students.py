@@ -7,13 +7,14 @@ from statistics import fmean
 
 import numpy as np
 
+from etude.clean.redact import PLACEHOLDER
 from etude.core.loss import choose_threshold, effective_size
 from etude.core.policy import Policy, Training
 from etude.core.tasks import Task
 from etude.evaluate.loss_gate import Case, LossGate
 from etude.methods.fitted import encoder_for
 from etude.models.encoder import question_of
-from etude.models.fallback import REDACTED, Router, Rule, job_of, odds_of
+from etude.models.fallback import Router, Rule, job_of, odds_of
 from etude.project.context import ProjectContext
 
 _UNFAMILIAR = 0.01
@@ -80,7 +81,7 @@ class Students:
 
 def _was_redacted(task: Task) -> bool:
     """Whether its reference repeats a placeholder of its prompt."""
-    return any(mark in str(task.reference) for mark in REDACTED.findall(task.prompt))
+    return any(mark in str(task.reference) for mark in PLACEHOLDER.findall(task.prompt))
 
 
 def _platt(cases: Sequence[Case]) -> tuple[float, float]:

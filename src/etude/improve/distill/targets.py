@@ -9,6 +9,7 @@ from etude.core.messages import Message
 from etude.core.statistics import Rate, grouped_rate
 from etude.core.tasks import Task, shuffled
 from etude.data.trainable import not_asking
+from etude.evaluate.judges import require_sound_judge
 from etude.models.fallback import job_of
 from etude.project.config import FILE, amend_config
 from etude.project.context import ProjectContext
@@ -22,7 +23,7 @@ _MOST_COMPARED = 200
 def settle_form(context: ProjectContext, train: Sequence[Task]) -> None:
     """Where `etude.toml` does not say how replies are graded, write there what the teacher's call for."""
     config, said = context.config, [(task, context.teachers_replies.to(task)) for task in train]
-    if context.is_taught and config.tasks.env == "answer" and not config.env:
+    if _is_open(context):
         if not (texts := [(replies[0].answer, task.prompt) for task, replies in said if replies and replies[0].answer]):
             raise EtudeError("the teacher has given no whole reply to a train task. See `etude runs list`")
         tables = settings_for_replies([reply for reply, _ in texts], [prompt for _, prompt in texts])
@@ -36,6 +37,19 @@ def settle_form(context: ProjectContext, train: Sequence[Task]) -> None:
     context.read_again()
 
 
+def try_teacher(context: ProjectContext, asked: Sequence[Task]) -> None:
+    """Stops before the rest is bought, if its first replies are of no use."""
+    said = [(task, replies[0].answer) for task in asked if (replies := context.teachers_replies.to(task))]
+    if 2 * len(said) < len(asked):
+        raise EtudeError(
+            f"the teacher gave whole replies to only {len(said)} of its first {len(asked)} requests. If they were cut "
+            "off, raise [collect] max_tokens; `etude stats` shows that. The same command goes on from here"
+        )
+    texts, prompts = [reply for _, reply in said if reply], [task.prompt for task, reply in said if reply]
+    if context.environment.judged or (_is_open(context) and texts and "tasks" in settings_for_replies(texts, prompts)):
+        require_sound_judge(context.store, context.judge)
+
+
 def gradable(context: ProjectContext, tasks: Sequence[Task]) -> list[Task]:
     """With their references, in the same order."""
     by_id = {task.id: task for task in context.tasks}
@@ -45,16 +59,15 @@ def gradable(context: ProjectContext, tasks: Sequence[Task]) -> list[Task]:
 def with_fallbacks(context: ProjectContext, rows: Sequence[Task], held_out: Sequence[Task]) -> list[Task]:
     """And the requests of the same job that the teacher answered in `serve`, but for those like a held-out one."""
     replies = context.teachers_replies
-    if not replies.served or context.config.tasks.env not in COMPARABLE:
+    if not (context.is_taught and replies.served) or context.config.tasks.env not in COMPARABLE:
         return list(rows)
     jobs = {job_of(request.prompt, request.tools) for request in map(replies.request, rows)}
     known = set(map(replies.key, context.dealt))
     new = {attempts[0].id: (key, attempts[0]) for key, attempts in replies.served.items() if key not in known}
     alike = [one for _, one in new.values() if job_of(one.transcript.prompt, one.transcript.tools) in jobs]
-    shared = {} if context.is_taught else {name: rows[0].fields[name] for name in {"choices"} & {*rows[0].fields}}
     added = []
     for one in not_asking(held_out, alike):
-        task = context.stand_ins.served(one.transcript, one.transcript.turns[-1], shared)
+        task = context.stand_ins.served(one.transcript, one.transcript.turns[-1])
         added += [replace(task, id=f"served-{new[one.id][0]}", group=str(one.task_id), split="train")] if task else []
     if added:
         context.progress.note(f"{len(added):,} requests that went to the teacher in `serve` join train.")
@@ -72,3 +85,7 @@ def self_agreement(context: ProjectContext, train: Sequence[Task]) -> Rate | Non
             outcome = grade_turns(context.environment, made, [second]).outcome
             results += [(task.group, float(outcome == "pass"))] if outcome != "error" else []
     return grouped_rate(results) if results else None
+
+
+def _is_open(context: ProjectContext) -> bool:
+    return context.is_taught and context.config.tasks.env == "answer" and not context.config.env
