@@ -1,7 +1,7 @@
 """`init --from` and `improve` on public data, with only the model and the minutes named. Needs ETUDE_DATA.
 
-Run it again with the same folder to go on after an interruption. `--alone` gives one method the same time, and tests
-its candidate on the same rows. `shuffled` counts promotions where the labels say nothing.
+Run it again with the same folder to go on after an interruption. `--alone` gives one method the same time, and measures
+it on the same held-back rows. `shuffled` counts promotions where the labels say nothing.
 """
 
 import argparse
@@ -109,9 +109,8 @@ def alone(method, job, data, folder, minutes):
     """Rounds that it shares with the race are not made again, and count with the time that they took then."""
     project = started(job, data, folder)
     result = etude("-C", project, "improve", "--minutes", minutes, "--method", method, "--no-gate").result
-    tested = result["candidate"] and etude("-C", project, "eval", result["candidate"], "--split", "test").result
-    on_test = percent(tested["pass_at"]["1"]["value"] if tested else None)
-    print(f"  {method} alone: {percent(result['ladder'][-1]['rate'])} held back, {on_test} on test", flush=True)
+    rung = result["ladder"][-1]
+    print(f"  {method} alone: {percent(rung['rate'])} of {rung['n']} held back  {rung['note']}", flush=True)
 
 
 def shuffled(data, folder, seeds):

@@ -10,11 +10,14 @@ import time
 
 import pytest
 
+from etude import Project
 from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task, hold_back
 from etude.methods.examples import NearestExamples
+from etude.methods.fitted import MULTILINGUAL_ENCODER
 from etude.methods.head import EncoderHead
+from tests.chatting import chatting, texts
 from tests.loopback import ChatServer, Response
 from tests.projects import etude, invoke, questions, quick_learner, served, start, wait_until, write_project
 from tests.racing import TOPICS, imitate, message, race_project, tickets
@@ -76,6 +79,50 @@ def test_a_head_answers_without_the_model_says_how_sure_it_is_and_can_be_rolled_
     assert etude(folder, "eval")["pass_at"]["1"]["value"] == 1
     assert not server.requests
     assert etude(folder, "policy", "rollback")["id"] == base
+
+
+@pytest.mark.parametrize("method", ["head", "examples"])
+def test_a_winner_is_served_whole_and_streamed(project, method):
+    assert etude(folder := project(methods=["constrained", method]), "improve")["method"] == method
+    with chatting(folder) as client:
+        answers = [ask("w1 w2 w3 visa hotel") for ask in (client.ask, client.streamed)]
+    assert [*map(texts, answers)] == [["travel"]] * 2
+
+
+def test_a_launched_race_ranks_by_score_where_the_gate_does(project):
+    settings = (folder := project(methods=["head"])) / "etude.toml"
+    settings.write_text(settings.read_text() + '[gate]\nmetric = "score"\n')
+    with Project(folder, quiet=True) as opened:
+        result = opened.wait(opened.launch().run).result
+        assert (result["promoted"], result["gate"]["metric"], opened.policy().proven) == (True, "score", True)
+        assert opened.ask("w4 debt loan").answer == "loans"
+
+
+@pytest.mark.real_model
+def test_other_languages_get_the_multilingual_encoder(tmp_path, server):
+    things = {"tarjetas": ("tarjeta", "tarjeta de crédito"), "préstamos": ("hipoteca", "deuda del préstamo")}
+    frames = (
+        "¿Dónde está mi {}?",
+        "Necesito ayuda con mi {}",
+        "Quiero cancelar la {}",
+        "¿Cuánto cuesta otra {}?",
+        "Háblame de la {}",
+    )
+    rows = [
+        {
+            "prompt": frame.format(thing),
+            "reference": label,
+            "group": frame + thing,
+            "split": "dev" if frame == frames[0] else "train",
+        }
+        for label, own in things.items()
+        for thing in own
+        for frame in frames
+    ]
+    write_project(tmp_path, rows, model=served(server), tasks={"choices": list(things)}, env={"match": "choice"})
+    head = etude(tmp_path, "improve", "--method", "head", "--no-gate")["candidate"]
+    assert etude(tmp_path, "policy", "show", head)["model"] == MULTILINGUAL_ENCODER
+    assert etude(tmp_path, "ask", "Meine Kreditkarte ist verschwunden", "--policy", head)["answer"] == "tarjetas"
 
 
 def run_card(folder, question, monkeypatch):
