@@ -79,16 +79,19 @@ class Contest:
         self._untrained: Scores | None = None
         self._handled = handled
 
-    def advance(self, name: str) -> bool:
-        """Give the method its next round, if that may pay. Whatever goes wrong in it ends this method alone."""
-        entry = self._entries[name]
+    def advance(self, name: str, briefly: bool = False) -> bool:
+        """Give the method its next round, if that may pay. Whatever goes wrong in it ends this method alone.
+
+        `briefly` says that costly methods wait. A round that takes too long to measure is then put off.
+        """
+        entry, briefly = self._entries[name], briefly and not self._best_of("head")
         try:
             if entry.ended is None and name != "head" and self._head_suffices():
                 entry.ended = "the head handles most requests, and a slower student would save little more"
             if entry.ended is None and name != "head" and self._untrained is None:
-                self._measure_untrained(2 * FEWEST_TASKS)
+                self._measure_untrained(2 * FEWEST_TASKS, briefly=True)
             if entry.ended is None:
-                entry.ended = self._run_round(name)
+                entry.ended = self._run_round(name, briefly)
         except OutOfTime as error:
             entry.ended = str(error)
         except BudgetSpent:
@@ -97,6 +100,9 @@ class Contest:
             entry.ended, entry.error = f"failed: {gist(error)}", error
             self._context.progress.warn(f"{name} {entry.ended}. The race goes on.")
         return entry.ended is None
+
+    def has_begun(self, name: str) -> bool:
+        return bool(self._entries[name].seconds)
 
     def finish(self, skipped: Mapping[str, str]) -> Found:
         errors = [entry.error for entry in self._entries.values() if entry.error]
@@ -128,7 +134,7 @@ class Contest:
         best = max(whole, key=lambda one: handled(one.policy), default=leader)
         return best if handled(best.policy) > handled(leader.policy) + _LEVEL else leader
 
-    def _run_round(self, name: str) -> str | None:
+    def _run_round(self, name: str, briefly: bool) -> str | None:
         """Returns why there will be no other."""
         method, entry = self._methods[name], self._entries[name]
         last = entry.results[-1] if entry.results else None
@@ -152,7 +158,10 @@ class Contest:
         if made.candidate is None:
             return (made.why_not or "nothing was learned").rstrip(".")
         policy, bar = self._under(self._constraint, made), self._bar()
-        scores = self._held_back.measure(policy, name, bar, self._reserve())
+        scores = self._held_back.measure(policy, name, bar, self._reserve(), briefly=briefly)
+        if briefly and policy.examples and not scores.is_telling:
+            entry.seconds.pop()
+            return None
         contends = scores.is_telling and not scores.is_behind(bar)
         entry.results.append(_Result(name, number, start, made, policy, seen + count, scores, contends))
         if not scores.is_telling:
@@ -229,10 +238,10 @@ class Contest:
         helps = own and own.scores.is_telling and own.scores.lead(self._untrained or own.scores) >= 0
         return own.policy.constraint if own and helps else None
 
-    def _measure_untrained(self, most: int) -> None:
+    def _measure_untrained(self, most: int, briefly: bool = False) -> None:
         rival = leader.scores if (leader := self._leader()) else None
         self._untrained = self._untrained or Scores(self._held_back.tasks)  # so that it fails only once
-        scores = self._held_back.measure(self._base, "untrained", rival, self._reserve(), most)
+        scores = self._held_back.measure(self._base, "untrained", rival, self._reserve(), most, briefly)
         self._untrained = max(scores, self._untrained, key=lambda one: len(one.values))
 
     def _best_of(self, name: str) -> _Result | None:

@@ -100,10 +100,10 @@ class Race:
         )
         methods = self._make_methods(held_back)
         contest = Contest(self._context, methods, rows, held_back, self.minutes, seed, self._check, handled)
-        for name, method in methods.items():
-            if not method.trial:
-                contest.advance(name)
-        for name in self.names:
+        cheap = [name for name, method in methods.items() if not method.trial]
+        for name in cheap:
+            contest.advance(name, briefly="references" in methods)
+        for name in sorted(self.names, key=lambda name: not (name == "references" or contest.has_begun(name))):
             while contest.advance(name):
                 pass
         return contest.finish(self.skipped)

@@ -27,6 +27,8 @@ FEWEST_TASKS = 64
 _PORTIONS = (8, FEWEST_TASKS, 128, 256)
 """The first shows at little cost whether a policy works at all, and has the loading of its model."""
 _CLEARLY = 0.01
+_BRIEF, _TOO_LONG = 0.05, 0.25
+"""Shares of a race."""
 _UNCOUNTED = 0.1
 """About so much of a race goes by between its pieces."""
 
@@ -133,13 +135,22 @@ class HeldBack:
         self._plan, self._metric = context.config.gate.plan(context.config.collect), context.config.gate.metric
         self._known: dict[tuple[Policy, int], tuple[_Portion, float]] = {}
 
-    def measure(self, policy: Policy, label: str, leader: Scores | None, reserve: float, most: int = 0) -> Scores:
-        """When the time is up, it gives what it has. A head takes seconds, so it is always measured whole."""
+    def measure(
+        self, policy: Policy, label: str, leader: Scores | None, reserve: float, most: int = 0, briefly: bool = False
+    ) -> Scores:
+        """When the time is up, it gives what it has. A head takes seconds, so it is always measured whole.
+
+        `briefly` leaves the time to others: it stops at FEWEST_TASKS if more would take long, and sooner for examples,
+        whose long prompts can take up a whole race.
+        """
         whole = min(most or len(self.tasks), len(self.tasks))
         sizes = [whole] if policy.head else [*(size for size in _PORTIONS if size < whole), whole]
         scores = Scores(self.tasks)
         with self._context.provider.keeping_weights():
             for size in sizes:
+                share = (scores.pace or 0) * (size - len(scores.values)) / self._clock.seconds
+                if briefly and (share > _BRIEF if scores.is_telling else policy.examples and share > _TOO_LONG):
+                    break
                 try:
                     portion, seconds = self._portion(policy, size, label, -math.inf if policy.head else reserve)
                 except OutOfTime:
