@@ -7,6 +7,7 @@ import random
 import runpy
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,7 @@ from etude.core.tasks import Task, hold_back
 from etude.methods.examples import NearestExamples
 from etude.methods.fitted import MULTILINGUAL_ENCODER
 from etude.methods.head import EncoderHead
+from etude.models.examples import ModelWithExamples
 from tests.chatting import chatting, texts
 from tests.loopback import ChatServer, Response
 from tests.projects import etude, invoke, questions, quick_learner, served, start, wait_until, write_project
@@ -351,6 +353,24 @@ def test_references_get_a_trial_without_sampling_and_the_adapter_is_promoted(tmp
     assert [one["candidate"]["training"]["rows"] for one in result["rounds"]] == [{"repair": 2}]  # it needed no more
     assert result["skipped"] == {"sft": "the leader left nothing to gain"}
     assert not [run for run in etude(folder, "runs", "list")["runs"] if run["kind"] == "collect"]
+
+
+def test_examples_that_are_slow_to_measure_wait_until_after_references(
+    tmp_path, tiny_folder, tiny_encoder, monkeypatch
+):
+    async def slow(*arguments):
+        nonlocal late
+        late += 80
+        return await sample(*arguments)
+
+    sample, late, now = ModelWithExamples.sample, 0, time.monotonic
+    monkeypatch.setattr(ModelWithExamples, "sample", slow)
+    monkeypatch.setattr("etude.improve.timing.time", SimpleNamespace(monotonic=lambda: now() + late))
+    monkeypatch.setattr("etude.methods.references.References.trial", 2)
+    tables = quick_learner(tiny_folder)
+    tables["train"] |= {"method": "auto", "methods": ["examples", "references"], "encoder": str(tiny_encoder)}
+    result = etude(write_project(tmp_path, questions(60, 16), **tables), "improve", "--no-gate")
+    assert (result["method"], late) == ("references", 8 * 80)
 
 
 def test_own_attempts_go_on_from_the_adapter_of_the_references(tmp_path, tiny_folder, monkeypatch):
