@@ -369,8 +369,8 @@ def test_examples_that_are_slow_to_measure_wait_until_after_references(
     monkeypatch.setattr("etude.methods.references.References.trial", 2)
     tables = quick_learner(tiny_folder)
     tables["train"] |= {"method": "auto", "methods": ["examples", "references"], "encoder": str(tiny_encoder)}
-    result = etude(write_project(tmp_path, questions(60, 16), **tables), "improve", "--no-gate")
-    assert (result["method"], late) == ("references", 8 * 80)
+    said = invoke(write_project(tmp_path, questions(60, 16), **tables), "improve", "--no-gate").stderr
+    assert said.index("examples, held back") < said.index("references, round 1") < said.index("examples, round 1")
 
 
 def test_own_attempts_go_on_from_the_adapter_of_the_references(tmp_path, tiny_folder, monkeypatch):

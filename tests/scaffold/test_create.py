@@ -155,7 +155,7 @@ def test_an_edit_by_hand_is_never_lost(create, tmp_path, name):
         ({"tasks": []}, "no rows"),
         ({"tasks": {"question": ["a"]}}, "list of dicts"),
         ({"tasks": [*ROWS, {"question": ""}]}, "row 4: the row has no question"),
-        ({"tasks": [{"prompt": "a"}], "reward": None}, 'reference="COLUMN"'),
+        ({"reward": None, "reference": "nothing"}, 'reference names "nothing"'),
         ({"settings": {"collect.kk": 1}}, "settings: collect.kk"),
         ({"settings": {"k": 1}}, "name the table"),
         ({"settings": {"train.processes": 2}}, "other processes"),

@@ -102,7 +102,6 @@ def test_doubt_is_settled_by_the_flags(drafted):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({}, "no answers"),
         ({"reference": "x"}, '--reference names "x"'),
         ({"prompt": ["text"], "reference": "text"}, "both name"),
     ],

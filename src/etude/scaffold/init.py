@@ -116,8 +116,8 @@ def _start(folder: Path, options: InitOptions, progress: Progress) -> Start:
         return from_table(folder, source, flags)
     if flags != Flags():
         raise InputError(
-            "--prompt, --reference, --match, --layout, --decimal and --system are for a table given with --from, "
-            "without --template"
+            "--prompt, --reference, --match, --layout, --decimal and --system are for the columns of a table given "
+            "with --from, without --template"
         )
     if template == "repo":
         return Start(*repo_files(folder, source, DEFAULT_MODEL, progress))
