@@ -23,7 +23,8 @@ from etude.project.context import ProjectContext
 
 _LEVEL = 0.01
 _FEWEST_ROWS = 8
-_TIME_TO_SPARE = 1.1
+_TIME_TO_SPARE = 1.3
+"""The pace of a shared machine varies by a fifth, and a round that is cut short is lost whole."""
 _MOST_RESERVED = 1 / 3
 _NO_TIME = "the time was up"
 _LITTLE_LEFT = 0.5
