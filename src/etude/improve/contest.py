@@ -118,11 +118,14 @@ class Contest:
                 why_not if leader else "No method came to a candidate that beats the untrained model. See the ladder."
             )
             return Found(None, [], self._standings(skipped, None), [str(advice)])
-        winner = self._best_student(leader, self._handled) if self._handled else self._without_constraint(leader)
-        candidate, curve = self._refitted(winner), self._curve(winner)
+        if self._handled:  # its threshold holds for the very student that was measured, so that is not refitted
+            winner = self._best_student(leader, self._handled)
+            candidate, curve = winner.policy, []
+        else:
+            winner = self._without_constraint(leader)
+            candidate, curve = self._refitted(winner), self._curve(winner)
         rounds = [replace(one.made, held_back=one.scores.rate) for one in self._entries[winner.name].results]
-        standings = replace(self._standings(skipped, winner), curve=curve)
-        return Found(candidate, rounds[: winner.number], standings, measured=winner.policy)
+        return Found(candidate, rounds[: winner.number], replace(self._standings(skipped, winner), curve=curve))
 
     def _head_suffices(self) -> bool:
         head = self._best_of("head")
@@ -266,7 +269,7 @@ class Contest:
 
     def _reserve(self) -> float:
         """The seconds that the leader will need at the end."""
-        if (leader := self._leader()) is None:
+        if self._handled or (leader := self._leader()) is None:
             return 0
         measuring, method = (leader.scores.pace or 0) * len(self._held_back.tasks), self._methods[leader.name]
         needed = measuring if leader.policy.constraint and leader.name != "constrained" else 0

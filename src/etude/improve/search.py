@@ -26,8 +26,6 @@ class Found:
     standings: Standings
     advice: list[str] = field(default_factory=list)
     """In case it is not promoted."""
-    measured: Policy | None = None
-    """A race's candidate as it was before it was refitted on the held-back rows too."""
 
 
 class Search(Protocol):

@@ -95,11 +95,11 @@ def _distill(
         standings = {part.name: getattr(found.standings, part.name) for part in fields(Standings)}
         result = replace(nothing, run=run, self_agreement=self_agreement(context, [*parts.held_back, *parts.rows]))
         result = replace(result, **standings, over=current.id)
-        if not (found.candidate and found.measured and students.handled(found.measured)):
+        if not (found.candidate and students.handled(found.candidate)):
             result = replace(result, advice=found.advice or [_saves_nothing(result)])
             store.runs.finish(run, result)
             return result
-        policy, router = students.with_fallback(found.measured, found.candidate)
+        policy, router = students.with_fallback(found.candidate)
         with context.provider.keeping_weights():
             dev, test = (gate.cases(policy.student, router, getattr(parts, name), name) for name in ("dev", "test"))
             verdict = gate.test(policy, router, dev, rows)

@@ -41,13 +41,12 @@ class Students:
     def handled(self, policy: Policy) -> float:
         return self._rule(policy).handled
 
-    def with_fallback(self, measured: Policy, refitted: Policy) -> tuple[Policy, Router]:
-        """The winner as it was refitted on all of train, under the rule of the one that was measured."""
-        store, router = self._context.store, replace(self._router, rule=self._rule(measured))
-        policy = replace(refitted, fallback=self._context.provider.learned.write(router.save))
-        own = next(store.policies.ancestry(refitted.id)).training
+    def with_fallback(self, student: Policy) -> tuple[Policy, Router]:
+        store, router = self._context.store, replace(self._router, rule=self._rule(student))
+        policy = replace(student, fallback=self._context.provider.learned.write(router.save))
+        own = next(store.policies.ancestry(student.id)).training
         rows = own.rows if own else {}
-        store.policies.add(policy, Training("distill", refitted.id, rows, {}, not self._context.is_taught, ()))
+        store.policies.add(policy, Training("distill", student.id, rows, {}, not self._context.is_taught, ()))
         return policy, router
 
     def _rule(self, policy: Policy) -> Rule:
