@@ -52,7 +52,7 @@ def test_copies_of_a_task_add_no_evidence():
     assert Losses.of([(str(at % 30), 0) for at in range(3000)], paired=False) == Losses(30, 0)
 
 
-def test_a_chosen_threshold_passes_about_four_times_in_five():
+def test_a_chosen_threshold_passes_four_times_in_five_or_more_and_wastes_little():
     dice, passed = np.random.default_rng(0), 0
 
     def draw(size):
@@ -63,7 +63,7 @@ def test_a_chosen_threshold_passes_about_four_times_in_five():
         rows = [(str(at), one, -float(lost)) for at, (one, lost) in enumerate(zip(*draw(400), strict=True))]
         threshold, (confidence, lost) = choose_threshold(rows, False, 0.05, ALPHA, 600), draw(600)
         passed += Losses(600, (lost & (confidence >= threshold)).mean()).p_value(0.05) <= ALPHA
-    assert 72 <= passed <= 95
+    assert 80 <= passed < 100
 
 
 def test_a_threshold_never_parts_equal_confidences():

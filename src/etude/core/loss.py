@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean
 from typing import Self
 
-_POWER = NormalDist().inv_cdf(0.8)
+_POWER, _LUCKY = NormalDist().inv_cdf(0.8), NormalDist().inv_cdf(0.9)
 _SHORT_OF = 0.9
 
 
@@ -55,13 +55,14 @@ class Losses:
         return high
 
     def would_pass(self, max_loss: float, alpha: float, size: float) -> bool:
-        """Four times in five, on a new sample of that size, allowing for the luck of both samples.
+        """Four times in five on a new sample of that size, even if this one was among the luckiest tenth.
 
         A threshold is put just short of the next loss, so that one counts too.
         """
         lost, gained = self.lost + 1 / self.size, self.gained or 0
-        variance = max(0, lost + gained - (lost - gained) ** 2) * (1 / self.size + 1 / size)
-        unlucky = Losses(size, min(1, lost + _POWER * math.sqrt(variance)), self.gained)
+        spread = math.sqrt(max(0, lost + gained - (lost - gained) ** 2))
+        margin = spread * (_LUCKY / math.sqrt(self.size) + _POWER / math.sqrt(size))
+        unlucky = Losses(size, min(1, lost + margin), self.gained)
         return unlucky.p_value(max_loss) <= alpha
 
 
