@@ -16,11 +16,13 @@ import numpy as np
 import openai
 
 from benchmarks.demo import etude
-from benchmarks.sampling import write_ggufs
 from benchmarks.scoreboard import percent, read_csv, read_jsonl, write_csv
 from etude import Project
 from etude.core.loss import Losses, effective_size
 from etude.evaluate.tries import level
+from etude.export import gguf
+from etude.export.source import Source
+from etude.models.loading import Checkpoint
 from tests.llama_server import llama_server
 from tests.loopback import ChatServer
 from tests.projects import start, url_of
@@ -75,7 +77,8 @@ def snips(data, folder, options):
     system = (
         f"Classify the user's request. Do not answer it. Reply with only its intent, as in these examples:{examples}"
     )
-    file = options.gguf or write_ggufs(TEACHER, folder)["BF16"]
+    if not (file := folder / "model.gguf").exists():
+        gguf.write(Source.load(Checkpoint(TEACHER)), folder)
     with llama_server(f"{options.llama_server} --model {file} --parallel 16 --ctx-size 8192", folder) as server:
         prompts, url = random.Random(0).sample(texts, options.rows), f"{server.url}/v1"
         [max_loss] = options.max_loss or [0.05]
@@ -135,7 +138,6 @@ def main():
     parser.add_argument("--max-loss", type=float, nargs="+")
     parser.add_argument("--rows", type=int, default=1500, help="of snips")
     parser.add_argument("--llama-server", default="llama-server", help="the program, built for this CPU")
-    parser.add_argument("--gguf", type=Path, help="the teacher, if it has been exported already")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := (options.folder or Path(scratch)).absolute()).mkdir(exist_ok=True)
