@@ -23,6 +23,7 @@ from etude.evaluate.tries import level
 from etude.export import gguf
 from etude.export.source import Source
 from etude.models.loading import Checkpoint
+from etude.project.config import amend_config
 from tests.llama_server import llama_server
 from tests.loopback import ChatServer
 from tests.projects import start, url_of
@@ -37,14 +38,17 @@ INTENTS = {
     "SearchScreeningEvent": "Which films are on at the cinema tonight?",
     "SearchCreativeWork": "Look up the painting called Blue Harbour",
 }
-TIMED = 100
+GRAMMAR = {"grammar": "root ::= " + " | ".join(f'"{intent}"' for intent in INTENTS)}
+"""Without it, this teacher makes up intents."""
+TIMED = 60
 
 
-def distill(folder, prompts, system, url, max_loss):
+def distill(folder, prompts, system, url, max_loss, extra_body=None):
     folder.mkdir(parents=True, exist_ok=True)
     source, project = write_csv(folder / "prompts.csv", [{"text": text} for text in prompts]), folder / "project"
     if not project.exists():
         etude("init", project, "--from", source, "--system", system, "--model", "teacher", "--base-url", url)
+        amend_config(project, {"teacher": {"extra_body": extra_body or {}}})
     measured = etude("-C", project, "distill", "--max-loss", max_loss)
     result, own = measured.result, measured.result["self_agreement"]
     print(
@@ -82,7 +86,7 @@ def snips(data, folder, options):
     with llama_server(f"{options.llama_server} --model {file} --parallel 16 --ctx-size 8192", folder) as server:
         prompts, url = random.Random(0).sample(texts, options.rows), f"{server.url}/v1"
         [max_loss] = options.max_loss or [0.05]
-        project = distill(folder / "snips", prompts, system, url, max_loss)
+        project = distill(folder / "snips", prompts, system, url, max_loss, GRAMMAR)
         with Project(project, quiet=True) as opened:
             test = [task.prompt for task in opened.tasks("test")][:TIMED]
         with start(project, "serve", "--port", "0") as served:
@@ -104,7 +108,7 @@ def timed(url, system, texts):
                 time.perf_counter(),
                 [{"role": "system", "content": system}, {"role": "user", "content": text}],
             )
-            client.chat.completions.create(model="teacher", messages=messages, temperature=0)
+            client.chat.completions.create(model="teacher", messages=messages, temperature=0, extra_body=GRAMMAR)
             seconds.append(time.perf_counter() - began)
     return seconds[1:]
 
@@ -136,7 +140,7 @@ def main():
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--folder", type=Path, help="to keep the projects in")
     parser.add_argument("--max-loss", type=float, nargs="+")
-    parser.add_argument("--rows", type=int, default=1500, help="of snips")
+    parser.add_argument("--rows", type=int, default=1000, help="of snips")
     parser.add_argument("--llama-server", default="llama-server", help="the program, built for this CPU")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
