@@ -48,7 +48,7 @@ def distill(folder, prompts, system, url, max_loss, extra_body=None):
     source, project = write_csv(folder / "prompts.csv", [{"text": text} for text in prompts]), folder / "project"
     if not project.exists():
         etude("init", project, "--from", source, "--system", system, "--model", "teacher", "--base-url", url)
-        amend_config(project, {"teacher": {"extra_body": extra_body or {}}})
+    amend_config(project, {"teacher": {"base_url": url, "extra_body": extra_body or {}}})
     measured = etude("-C", project, "distill", "--max-loss", max_loss)
     result, own = measured.result, measured.result["self_agreement"]
     print(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 from etude.core.errors import InputError
 from etude.core.policy import Policy
@@ -65,7 +66,9 @@ def distill(context: ProjectContext, terms: Terms) -> Distilled:
             else:
                 settle_form(context, [*parts.rows, *parts.held_back])
                 race = Race(context, Options(seed=terms.seed, minutes=terms.minutes), names)
-                result = _distill(context, gate, race, bought, nothing, terms.seed)
+                racing = partial(race.estimate, context.lineage.base, context.learnable, terms.seed)
+                with provider.forecast.command(lambda: list(racing()), training=race.trains_weights):
+                    result = _distill(context, gate, race, bought, nothing, terms.seed)
         except BudgetSpent as spent:
             result = replace(nothing, advice=[f"It stopped early: {spent}.", _AGAIN])
     return replace(result, teacher_calls=sum(one.calls for one in provider.budget.usage if one.model == teacher.model))
