@@ -94,8 +94,8 @@ def require_sound_judge(store: Store, judge: Judge) -> None:
         )
     if not last and judge.is_default:
         raise InputError(
-            "the gate does not go by the default judge, which is too weak to tell a gain. Name a stronger model under "
-            "[judge], or show that it agrees with your own labels: `etude judge check FILE`"
+            "the gate does not go by the default judge unchecked: on some jobs it is no better than one answer to all. "
+            "Name a stronger model under [judge], or show that it agrees with your labels: `etude judge check FILE`"
         )
 
 
