@@ -85,7 +85,8 @@ def test_a_head_answers_without_the_model_says_how_sure_it_is_and_can_be_rolled_
 
 @pytest.mark.parametrize("method", ["head", "examples"])
 def test_a_winner_is_served_whole_and_streamed(project, method):
-    assert etude(folder := project(methods=["constrained", method]), "improve")["method"] == method
+    folder = project(methods=["constrained", method])
+    assert etude(folder, "improve")["method"] == method
     with chatting(folder) as client:
         answers = [ask("w1 w2 w3 visa hotel") for ask in (client.ask, client.streamed)]
     assert [*map(texts, answers)] == [["travel"]] * 2
@@ -411,7 +412,8 @@ def test_a_method_that_the_time_cut_short_runs_when_it_has_the_time_to_itself(pr
         return imitate(body)
 
     late, pause, now, server.respond = 0, 4.5, time.monotonic, slow
-    monkeypatch.setattr(time, "monotonic", lambda: now() + late)
+    for module in ("improve.timing", "project.progress"):  # and not the client's, whose connections would time out
+        monkeypatch.setattr(f"etude.{module}.time", SimpleNamespace(monotonic=lambda: now() + late))
     arguments = (project(methods=["constrained", "examples"]), "improve", "--minutes", 1, "--no-gate")
     assert rungs(etude(*arguments))["examples"]["note"] == "the time was up"
     assert rungs(etude(*arguments, "--method", "examples"))["examples"]["rate"] == 1

@@ -39,8 +39,20 @@ def first(tmp_path_factory, teacher, encoder):
     return folder, etude(folder, "distill"), asked(teacher)
 
 
+def surest(folder):
+    """For each topic, the request of which the student is surest."""
+    with Project(folder, quiet=True) as project:
+        rows = project.predict([{"prompt": row["prompt"]} for row in requests(45, mixed=0)])
+    return {topic_of(row["prompt"]): row["prompt"] for row in sorted(rows, key=lambda row: row["confidence"] or 0)}
+
+
+@pytest.fixture(scope="module")
+def sure(first, tmp_path_factory):
+    return surest(shutil.copytree(first[0], tmp_path_factory.mktemp("sure") / "copy"))
+
+
 @pytest.fixture
-def folder(first, teacher, tmp_path):
+def folder(first, sure, teacher, tmp_path):
     teacher.requests.clear()
     teacher.respond = teach
     return shutil.copytree(first[0], tmp_path / "copy")
@@ -81,8 +93,8 @@ def test_predict_hands_over_the_very_requests_that_the_report_counted(first, fol
     assert right / 120 == pytest.approx(first[1]["test"]["agreement"])
 
 
-def test_serve_says_who_answered_and_why(folder, teacher):
-    clear, tool = chat("w1 w2 w3 loan debt"), {"type": "function", "function": {"name": "look"}}
+def test_serve_says_who_answered_and_why(folder, teacher, sure):
+    clear, tool = chat(sure["loans"]), {"type": "function", "function": {"name": "look"}}
     with chatting(folder) as client:
         own = client.ask(clear, model="scripted").choices[0]
         assert (own.message.content, own.x_answered_by, own.x_confidence > 0.9) == ("loans", "student", True)
@@ -102,10 +114,10 @@ def test_serve_says_who_answered_and_why(folder, teacher):
     assert len(recorded(folder)) == 3
 
 
-def test_a_teacher_that_is_down_gives_an_error_and_never_the_students_guess(folder, teacher):
+def test_a_teacher_that_is_down_gives_an_error_and_never_the_students_guess(folder, teacher, sure):
     teacher.respond = lambda _: Response(503, "down")
     with chatting(folder) as client:
-        assert texts(client.ask(chat("w1 w2 w3 loan debt"))) == ["loans"]
+        assert texts(client.ask(chat(sure["loans"]))) == ["loans"]
         for ask in (client.ask, client.streamed):
             with pytest.raises(openai.InternalServerError):
                 ask(chat(strange(1)[0]))
@@ -129,11 +141,11 @@ def test_drift_shows_and_the_next_student_handles_it(folder, teacher):
         assert (new.message.content, new.x_answered_by) == ("other", "student")
 
 
-def test_audits_show_a_teacher_that_has_changed_its_mind(folder, teacher):
+def test_audits_show_a_teacher_that_has_changed_its_mind(folder, teacher, sure):
     (folder / "etude.toml").write_text((folder / "etude.toml").read_text().replace("cost_per_1000 = 2", "audit = 1"))
     teacher.respond = lambda _: "Cards."
     with chatting(folder) as client:
-        for number, text in enumerate(["w1 w2 w3 loan debt"] * 6 + ["w1 w2 w3 card pin"] * 2, start=1):
+        for number, text in enumerate([sure["loans"]] * 6 + [sure["cards"]] * 2, start=1):
             assert client.ask(chat(text)).choices[0].x_answered_by == "student"
             until(lambda n=number: (etude(folder, "stats")["traffic"][0]["agreement"] or {}).get("n") == n)
     [traffic] = etude(folder, "stats")["traffic"]
@@ -231,11 +243,12 @@ def test_untidy_replies_are_read_and_missing_ones_count_against_the_student(tmp_
 def test_json_replies_that_repeat_get_a_head(tmp_path, encoder):
     with ChatServer(lambda body: f'```json\n{{"topic": "{teach(body)}"}}\n```') as server:
         assert etude(distill_project(tmp_path, server, encoder), "distill")["promoted"]
+        clear = chat(surest(tmp_path)["loans"])
         schema = {"type": "json_schema", "json_schema": {"name": "t", "schema": {"required": ["topic"]}}}
         with chatting(tmp_path) as client:
-            own = client.ask(chat("w1 w2 w3 loan debt"), response_format=schema).choices[0]
+            own = client.ask(clear, response_format=schema).choices[0]
             schema["json_schema"]["schema"]["required"] = ["why"]
-            other = client.ask(chat("w1 w2 w3 loan debt"), response_format=schema).choices[0]
+            other = client.ask(clear, response_format=schema).choices[0]
     assert (own.message.content, own.x_answered_by, other.x_fallback) == ('{"topic": "loans"}', "student", "other form")
 
 
@@ -329,9 +342,9 @@ def test_a_log_is_distilled_for_nothing_and_no_placeholder_is_served(tmp_path, e
 
 
 @pytest.mark.parametrize("record", [False, True])
-def test_a_students_project_starts_another_only_with_all_its_requests(folder, tmp_path, record):
+def test_a_students_project_starts_another_only_with_all_its_requests(folder, sure, tmp_path, record):
     with chatting(folder, record=record) as client:
-        for text in ("w1 w2 w3 loan debt", "w1 w2 w3 card pin", *strange(1)):
+        for text in (sure["loans"], sure["cards"], *strange(1)):
             client.ask(chat(text))
     result = etude(tmp_path, "init", "next", "--from", folder, status=0 if record else 2)
     assert (
