@@ -1,7 +1,8 @@
 """What a race found: a line for each method, and the winner's rate by the number of its train rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from etude.core.statistics import Rate
 from etude.core.words import duration, percent, points
@@ -77,6 +78,11 @@ class Standings:
     def rungs(self) -> list[Rung]:
         """With the untrained model's first."""
         return [self.untrained, *self.ladder] if self.untrained else self.ladder
+
+    @property
+    def as_fields(self) -> dict[str, Any]:
+        """For a result that extends them."""
+        return {part.name: getattr(self, part.name) for part in fields(Standings)}
 
     def remarks(self) -> Iterator[str]:
         for reason in dict.fromkeys(self.skipped.values()):

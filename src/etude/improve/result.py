@@ -1,7 +1,7 @@
 """What `improve` returns and stores, with why nothing was promoted and what to try."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -71,7 +71,7 @@ class Improvement(Breakdown, Standings):
             advice=_advise(found, verdict, partial(gate.power, baseline)),
             judged=context.environment.judged,
             **gate.break_down(tested, test.runs).parts,
-            **{part.name: getattr(found.standings, part.name) for part in fields(Standings)},
+            **found.standings.as_fields,
         )
 
 

@@ -17,6 +17,7 @@ from etude.core.sampling import ROOM_TO_THINK, Completion, Decoding, Model, Reas
 from etude.models.encoder import BatchedEncoder, Encoder, Vectors, question_of
 from etude.models.faults import WindowError
 from etude.models.sampler.batch import Live
+from etude.models.wrappers import Wrapper
 
 _RULE, _VECTORS = "fallback.json", "vectors.safetensors"
 _CERTAIN = 1e-7
@@ -48,7 +49,7 @@ class Rule:
 
     @classmethod
     def load(cls, folder: Path) -> "Rule":
-        return TypeAdapter(Rule).validate_json((folder / _RULE).read_bytes())
+        return _RULE_JSON.validate_json((folder / _RULE).read_bytes())
 
     def doubt(self, reply: Message, cut_off: bool, confidence: float | None, tools: bool) -> Reason | None:
         """Where tools are offered only calls were graded, so words are the teacher's to say.
@@ -61,6 +62,9 @@ class Rule:
 
     def calibrated(self, confidence: float) -> float:
         return float(expit(self.slope * odds_of(confidence) + self.intercept))
+
+
+_RULE_JSON = TypeAdapter(Rule)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +81,7 @@ class Router:
 
     def save(self, folder: Path) -> None:
         self.encoder.save(folder)
-        (folder / _RULE).write_bytes(TypeAdapter(Rule).dump_json(self.rule, indent=2))
+        (folder / _RULE).write_bytes(_RULE_JSON.dump_json(self.rule, indent=2))
         save_file({"vectors": self.vectors}, folder / _VECTORS)
 
     def objection(self, messages: Sequence[Message], tools: Sequence[ToolSpec], vector: Vectors) -> Reason | None:
@@ -90,14 +94,8 @@ class Router:
 
 
 @dataclass(frozen=True, slots=True)
-class _Teacher:
+class _Teacher(Wrapper):
     """The project's limit on a reply suits the student, so it is raised unless a client set it."""
-
-    model: Model
-
-    @property
-    def capacity(self) -> int:
-        return self.model.capacity
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]

@@ -43,7 +43,7 @@ def write_constraint(constraint: Constraint, folder: Path) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class _Wrapper:
+class Wrapper:
     model: Model
 
     @property
@@ -52,7 +52,7 @@ class _Wrapper:
 
 
 @dataclass(frozen=True, slots=True)
-class MeteredModel(_Wrapper):
+class MeteredModel(Wrapper):
     """For a model that sends no requests, and so does not count them itself. Each completion is one call."""
 
     meter: Meter
@@ -72,7 +72,7 @@ class MeteredModel(_Wrapper):
 
 
 @dataclass(frozen=True, slots=True)
-class SkilledModel(_Wrapper):
+class SkilledModel(Wrapper):
     skill: Skill
 
     async def sample(
@@ -83,7 +83,7 @@ class SkilledModel(_Wrapper):
 
 
 @dataclass(frozen=True, slots=True)
-class ConstrainedModel(_Wrapper):
+class ConstrainedModel(Wrapper):
     """Requests of another kind than the constraint's stay free, as do those with a format of their own."""
 
     constraint: Constraint
@@ -101,7 +101,7 @@ class ConstrainedModel(_Wrapper):
 
 
 @dataclass(frozen=True, slots=True)
-class TaggedTools(_Wrapper):
+class TaggedTools(Wrapper):
     """Tags in a reply always count as calls. Unless `native`, the server sees tools and their results as text alone."""
 
     native: bool

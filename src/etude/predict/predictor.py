@@ -10,7 +10,7 @@ from pathlib import Path
 from etude.collect.collector import Collector
 from etude.collect.forecast import chains
 from etude.core.attempts import Attempt, Transcript, is_stuck
-from etude.core.environment import Agent, Environment, Opening
+from etude.core.environment import Agent, Opening
 from etude.core.errors import EtudeError
 from etude.core.hashing import digest
 from etude.core.tasks import Task
@@ -20,7 +20,7 @@ from etude.models.faults import RefusedError
 from etude.net.event_loops import complete
 from etude.rollout.agents import ChatAgent, open_agent
 from etude.rollout.engine import Chain, Rollout, RolloutRequest
-from etude.rollout.grading import Ungraded
+from etude.rollout.grading import Ungraded, shapes_prompt
 from etude.store.replies import Prediction
 
 PREDICT = "predict"
@@ -30,11 +30,6 @@ _CUT_OFF = {
     "length": "the reply was cut off, and more room did not help",
     "turns": "the model ran out of turns; raise [collect] max_turns",
 }
-
-
-def shapes_prompt(environment: Environment) -> bool:
-    """Whether it has a part in what the model is sent."""
-    return type(environment).start is not Environment.start
 
 
 class Predictor:

@@ -21,10 +21,11 @@ from etude.files.rows import Row, column_key
 from etude.files.tables import features_of, read_rows, records_of, rows_of
 from etude.files.writers import Extended, Shape, write_table, writer_for
 from etude.files.writing import refuse_existing
-from etude.predict.predictor import PREDICT, Predictor, shapes_prompt
+from etude.predict.predictor import PREDICT, Predictor
 from etude.project.context import ProjectContext
 from etude.project.splits import settings_for
 from etude.rollout.engine import RolloutRequest
+from etude.rollout.grading import shapes_prompt
 from etude.store.replies import Prediction
 from etude.tasks.formats import read_source
 from etude.tasks.formats.layout import Published

@@ -14,6 +14,7 @@ from etude.envs.answer.environment import AnswerEnvironment
 from etude.envs.call.environment import CallEnvironment
 from etude.envs.call.matching import as_call
 from etude.envs.call.tools import entries
+from etude.rollout.grading import shapes_prompt
 from etude.sandbox.scratch import scratch
 from etude.store.runs import SERVE, TEACH
 from etude.store.store import Store
@@ -75,7 +76,7 @@ class TeachersReplies:
     def _request(self, task: Task) -> tuple[str, Transcript]:
         if task.id not in self._requests:
             opening = Opening(task.messages)
-            if type(self._environment).start is not Environment.start:
+            if shapes_prompt(self._environment):
                 with scratch() as folder:
                     opening = self._environment.start(task, folder)
             request = Transcript(tuple(opening.messages), (), Toolbox(opening.tools).specs)

@@ -36,6 +36,11 @@ class Ungraded(Environment):
         return Verdict.passed()
 
 
+def shapes_prompt(environment: Environment) -> bool:
+    """Whether it has a part in what the model is sent."""
+    return type(environment).start is not Environment.start
+
+
 def grade(environment: Environment, task: Task, transcript: Transcript) -> Verdict:
     """A reply that was cut off fails unread, so it can never become a training target."""
     if transcript.cut_off:

@@ -1,7 +1,7 @@
 """Buy the teacher's replies, race the students, test the winner's loss once on dev, and promote it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from etude.core.errors import InputError
@@ -19,7 +19,6 @@ from etude.improve.distill.buying import Buyer, Parts
 from etude.improve.distill.result import Distilled, Savings, Share, stored_distillation, tradeoff
 from etude.improve.distill.students import Students
 from etude.improve.distill.targets import gradable, self_agreement, settle_form, with_fallbacks
-from etude.improve.ladder import Standings
 from etude.improve.race import Race
 from etude.methods.method import Options
 from etude.models.fallback import Router
@@ -95,9 +94,8 @@ def _distill(
         probe_judge(context, rows)
         students = Students(context, gate, rows, parts.held_back, parts.dev)
         found = race.run_on(rows, held_back, seed, students.handled)
-        standings = {part.name: getattr(found.standings, part.name) for part in fields(Standings)}
         result = replace(nothing, run=run, self_agreement=self_agreement(context, [*parts.held_back, *parts.rows]))
-        result = replace(result, **standings, over=current.id)
+        result = replace(result, **found.standings.as_fields, over=current.id)
         if not (found.candidate and students.handled(found.candidate)):
             result = replace(result, advice=found.advice or [_saves_nothing(result)])
             store.runs.finish(run, result)

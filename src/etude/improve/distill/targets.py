@@ -22,12 +22,12 @@ _MOST_COMPARED = 200
 
 def settle_form(context: ProjectContext, train: Sequence[Task]) -> None:
     """Where `etude.toml` does not say how replies are graded, write there what the teacher's call for."""
-    config, said = context.config, [(task, context.teachers_replies.to(task)) for task in train]
     if _is_open(context):
+        said = ((task, context.teachers_replies.to(task)) for task in train)
         if not (texts := [(replies[0].answer, task.prompt) for task, replies in said if replies and replies[0].answer]):
             raise EtudeError("the teacher has given no whole reply to a train task. See `etude runs list`")
         tables = settings_for_replies([reply for reply, _ in texts], [prompt for _, prompt in texts])
-        if "max_tokens" in config.collect.model_fields_set:
+        if "max_tokens" in context.config.collect.model_fields_set:
             del tables["collect"]
         amend_config(context.folder, tables | {"tasks": {**tables.get("tasks", {}), "answers": "teacher"}})
         written = ", ".join(
