@@ -17,8 +17,9 @@ Outcome = Literal["pass", "fail", "error"]
 Cause = Literal["wrong", "format", "cut_off", "guard", "timeout", "crash"]
 """After a `crash` it is not known whether the policy or the machinery was at fault, so it counts against any claim."""
 Origin = Literal["collected", "repair", "imported", "served"]
-Finish = Literal["stop", "length", "turns", "error"]
-"""Why the model's work ended: by itself, at the token limit, at the turn limit, or because the machinery failed."""
+Finish = Literal["stop", "length", "turns", "error", "failed", "timeout"]
+"""Why the model's work ended: by itself, at the token limit, at the turn limit, or because the machinery failed.
+Or the user's agent failed, or ran out of time, on replies that the model had given it."""
 PairKind = Literal["verdict", "ranked", "retry"]
 """A pass against a fail; a pass against one that a judge ranked lower; a retry that passed against the first fail."""
 PairStatus = Literal["pending", "approved", "rejected"]
@@ -49,6 +50,16 @@ class Transcript:
     """That of the last completion."""
     fallback: Reason | None = field(default=None, compare=False)
     """Why the teacher gave the last completion. It is not stored with an attempt."""
+    conversations: tuple["Transcript", ...] | None = None
+    """All that a user's agent and the model said to each other, in the order in which each conversation began.
+
+    `prompt` is then what the agent was asked, and `turns` what it answered, which need not be the model's words.
+    """
+
+    @property
+    def as_sampled(self) -> tuple["Transcript", ...]:
+        """The conversations in whose turns every assistant's message is the model's own. Only they are trained on."""
+        return (self,) if self.conversations is None else self.conversations
 
     @property
     def reply(self) -> str:
@@ -66,7 +77,8 @@ class Transcript:
         """What the model wrote, without the ids that a server makes up for tool calls."""
         return tuple(
             (turn.reasoning, turn.text.strip(), tuple((call.name, call.arguments) for call in turn.tool_calls))
-            for turn in self.turns
+            for conversation in self.as_sampled
+            for turn in conversation.turns
             if turn.role == "assistant"
         )
 
@@ -166,8 +178,9 @@ class Attempt:
 
     @property
     def can_be_retried(self) -> bool:
-        """Whether it failed with a reply to give feedback on."""
-        return self.outcome == "fail" and not self.crashed and bool(self.transcript.turns)
+        """Whether it failed with a reply to give feedback on. A user's agent cannot be made to go on."""
+        said = self.transcript
+        return self.outcome == "fail" and not self.crashed and bool(said.turns) and said.conversations is None
 
 
 @dataclass(frozen=True, slots=True)

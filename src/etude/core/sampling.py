@@ -92,8 +92,8 @@ class Usage:
         answered = [one for one in (self, other) if one.replies]
         return Usage(
             *(self.model, self.calls + other.calls, self.replies + other.replies),
-            _total([one.prompt_tokens for one in answered]),
-            _total([one.completion_tokens for one in answered]),
+            total([one.prompt_tokens for one in answered]),
+            total([one.completion_tokens for one in answered]),
         )
 
 
@@ -182,5 +182,6 @@ class Meter:
         self.budget.add(Usage(self.model, 0, 1, prompt_tokens, completion_tokens))
 
 
-def _total(counts: list[int | None]) -> int | None:
+def total(counts: Sequence[int | None]) -> int | None:
+    """Of tokens. None unless each is known."""
     return sum(filter(None, counts)) if counts and None not in counts else None

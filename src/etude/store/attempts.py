@@ -15,7 +15,7 @@ from etude.store.database import Database, decode, encode, reading_records
 
 _COLUMNS = (
     "id, run, task_id, task_digest, policy, chain, retry, origin, prompt, turns, finish, "
-    "prompt_tokens, completion_tokens, confidence, outcome, cause, feedback, rewards, details, score"
+    "prompt_tokens, completion_tokens, confidence, conversations, outcome, cause, feedback, rewards, details, score"
 )
 _INSERT = f"INSERT INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_COLUMNS.split()))})"
 _RECENT_PROMPTS = 256
@@ -75,6 +75,7 @@ class Attempts:
             *(attempt.chain, attempt.retry, attempt.origin),
             *(self._prompt_id(transcript), _write_messages(transcript.turns), transcript.finish),
             *(transcript.prompt_tokens, transcript.completion_tokens, transcript.confidence),
+            _write_conversations(transcript.conversations),
             *(_verdict_columns(verdict) if verdict else (None,) * 6),
         )
         if not self._database.changes(f"{_INSERT} ON CONFLICT DO NOTHING", *values):
@@ -90,8 +91,18 @@ class Attempts:
                 self.add(attempt)
 
     def remove(self, attempt_id: str) -> None:
-        """For an imported conversation that has grown."""
-        self._database.execute("DELETE FROM attempts WHERE id = ? AND origin = 'imported'", attempt_id)
+        """For an imported conversation that has grown, and a correction that is taken back."""
+        self._database.execute("DELETE FROM attempts WHERE id = ? AND origin IN ('imported', 'served')", attempt_id)
+
+    def extend(self, attempt_id: str, transcript: Transcript) -> None:
+        """For a served episode, after a further call. Its prompt stays."""
+        columns = "(turns, finish, prompt_tokens, completion_tokens, conversations) = (?, ?, ?, ?, ?)"
+        self._database.execute(
+            f"UPDATE attempts SET {columns} WHERE id = ? AND origin = 'served'",
+            *(_write_messages(transcript.turns), transcript.finish),
+            *(transcript.prompt_tokens, transcript.completion_tokens),
+            *(_write_conversations(transcript.conversations), attempt_id),
+        )
 
     def set_verdict(self, attempt_id: str, verdict: Verdict) -> None:
         """For a served attempt. Other verdicts never change."""
@@ -258,11 +269,12 @@ def _attempt(row: sqlite3.Row) -> Attempt:
     transcript = Transcript(
         _read_prompt(row["messages"]),
         _read_messages(row["turns"]),
-        tuple(ToolSpec(**tool) for tool in decode(row["tools"])),
+        _tools(decode(row["tools"])),
         row["finish"],
         row["prompt_tokens"],
         row["completion_tokens"],
         confidence=row["confidence"],
+        conversations=row["conversations"] and tuple(map(_conversation, decode(row["conversations"]))),
     )
     verdict = row["outcome"] and Verdict(
         row["outcome"], row["cause"], row["feedback"], decode(row["rewards"]), decode(row["details"]), row["score"]
@@ -271,20 +283,39 @@ def _attempt(row: sqlite3.Row) -> Attempt:
     return Attempt(**columns, transcript=transcript, verdict=verdict)
 
 
-def _write_messages(messages: Sequence[Message]) -> str:
-    def fields(message: Message) -> dict[str, Any]:
-        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls]
-        rare = {"reasoning": message.reasoning, "tool_calls": calls, "call_id": message.call_id, "extra": message.extra}
-        usual = {"role": message.role, "speaker": message.speaker, "text": message.text}
-        return usual | {name: value for name, value in rare.items() if value}
+def _write_conversations(conversations: Sequence[Transcript] | None) -> str | None:
+    def fields(one: Transcript) -> dict[str, Any]:
+        said = {"prompt": [*map(_fields, one.prompt)], "turns": [*map(_fields, one.turns)], "finish": one.finish}
+        tools = [tool.to_chat()["function"] for tool in one.tools]
+        return said | {"tools": tools, "tokens": [one.prompt_tokens, one.completion_tokens]}
 
-    return _write([fields(message) for message in messages])
+    return None if conversations is None else _write([*map(fields, conversations)])
+
+
+def _conversation(fields: dict[str, Any]) -> Transcript:
+    said = (_messages(fields["prompt"]), _messages(fields["turns"]), _tools(fields["tools"]))
+    return Transcript(*said, fields["finish"], *fields["tokens"])
+
+
+def _write_messages(messages: Sequence[Message]) -> str:
+    return _write([_fields(message) for message in messages])
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls]
+    rare = {"reasoning": message.reasoning, "tool_calls": calls, "call_id": message.call_id, "extra": message.extra}
+    usual = {"role": message.role, "speaker": message.speaker, "text": message.text}
+    return usual | {name: value for name, value in rare.items() if value}
 
 
 def _read_messages(text: str) -> tuple[Message, ...]:
+    return _messages(decode(text))
+
+
+def _messages(stored: Iterable[dict[str, Any]]) -> tuple[Message, ...]:
     return tuple(
         Message(**fields | {"tool_calls": tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))})
-        for fields in decode(text)
+        for fields in stored
     )
 
 
@@ -293,6 +324,10 @@ _read_prompt = lru_cache(maxsize=16)(_read_messages)  # a task's attempts come t
 
 def _write_tools(tools: Sequence[ToolSpec]) -> str:
     return _write([tool.to_chat()["function"] for tool in tools])
+
+
+def _tools(stored: Iterable[dict[str, Any]]) -> tuple[ToolSpec, ...]:
+    return tuple(ToolSpec(**tool) for tool in stored)
 
 
 def _write(value: object) -> str:
