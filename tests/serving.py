@@ -37,6 +37,10 @@ def read(client, path, **query):
     return LexborHTMLParser(response.text)
 
 
+def texts(page, selector):
+    return [" ".join(node.text().split()) for node in page.css(selector)]
+
+
 def crawl(client):
     """Every page that links lead to."""
     seen, waiting = {}, ["/"]

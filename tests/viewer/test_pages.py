@@ -7,17 +7,14 @@ import httpx2
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
+from etude.core.attempts import Pair
 from etude.store.store import Store
 from etude.viewer.app import viewer_app
 from tests.eventful import MARKUP, WRONG, named, with_tools
 from tests.loopback import ChatServer
 from tests.projects import etude, questions, served, start, write_project
 from tests.records import attempt
-from tests.serving import crawl, listening, read
-
-
-def texts(page, selector):
-    return [" ".join(node.text().split()) for node in page.css(selector)]
+from tests.serving import crawl, listening, read, texts
 
 
 def assert_inert(page):
@@ -51,7 +48,7 @@ def test_a_run_has_a_row_for_each_task_and_a_cell_for_each_sample(client, runs):
     assert [len(page.css(part)) for part in (".row", ".row.band", ".cell.pass", ".cell.fail")] == [10, 3, 6, 34]
     assert texts(page, ".histogram b") == ["7", "0", "0", "3", "0", "0", "0"]
     band = read(client, f"/runs/{runs['collect']}", among="band")
-    assert texts(band, ".row bdi") == [named(f"train-{number}") for number in range(3)]
+    assert texts(band, ".row bdi") == [named(f"train {number}?") for number in range(3)]
     assert len(read(client, f"/runs/{runs['collect']}", among="unsolved").css(".row")) == 7
 
 
@@ -68,14 +65,35 @@ def test_a_run_shows_curves_reward_parts_and_failures_by_cause(client, runs):
 def test_an_attempt_shows_its_whole_conversation_with_feedback_and_the_judges_notes(client, runs):
     page = read(client, f"/attempts/{with_tools(runs['tools'])[0].id}")
     shown = [node.text() for node in page.css("section pre")]
-    said = ["Look it up.", "I should search.", "query", "Nothing found.", "Cite a source.", "It never looked."]
-    assert shown[:-1] == [*map(named, said[:4]), "\nthe first line is empty", *map(named, said[4:])]
+    said = ["Cite a source.", "It never looked.", "Look it up.", "I should search.", "query", "Nothing found."]
+    assert shown[:2] + shown[3:] == [*map(named, said), "\nthe first line is empty"]
     assert texts(page, ".actions a") == ["First attempt fail: format", "Retry 1 pass"]
+
+
+def test_each_conversation_of_an_agent_is_shown_and_found(tmp_path, store):
+    def by_agent(word, outcome, chain, run, finish):
+        talks = [attempt(named(f"{word} {n}"), prompt=f"Step {n}").transcript for n in (1, 2)]
+        return attempt("Done.", outcome, run=run, chain=chain, conversations=tuple(talks), finish=finish)
+
+    with store.runs.working_on("collect", {}, print) as run:
+        store.attempts.add(good := by_agent("careful", "pass", 0, run, "stop"))
+        store.attempts.add(bad := by_agent("hasty", "fail", 1, run, "timeout"))
+        store.pairs.add(pair := Pair(good, bad))
+    with listening(viewer_app(tmp_path)) as client:
+        one, both = read(client, f"/attempts/{bad.id}"), read(client, f"/pairs/{pair.id}")
+        found = read(client, "/search", words="hasty")
+    assert texts(one, ".conversation pre") == ["Step 1", named("hasty 1"), "Step 2", named("hasty 2")]
+    assert texts(one, ".notice") == ["The agent ran out of time."]
+    assert texts(both, ".conversation .assistant pre") == [
+        named(f"{w} {n}") for w in ("careful", "hasty") for n in "12"
+    ]
+    assert found.css(f"a[href='/attempts/{bad.id}']")
+    assert_inert(one)
 
 
 def test_before_and_after_starts_with_what_broke(client):
     page = read(client, read(client, "/").css_first(".lead .button").attributes["href"])
-    assert texts(page, ".change h3")[:2] == [f"broken {named('dev-5')}", f"fixed {named('dev-0')}"]
+    assert texts(page, ".change h3")[:2] == [f"broken {named('dev 5?')}", f"fixed {named('dev 0?')}"]
     assert texts(page, ".change .assistant pre")[:2] == ["yes", WRONG]
 
 
@@ -93,7 +111,7 @@ def test_long_lists_come_a_page_at_a_time(tmp_path, store):
     with listening(viewer_app(tmp_path)) as client:
         first = read(client, f"/runs/{run}")
         second = read(client, first.css_first("[rel=next]").attributes["href"])
-    assert texts(first, ".row bdi") + texts(second, ".row bdi") == [f"{number:03}" for number in range(150)]
+    assert texts(first, ".row bdi") + texts(second, ".row bdi") == [f"Question {number:03}" for number in range(150)]
     assert (len(second.css(".cell.owed")), second.css("[rel=next]")) == (50, [])
 
 
@@ -101,7 +119,7 @@ def test_long_lists_come_a_page_at_a_time(tmp_path, store):
     "headers", [{"host": "rebound.example"}, {"origin": "https://other.example"}, {"origin": "null"}]
 )
 def test_other_sites_read_nothing_and_change_nothing(client, folder, headers):
-    pair = client.get("/pairs").headers["location"]
+    pair = read(client, "/pairs").css_first("td a").attributes["href"]
     read_it = client.get(pair, headers=headers)
     changed = client.post(pair, data={"status": "rejected"}, headers=headers)
     assert (read_it.status_code, changed.status_code, "train" in read_it.text) == (403, 403, False)
@@ -126,16 +144,25 @@ def test_what_is_not_there_gets_a_page_that_says_so(client, path, status):
 def test_a_repair_that_cannot_be_graded_is_still_on_the_page(client, folder):
     (folder / "tasks.jsonl").unlink()
     response = client.post("/repair", params={"task": named("train-4")}, data={"reply": f"\n{MARKUP}"})
-    page = LexborHTMLParser(response.text)
-    assert (response.status_code, page.css_first("textarea").text()) == (400, f"\n{MARKUP}")
+    page = read(client, response.headers["location"])
+    assert page.css_first("textarea").text() == f"\n{MARKUP}"
     assert "tasks.jsonl" in texts(page, "[role=status]")[0]
+
+
+def test_a_task_that_has_left_train_takes_no_repair(client, folder):
+    tasks, stored = folder / "tasks.jsonl", etude(folder, "stats")["runs"]
+    rows = tasks.read_text().splitlines(keepends=True)
+    tasks.write_text("".join(row.replace('"train"', '"dev"') if "train 4?" in row else row for row in rows))
+    response = client.post("/repair", params={"task": named("train-4")}, data={"reply": "yes"})
+    assert "has no train task" in texts(read(client, response.headers["location"]), "[role=status]")[0]
+    assert etude(folder, "stats")["runs"] == stored
 
 
 def test_a_repair_is_not_graded_against_a_prompt_that_was_not_shown(client, folder):
     tasks = folder / "tasks.jsonl"
     tasks.write_text(tasks.read_text().replace("train 4?", "train four?"))
     response = client.post("/repair", params={"task": named("train-4")}, data={"reply": "yes"})
-    assert (response.status_code, "has changed since it was queued" in response.text) == (400, True)
+    assert "has changed since it was queued" in texts(read(client, response.headers["location"]), "[role=status]")[0]
 
 
 @pytest.mark.slow
@@ -145,9 +172,10 @@ def test_the_queue_goes_round_the_tasks_that_are_still_unsolved(tmp_path):
         server.respond = lambda body: "yes" if "train 1" in str(body) else "no"
         etude(tmp_path, "collect", "--seed", 1)
     with listening(viewer_app(tmp_path)) as client:
-        assert texts(read(client, "/repairs"), "bdi") == ["train-0", "train-2", "train-3"]
-        links = [read(client, "/repair", task=f"train-{n}").css_first("form a").attributes["href"] for n in (0, 2, 3)]
-        client.post("/repair", params={"task": "train-0"}, data={"reply": "yes"}).raise_for_status()
+        assert texts(read(client, "/repairs"), "bdi") == ["train 0?", "train 2?", "train 3?"]
+        links = [read(client, "/repair", task=f"train-{n}").css_first("#yours a").attributes["href"] for n in (0, 2, 3)]
+        client.post("/repair", params={"task": "train-0"}, data={"reply": "yes"})
+        assert texts(read(client, "/repairs"), "td .badge") == ["open", "open", "solved"]
     assert links == [f"/repair?task=train-{number}" for number in (2, 3, 0)]
     assert "The attempts of collect on train" in texts(write_report(tmp_path), "h2")
 
@@ -163,7 +191,7 @@ def test_an_old_result_is_not_passed_off_as_the_present(client, folder):
 
 def test_a_project_without_runs_has_every_section(tmp_path):
     with listening(viewer_app(write_project(tmp_path, questions()))) as client:
-        assert set(crawl(client)) == {"/", "/runs", "/pairs", "/repairs", "/skills"}
+        assert set(crawl(client)) == {"/", "/runs", "/labels", "/verdicts", "/pairs", "/repairs", "/skills"}
     assert "no runs yet" in write_report(tmp_path).body.text()
 
 
@@ -196,7 +224,7 @@ def test_the_report_holds_the_same_findings_and_needs_nothing_else(client, folde
         (folder / name).unlink()
     report, overview = write_report(folder), read(client, "/")
     assert texts(report, ".rates .n, .lead p b") == texts(overview, ".rates .n, .lead p b") != []
-    assert texts(report, ".change h3")[0] == f"broken {named('dev-5')}"
+    assert texts(report, ".change h3")[0] == f"broken {named('dev 5?')}"
     assert all(map(report.css, (".added", ".cell", ".histogram")))
     assert not report.css("[href], [src], script, form")
     assert str(folder.parent) not in report.html

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from etude.collect.collector import Collector
 from etude.collect.solutions import REPAIR, Source
 from etude.core.attempts import Attempt, Verdict
-from etude.core.errors import InputError
-from etude.core.messages import Message
+from etude.core.errors import EtudeError, InputError
+from etude.core.messages import Message, ToolCall
 from etude.core.tasks import Task
 from etude.project.context import ProjectContext
+from etude.rollout.grading import Ungraded, play
 from etude.rollout.settings import Plan
 from etude.store.reviews import RepairItem
 from etude.store.store import Store
@@ -51,9 +52,22 @@ class Repairer:
             solutions.verify("reference", owed, self.collector.environment.solve)
         return solutions.find(tasks, ("person", source))
 
-    def submit(self, task: Task, reply: str) -> Verdict:
-        """Grade a person's solution, and keep it if it passes."""
-        [verdict] = self.collector.solutions.verify("person", [task], lambda _: [Message("assistant", reply)])
+    def call(self, task: Task, calls: Sequence[ToolCall]) -> dict[str, str]:
+        """The result of each of a person's calls, by its id. A tool that is only described gives none."""
+        turns = [Message("assistant", tool_calls=(call,)) for call in calls]
+        made, verdict = play(Ungraded(self.collector.environment), task, turns)
+        if verdict.outcome == "error":
+            raise EtudeError(verdict.feedback)
+        return {str(turn.call_id): turn.text for turn in made.turns if turn.role == "tool"}
+
+    def submit(self, task: Task, reply: str, calls: Sequence[ToolCall]) -> Verdict:
+        """Grade a person's solution, and keep it if it passes. Calls that give no result are a part of the reply."""
+        results = self.call(task, calls) if calls else {}
+        turns = [Message("assistant", tool_calls=(call,)) for call in calls if call.id in results]
+        turns.append(Message("assistant", reply, tool_calls=tuple(call for call in calls if call.id not in results)))
+        if not (reply or turns[-1].tool_calls):
+            raise InputError("the solution is empty")
+        [verdict] = self.collector.solutions.verify("person", [task], lambda _: turns)
         assert verdict is not None
         return verdict
 
@@ -122,15 +136,22 @@ def solve_repairs(
     return Solved(chosen, [one for one in ids if one in solved], [one for one in ids if one not in solved])
 
 
-def submit_repair(context: ProjectContext, task_id: str, reply: str) -> Verdict:
-    """Grade a person's solution to a queued task. It is kept if it passes."""
-    if not (reply := reply.replace("\r\n", "\n").rstrip()):
-        raise InputError("the solution is empty")
+def submit_repair(context: ProjectContext, task_id: str, reply: str, calls: Sequence[ToolCall] = ()) -> Verdict:
+    """Grade a person's solution to a queued task: their calls of its tools, and then a reply. A pass is kept."""
+    return repairer(context).submit(_queued(context, task_id), reply.replace("\r\n", "\n").rstrip(), calls)
+
+
+def call_tools(context: ProjectContext, task_id: str, calls: Sequence[ToolCall]) -> dict[str, str]:
+    """On the way to a solution. The calls are made from the first, with fresh tools, and nothing is kept."""
+    return repairer(context).call(_queued(context, task_id), calls)
+
+
+def _queued(context: ProjectContext, task_id: str) -> Task:
     item = _newest_item(context.store, task_id)
     task = _task_of(context, item)
     if not item.imported and item.task_digest != task.digest:
         raise InputError(f"task {task_id!r} has changed since it was queued. Run `etude collect` to queue it anew")
-    return repairer(context).submit(task, reply)
+    return task
 
 
 def _newest_item(store: Store, task_id: str) -> RepairItem:

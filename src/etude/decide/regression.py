@@ -67,15 +67,19 @@ def folds_of(groups: Sequence[str]) -> Indices:
     return np.unique(groups, return_inverse=True)[1] % FOLDS
 
 
-def fit_head(examples: Examples, folds: Indices) -> tuple[Line, Trial, Array, Array]:
-    """On standardised features, whose means and deviations come last. Divide logits by the trial's temperature."""
+def fit_head(examples: Examples, folds: Indices, *, every_fold: bool = False) -> tuple[Line, Trial, Array, Array]:
+    """On standardised features, whose means and deviations come last. Divide logits by the trial's temperature.
+
+    With `every_fold`, the trial has the logits of all rows that can be held back, however many they are.
+    """
     states = examples.features.astype(np.float64)
     # Padding is all zeros, and so is the "no" of a yes/no question that is asked once.
     real = np.asarray(states.any(axis=-1))
     mu, sd = states[real].mean(axis=0), states[real].std(axis=0) + 1e-6
     standard = replace(examples, features=np.where(real[..., None], (states - mu) / sd, 0).astype(np.float32))
     penalties = [Penalty(10.0**power, 0.1 / len(states)) for power in range(1, -6, -1)]
-    return *regress(standard, folds, penalties, temper=True), mu, sd
+    line, trial = regress(standard, folds, penalties, temper=True)
+    return line, _with_every_fold(standard, folds, trial) if every_fold else trial, mu, sd
 
 
 # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's: a fit took five times as long.
@@ -96,6 +100,18 @@ def regress(examples: Examples, folds: Indices, penalties: Sequence[Penalty], *,
         best, lines = tried, tried.lines
     assert best is not None
     return _train(examples, best.penalty, best.lines[0]), best
+
+
+@threadpool_limits.wrap(limits=1, user_api="blas")  # type: ignore[untyped-decorator]
+def _with_every_fold(examples: Examples, folds: Indices, trial: Trial) -> Trial:
+    """Each line starts from nothing, since one that has seen its rows would keep a little of them."""
+    start = Line(np.zeros_like(trial.lines[0].weights), np.zeros_like(trial.lines[0].bias))
+    rows, logits = [trial.rows], [trial.logits]
+    for fold in np.unique(folds[folds >= 0])[len(trial.lines) :]:
+        rows.append(np.flatnonzero(folds == fold))
+        line = _train(examples[np.flatnonzero(folds != fold)], trial.penalty, start)
+        logits.append(line.logits(examples[rows[-1]]) / trial.temperature)
+    return replace(trial, rows=np.concatenate(rows), logits=np.concatenate(logits))
 
 
 def _cross_validate(

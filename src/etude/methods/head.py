@@ -1,11 +1,12 @@
 """A classifier on a small text encoder: first on the encoder as it comes, and in a second round on a tuned copy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, softmax
 
 from etude.core.attempts import Attempt
 from etude.core.hashing import digest
@@ -21,10 +22,14 @@ from etude.models.embedding import EmbeddingModel
 from etude.models.encoder import Encoder, Vectors, question_of
 from etude.models.head import Head
 from etude.project.context import ProjectContext
+from etude.store.mistakes import SURE, Dispute
 
 _NO_LABELS = "the answers are no labels"
 _UNSEEN_SHARE, _MOST_UNSEEN = 0.1, 300
 """Rows that a tuned encoder is not shown, on which its head is calibrated."""
+
+_Fit = tuple[Vectors, Vectors, Vectors]
+"""The weight, the bias, and by label and row the logits of a head that was fitted without that row's fold."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +66,12 @@ class EncoderHead(Fitted):
             folds = folds_of([digest(row.task.group) for row in rows])
         labels, several = sorted({label for row in rows for label in row.labels}), self._takes_several
         vectors = self.embed(encoder, [row.question for row in rows])
-        head = Head(encoder, labels, several, *self._weights(vectors, _targets(rows, labels), folds))
+        weight, bias, unseen = self._weights(vectors, targets := _targets(rows, labels), folds)
+        head = Head(encoder, labels, several, weight, bias)
         name = policy.model if policy.head else self.context.config.train.encoder or encoder.model.name
         made = Policy(name, encoder.model.revision, head=self.context.provider.learned.write(head.save))
+        if not policy.head:  # a tuned encoder has learned the labels of its rows, wrong ones too
+            self.context.store.disputes.add(made.id, _disputes(head, rows, targets, unseen))
         return Candidate(made, training_on("head", policy, [row.attempt for row in rows]))
 
     @property
@@ -78,7 +86,7 @@ class EncoderHead(Fitted):
             rows.append(_Row(task, attempt, own if own or self._takes_several else [attempt.transcript.reply]))
         return rows
 
-    def _weights(self, vectors: Vectors, targets: NDArray[np.bool_], folds: Indices) -> tuple[Vectors, Vectors]:
+    def _weights(self, vectors: Vectors, targets: NDArray[np.bool_], folds: Indices) -> _Fit:
         """Of several labels, each is a question of its own, with no and yes for its options."""
         if not self._takes_several:
             return _regress(vectors, targets.argmax(axis=1), targets.shape[1], folds)
@@ -86,7 +94,8 @@ class EncoderHead(Fitted):
         for column in targets.T:
             self.context.progress.require_time(0)
             lines.append(_regress(vectors, column.astype(np.intp), 2, folds))
-        return np.stack([yes - no for (no, yes), _ in lines]), np.stack([yes - no for _, (no, yes) in lines])
+        weight, bias, unseen = (np.stack([yes - no for no, yes in part]) for part in zip(*lines, strict=True))
+        return weight, bias, unseen
 
     def _tuned(self, start: str, tasks: Sequence[Task]) -> Encoder:
         provider = self.context.provider
@@ -108,8 +117,19 @@ def _targets(rows: Sequence[_Row], labels: Sequence[str]) -> NDArray[np.bool_]:
     return np.array([[label in row.labels for label in labels] for row in rows])
 
 
-def _regress(vectors: Vectors, truth: Indices, options: int, folds: Indices) -> tuple[Vectors, Vectors]:
+def _regress(vectors: Vectors, truth: Indices, options: int, folds: Indices) -> _Fit:
     """`decide`'s head, with its standardising and its temperature folded into one weight and bias."""
-    line, trial, mu, sd = fit_head(Examples(vectors, np.tile(np.arange(options), (len(truth), 1)), truth), folds)
+    examples = Examples(vectors, np.tile(np.arange(options), (len(truth), 1)), truth)
+    line, trial, mu, sd = fit_head(examples, folds, every_fold=True)
+    unseen = np.zeros((options, len(truth)), np.float32)
+    unseen[:, trial.rows] = trial.logits.T
     weight, bias = line.weights.T / sd, line.bias - (mu / sd) @ line.weights
-    return (weight / trial.temperature).astype(np.float32), (bias / trial.temperature).astype(np.float32)
+    return (weight / trial.temperature).astype(np.float32), (bias / trial.temperature).astype(np.float32), unseen
+
+
+def _disputes(head: Head, rows: Sequence[_Row], targets: NDArray[np.bool_], unseen: Vectors) -> Iterator[Dispute]:
+    """Of several labels, one that is surely wrong or surely missing is enough."""
+    for row, own, logits in zip(rows, targets, unseen.T, strict=True):
+        against = expit(np.where(own, -logits, logits)) if head.several else softmax(logits)[~own]
+        if (confidence := float(against.max())) >= SURE:
+            yield Dispute(row.task.digest, head.answer(logits)[0], confidence)

@@ -20,6 +20,7 @@ from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
 from etude.models.provider import ModelProvider
 from etude.policies.lineage import Lineage
+from etude.project.catalog import catalog
 from etude.project.config import FILE, Config, read_config
 from etude.project.progress import RecordedProgress
 from etude.project.splits import current_deal, guard_tasks, unguarded
@@ -33,7 +34,7 @@ from etude.tasks.settings import SplitSettings
 class ProjectContext:
     def __init__(self, folder: Path, progress: Progress, config: Config | None = None) -> None:
         self.folder = folder.expanduser().resolve()
-        self.progress = RecordedProgress(progress, lambda: self.store)
+        self.progress = RecordedProgress(progress, lambda: vars(self).get("store"))
         self.reward: Reward | None = None
         """The function that grades, where the project was created with one in this process."""
         self.configured = bool(config) or (self.folder / FILE).exists() or not (self.folder / STATE).is_dir()
@@ -147,14 +148,14 @@ class ProjectContext:
     def tasks(self) -> list[Task]:
         """Those of `dealt` that can be graded: all, or else those that the teacher has answered in due form."""
         if not self.is_taught:
-            return self.dealt
+            return self._cataloged(self.dealt)
         said = ((task, self.teachers_replies.to(task)) for task in self.dealt)
         if tasks := [made for task, replies in said if replies and (made := self.stand_ins.task(task, replies[0]))]:
             if lacking := len(self.dealt) - len(tasks):
                 self.progress.note(
                     f"{lacking:,} of {len(self.dealt):,} tasks have no reply of the teacher to grade by."
                 )
-            return tasks
+            return self._cataloged(tasks)
         raise InputError(
             f"{self.config.tasks.path} has no references, and the teacher has given no reply that [env] can grade by. "
             "Run `etude distill`, or add a column of answers"
@@ -181,7 +182,12 @@ class ProjectContext:
             ]
         if guards:
             validate_tasks(self.environment, guards)
+            self._cataloged(guards)
         return guards
+
+    def _cataloged(self, tasks: list[Task]) -> list[Task]:
+        catalog(self.store.tasks, tasks, self.environment, self.spec.digest())
+        return tasks
 
     @cached_property
     def provider(self) -> ModelProvider:

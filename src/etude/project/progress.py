@@ -2,17 +2,18 @@
 
 import math
 import re
+import threading
 import time
 from array import array
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from rich import progress as live
 from rich.console import Console
 
-from etude.core.errors import OutOfTime
+from etude.core.errors import EtudeError, OutOfTime
 from etude.core.progress import Progress
 from etude.core.words import duration
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:  # `etude --help` imports this module
     from etude.store.store import Store
 
 _LOG_SECONDS = 15
+_RECORD_SECONDS = 1
+_RECORDED_STEPS = 200  # of a bar, however fast they come, since a burst may be followed by a long wait
 _TELLING_STEPS = 64  # the first few of a batch say nothing about the rate
 _FIRST_BURST = 1.1  # steps that end within so many times the wait for the first were made along with it
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -68,11 +71,12 @@ def printable(text: str) -> str:
 
 
 class RecordedProgress(Progress):
-    """Also keeps training metrics, under the run that is being worked on, and holds work to a deadline."""
+    """Also keeps the stage and training metrics of the run that is being worked on, and holds work to a deadline."""
 
-    def __init__(self, shown: Progress, store: Callable[[], "Store"]) -> None:
-        self._shown, self._store = shown, store
-        self._deadline = math.inf
+    def __init__(self, shown: Progress, store: Callable[[], "Store | None"]) -> None:
+        """`store` gives None until it is open."""
+        self._shown, self._store, self._thread = shown, store, threading.current_thread()
+        self._deadline, self._said, self._bars = math.inf, "", 0
 
     @contextmanager
     def within(self, seconds: float) -> Iterator[None]:
@@ -89,26 +93,49 @@ class RecordedProgress(Progress):
 
     def note(self, text: str) -> None:
         self._shown.note(text)
+        self._said = text
+        if not self._bars and threading.current_thread() is self._thread:  # the store is for one thread at a time
+            self._record(text)
 
     def warn(self, text: str) -> None:
         self._shown.warn(text)
 
     @contextmanager
     def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-        with self._shown.bar(label, total, done) as show:
+        clock, recorded, stride = _Clock(label, total, done), 0.0, total // _RECORDED_STEPS + 1
+        with self._shown.bar(label, total, done) as show, self._as_stage(label, done, total):
 
             def advance() -> None:
-                nonlocal done
+                nonlocal recorded
                 show()
-                if (done := done + 1) < total:
+                clock.advance()
+                if (total - clock.done) % stride == 0 or clock.elapsed - recorded >= _RECORD_SECONDS:
+                    recorded = clock.elapsed
+                    self._record(label, clock.done, total, clock.left)
+                if clock.done < total:
                     self.require_time(0)
 
             yield advance
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
-        if run := (store := self._store()).runs.innermost:
+        if (store := self._store()) and (run := store.runs.innermost):
             store.metrics.record(run, step, values)
         self._shown.metrics(step, values)
+
+    @contextmanager
+    def _as_stage(self, label: str, done: int, total: int) -> Iterator[None]:
+        self._record(label, done, total)
+        self._bars += 1
+        try:
+            yield
+        finally:
+            self._bars -= 1
+            self._record(self._said)
+
+    def _record(self, label: str, done: int = 0, total: int = 0, left: str = "") -> None:
+        if store := self._store():
+            with suppress(EtudeError):  # the work itself will meet a store that fails, and tell
+                store.runs.set_stage(label, done, total, left)
 
 
 class _Clock:
@@ -134,14 +161,18 @@ class _Clock:
         return time.monotonic() - self._start
 
     def __str__(self) -> str:
-        count, ends = f"{self._label}: {self.done}/{self._total}", self._ends
+        return ", ".join(filter(None, [f"{self._label}: {self.done}/{self._total}", self.left]))
+
+    @property
+    def left(self) -> str:
+        ends = self._ends
         made, owed, now = len(ends), self._total - self.done, self.elapsed
         first = bisect(ends, ends[0] * _FIRST_BURST) if ends else 0
         if owed <= 0 or made == first or made < min(_TELLING_STEPS, (made + owed) / 20):
-            return count
+            return ""
         seconds = owed * min(now / made, (now - ends[first - 1]) / (made - first))
         # The quick steps end first, so those that are owed take no less than as many before them did.
         lately = now - ends[made - owed - 1] if made - owed >= first else 0
         if lately > 2 * seconds and owed <= _TELLING_STEPS:
-            return f"{count}, waiting for the slowest"
-        return f"{count}, {duration(max(seconds, lately))} left"
+            return "waiting for the slowest"
+        return f"{duration(max(seconds, lately))} left"

@@ -16,6 +16,7 @@ RepairStatus = Literal["open", "solved", "unverified"]
 """A solution that came with an import is unverified."""
 
 _PLACE = "coalesce((SELECT rowid FROM pairs WHERE id = ?1), 0)"
+_SET_STATUS = "UPDATE pairs SET status = ? WHERE id = ?"
 _WITH_RUN = "pairs CROSS JOIN attempts ON attempts.id = chosen CROSS JOIN runs ON runs.id = run"
 _OF_GRADER = "coalesce(json_extract(settings, '$.grader'), ?1) IS ?1"
 
@@ -47,6 +48,16 @@ _SCORE_FIELDS = [field.name for field in fields(Score)]
 _ADD_SCORE = f"REPLACE INTO scores ({', '.join(_SCORE_FIELDS)}) VALUES ({', '.join('?' * len(_SCORE_FIELDS))})"
 
 
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A change of a pair's status."""
+
+    id: int
+    pair: str
+    before: PairStatus
+    status: PairStatus
+
+
 class Pairs:
     """Each with what a person decided about it."""
 
@@ -71,7 +82,24 @@ class Pairs:
         self._database.execute(sql, pair.chosen.task_id, pair.chosen.id, pair.rejected.id, pair.kind, pair.id)
 
     def set_status(self, pair_id: str, status: PairStatus) -> None:
-        self._database.execute("UPDATE pairs SET status = ? WHERE id = ?", status, pair_id)
+        with self._database.transaction():
+            changed = "SELECT id, status, ?1 FROM pairs WHERE id = ?2 AND status != ?1"
+            self._database.execute(f"INSERT INTO decisions (pair, before, status) {changed}", status, pair_id)
+            self._database.execute(_SET_STATUS, status, pair_id)
+
+    def last_decision(self) -> Decision | None:
+        """Of those that were not undone."""
+        row = self._database.execute("SELECT * FROM decisions ORDER BY id DESC LIMIT 1")
+        return Decision(*row) if row else None
+
+    def undo(self, decision: int) -> Decision | None:
+        """None, and no change, unless it is the last."""
+        with self._database.transaction():
+            if (last := self.last_decision()) is None or last.id != decision:
+                return None
+            self._database.execute("DELETE FROM decisions WHERE id = ?", decision)
+            self._database.execute(_SET_STATUS, last.before, last.pair)
+        return last
 
     def find(self, prefix: str) -> Pair:
         start = prefix.strip().lower()
@@ -93,6 +121,12 @@ class Pairs:
             "ORDER BY task_id, rowid"
         )
         return map(self._pair, self._database.rows(sql, *(encode(list(one)) for one in (statuses, kinds, runs))))
+
+    def portion(self, status: PairStatus | None, kind: PairKind | None, limit: int, offset: int) -> dict[str, Pair]:
+        """By id, in the order in which they were made. None matches any."""
+        sql = "SELECT * FROM pairs WHERE status = coalesce(?, status) AND kind = coalesce(?, kind) ORDER BY rowid"
+        rows = list(self._database.rows(f"{sql} LIMIT ? OFFSET ?", status, kind, limit, offset))
+        return {row["id"]: self._pair(row) for row in rows}
 
     def of_task(self, task_id: str, grader: str | None) -> Counter[tuple[str | None, str | None, PairKind]]:
         """How many there are, by the task's digest, the chosen attempt's policy, and kind. None of another grader."""

@@ -49,6 +49,17 @@ class Run:
         return self.status == "interrupted" and self.ended is None
 
 
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """What a run is doing: a progress bar, or between two of them the last thing that it said."""
+
+    label: str
+    done: int = 0
+    total: int = 0
+    left: str = ""
+    """The time, in words. Empty until the steps so far tell it."""
+
+
 class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -92,6 +103,18 @@ class Runs:
         now = time.monotonic()
         sql = f"UPDATE runs SET status = ?, result = ?, ended = {NOW}, seconds = seconds + ? WHERE id = ?"
         self._database.execute(sql, status, encode(result), now - self._open.get(run, now), run)
+
+    def set_stage(self, label: str, done: int, total: int, left: str) -> None:
+        """Of every run that this process is working on."""
+        if self._open:
+            sql = "UPDATE runs SET stage = ? WHERE id IN (SELECT value FROM json_each(?))"
+            stage = Stage(label.encode(errors="replace").decode(), done, total, left)
+            self._database.execute(sql, encode(stage), encode(list(self._open)))
+
+    def stage(self, run: Run) -> Stage | None:
+        sql = "SELECT stage FROM runs WHERE id = ?"
+        stage = decode(self._database.value(sql, run.id)) if run.status == "running" else None
+        return Stage(**stage) if stage else None
 
     def all(self) -> list[Run]:
         """Oldest first."""
@@ -143,7 +166,7 @@ class Runs:
         with self._database.transaction():
             self._database.execute(
                 "INSERT INTO runs (id, kind, status, settings, process) VALUES (?, ?, 'running', ?, ?) "
-                "ON CONFLICT DO UPDATE SET status = 'running', ended = NULL, process = excluded.process",
+                "ON CONFLICT DO UPDATE SET status = 'running', ended = NULL, stage = NULL, process = excluded.process",
                 *(run, kind, encode(settings), encode([process.pid, process.create_time()])),
             )
             for whole in self._open:

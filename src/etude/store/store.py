@@ -13,12 +13,14 @@ from etude.core.policy import Policy
 from etude.files.writing import keep_private
 from etude.store.attempts import Attempts, Reuses
 from etude.store.database import FILE, Database, decode, encode
+from etude.store.mistakes import Corrections, Disputes, Misses
 from etude.store.policies import Gates, Policies
 from etude.store.replies import Completions, Predictions, Routes
 from etude.store.reviews import Pairs, Repairs, Scores
 from etude.store.runs import Metrics, Runs
+from etude.store.search import Search
 from etude.store.tallies import Tallies
-from etude.store.tasks import Checks, Groups
+from etude.store.tasks import Checks, Groups, Tasks
 
 Bookmark = Mapping[str, int]
 """For each table that is read in portions, the last row that was seen."""
@@ -27,16 +29,17 @@ _PORTION = 2000
 _PARTS = "SELECT part FROM run_parts WHERE whole = ?1"
 # In an order that keeps their references valid. Runs and metrics change; the other rows never do.
 _WHOLE = {
-    "runs": f"SELECT id, kind, status, settings, result, started, ended, seconds FROM runs WHERE id IN ({_PARTS})",
+    "runs": "SELECT id, kind, status, settings, result, started, ended, seconds, stage "
+    f"FROM runs WHERE id IN ({_PARTS})",
     "run_parts": f"SELECT * FROM run_parts WHERE part IN ({_PARTS}) AND (whole = ?1 OR whole IN ({_PARTS}))",
     "repairs": f"SELECT * FROM repairs WHERE run IN ({_PARTS})",
 }
 _ON_CONFLICT = {
-    "runs": "UPDATE SET (status, result, ended, seconds) = (excluded.status, excluded.result, excluded.ended, "
-    "excluded.seconds)",
+    "runs": "UPDATE SET (status, result, ended, seconds, stage) = (excluded.status, excluded.result, "
+    "excluded.ended, excluded.seconds, excluded.stage)",
     "metrics": "UPDATE SET measured = excluded.measured",
 }
-_GROWING = ("policies", "metrics", "attempts")
+_GROWING = ("policies", "metrics", "disputes", "attempts")
 # An attempt that was made beside another policy's is made again when that one met an error.
 _SETTLED = (
     "SELECT 1 FROM attempts JOIN runs ON runs.id = run "
@@ -56,9 +59,12 @@ class Store:
         self.attempts = Attempts(database)
         self.checks = Checks(database)
         self.completions = Completions(database, self.attempts)
+        self.corrections = Corrections(database, self.attempts)
+        self.disputes = Disputes(database, self.attempts)
         self.gates = Gates(database)
         self.groups = Groups(database)
         self.metrics = Metrics(database)
+        self.misses = Misses(database, self.attempts)
         self.pairs = Pairs(database, self.attempts)
         self.policies = Policies(database)
         self.predictions = Predictions(database)
@@ -67,7 +73,9 @@ class Store:
         self.routes = Routes(database)
         self.runs = Runs(database)
         self.scores = Scores(database)
+        self.search = Search(database)
         self.tallies = Tallies(database)
+        self.tasks = Tasks(database)
         self.transfer = Transfer(database, self.attempts)
         self.transaction = database.transaction
         self.close = database.close
@@ -109,8 +117,9 @@ class Transfer:
                 # The last row is read again, since one that replaces it takes its number.
                 columns = "id" if table == "attempts" else "*"
                 sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT {_PORTION}"
-                rows[table] = [dict(row) for row in self._database.rows(sql, since[table])]
-                bookmark[table] = max((row.pop("rowid") for row in rows[table]), default=since[table])
+                seen = since.get(table, 0)
+                rows[table] = [dict(row) for row in self._database.rows(sql, seen)]
+                bookmark[table] = max((row.pop("rowid") for row in rows[table]), default=seen)
             ids = [row["id"] for row in rows.pop("attempts")]
             reuses = [tuple(row) for row in self._database.rows(_REUSES, encode(ids))]
             return StoreDelta(rows, list(map(self._attempts.get, ids)), bookmark, reuses)

@@ -1,15 +1,82 @@
-"""What the store knows about tasks: which were checked, and in which split they are."""
+"""What the store knows about tasks: how they read, which were checked, and in which split they are."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 
 from etude.core.tasks import SPLITS, Split, assign_splits, wording
-from etude.store.database import Database, decode, reading_records
+from etude.core.words import one_line
+from etude.store.database import Database, decode, encode, reading_records
+
+TEXT = 300
+"""Characters of a task's text that are kept."""
 
 _ATTEMPTED = """
     SELECT task_id, iif(origin = 'repair', 'train', json_extract(settings, '$.split')) AS split, kind, min(prompt)
     FROM attempts JOIN runs ON runs.id = run WHERE origin IN ('collected', 'repair') AND kind != 'blitz'
     GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
 """
+# A row of a file that was only evaluated has no split, and leaves an equal task of the project as it is.
+_ADD = """
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+SET (split, source, environment, labels, fields)
+    = (excluded.split, excluded.source, excluded.environment, excluded.labels, excluded.fields)
+WHERE excluded.split IS NOT NULL OR split IS NULL
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredTask:
+    digest: str | None
+    id: str | None
+    text: str
+    """The start of what the row itself asks, on one line."""
+    wording: str | None = None
+    """A digest of all of that."""
+    reference: str | None = None
+    split: Split | None = None
+    source: str = ""
+    """Its file and line, when it was last read."""
+    labels: Sequence[str] = ()
+    fields: Sequence[str] = ()
+
+
+class Tasks:
+    """Each version of every task that was read, for people. Learners and graders read the task file."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def places(self, environment: str) -> set[tuple[str, Split | None, str]]:
+        """The digest, split and source of those that this environment has read."""
+        sql = "SELECT digest, split, source FROM tasks WHERE environment = ?"
+        return {(digest, split, source) for digest, split, source in self._database.rows(sql, environment)}
+
+    def add(self, tasks: Sequence[StoredTask], environment: str) -> None:
+        with self._database.transaction():
+            for one in tasks:
+                texts = (one.digest, one.id, one.text, one.wording, one.reference, one.split, one.source, environment)
+                parts = (encode(list(names)) if names else None for names in (one.labels, one.fields))
+                self._database.execute(
+                    _ADD, *(text and text.encode(errors="replace").decode() for text in texts), *parts
+                )
+
+    def find(self, digest: str | None) -> StoredTask | None:
+        columns = "digest, id, text, wording, reference, split, source, labels, fields"
+        if (row := self._database.execute(f"SELECT {columns} FROM tasks WHERE digest = ?", digest)) is None:
+            return None
+        return StoredTask(*row[:-2], labels=decode(row["labels"]) or (), fields=decode(row["fields"]) or ())
+
+    @reading_records()
+    def of(self, attempt_id: str) -> StoredTask:
+        """An attempt's. One that was never read from a file has only a text: the last thing that a person asked."""
+        [(digest, task_id, prompt)] = self._database.rows(
+            "SELECT task_digest, task_id, prompt FROM attempts WHERE id = ?", attempt_id
+        )
+        if known := self.find(digest):
+            return known
+        messages = decode(self._database.value("SELECT messages FROM prompts WHERE id = ?", prompt))
+        asked = next((one["text"] for one in reversed(messages) if one["speaker"] == "human"), "")
+        return StoredTask(digest, task_id, one_line(asked, TEXT))
 
 
 class Checks:

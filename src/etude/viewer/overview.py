@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pydantic import TypeAdapter
 
@@ -49,6 +49,11 @@ class State:
     def store(self) -> AbstractContextManager[Store]:
         return closing(Store(self.folder / STATE))
 
+    def index(self) -> None:
+        """So that the first search need not wait. That will also tell of a store that fails here."""
+        with suppress(EtudeError), self.store() as store:
+            store.search.update()
+
 
 @dataclass(frozen=True, slots=True)
 class Learned:
@@ -59,7 +64,7 @@ class Learned:
     """Its newest."""
     current: bool
     built_on: bool
-    """Whether the current policy was learned from it."""
+    """Whether it is the current policy, or that was learned from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +82,8 @@ class Cost:
 class Overview:
     """Every list is newest first."""
 
+    models: dict[str, str]
+    """By policy, the name of its model. Of a folder, only the last part."""
     improvements: list[tuple[Run, Improvement]]
     distillations: list[tuple[Run, Distilled]]
     gates: list[tuple[str, GateResult]]
@@ -114,10 +121,11 @@ def overview(store: Store) -> Overview:
     distills = [run for run in reversed(runs) if (run.kind, run.status) == (DISTILL, "done")][:_NEWEST]
     every = summaries(store, runs)
     return Overview(
+        models={one.policy.id: _model(one.policy) for one in store.policies.all()},
         improvements=[(run, result) for run in improves if (result := improvement_of(run))],
         distillations=[(run, stored_distillation(run)) for run in distills],
         gates=_gates(store),
-        learned=learned(store)[:_NEWEST],
+        learned=[one for at, one in enumerate(learned(store)) if at < _NEWEST or one.current],
         costs=_costs(every),
         runs=every[::-1],
     )
@@ -154,6 +162,10 @@ def view_edit(store: Store, project: Path, edit: Learned) -> Edit:
         changes = diff(skills.get(ancestors[0].skill if ancestors else None), skills.get(edit.policy.skill))
     evidence = [(seen, store.attempts.find(seen.attempt)) for seen in edit.training.evidence]
     return Edit(edit, changes, evidence, _trials(store, edit.policy.id, [one.id for one in ancestors]))
+
+
+def _model(policy: Policy) -> str:
+    return place.name if (place := PurePath(policy.model)).is_absolute() else policy.model
 
 
 @reading_records()

@@ -20,14 +20,16 @@ import jinja2
 from starlette.responses import HTMLResponse
 
 from etude.core import words
+from etude.core.attempts import PAIR_KINDS, PAIR_STATUSES
 from etude.core.statistics import BAND, Rate
 from etude.evaluate.comparison import Comparison
 from etude.improve.distill.result import Distilled, Share
 from etude.improve.ladder import HEADINGS
 from etude.improve.result import Improvement
+from etude.store.mistakes import SURE
 from etude.store.tallies import CHANGES, Alike
 from etude.viewer import wording
-from etude.viewer.runs import CHAINS, SAMPLE
+from etude.viewer.runs import CHAINS, FAILURES, SAMPLE
 
 Span = tuple[str, bool]
 """A piece of a text, and whether the other text lacks it."""
@@ -125,6 +127,7 @@ def _templates(served: bool) -> jinja2.Environment:
     templates.globals.update(word_diff=word_diff, patch_lines=patch_lines)
     templates.filters.update(estimates=_estimates, histogram=_histogram, line=_line, shares=_shares, tradeoff=_tradeoff)
     templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, HEADINGS=HEADINGS, SAMPLE=SAMPLE)
+    templates.globals.update(FAILURES=FAILURES, PAIR_KINDS=PAIR_KINDS, PAIR_STATUSES=PAIR_STATUSES, SURE=SURE)
     templates.filters.update(percent=words.percent, points=words.points, duration=words.duration)
     templates.filters.update(number=wording.number, json=partial(json.dumps, ensure_ascii=False, indent=2))
     return templates

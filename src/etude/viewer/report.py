@@ -28,7 +28,10 @@ class Report:
     """The newest `improve`, or else the newest run with attempts: of the model's own, if there are any."""
     comparisons: dict[str, Sides]
     """By split."""
-    edits: list[Edit]
+    promoted: list[Edit]
+    """Every edit that the current policy has, oldest first."""
+    others: list[Edit]
+    """The newest few."""
 
 
 def write_report(folder: Path, file: Path, *, overwrite: bool = False) -> None:
@@ -57,9 +60,11 @@ def _report(store: Store, project: Path) -> Report:
         filled = [one.run for one in whole.runs if one.totals.attempts]
         run = min(filled, key=lambda one: one.kind not in ("collect", "eval"), default=None)
     pairs = {split: [store.runs.find(one) for one in both.runs] for split, both in compared.items() if both.runs}
+    made = edits(store)
     return Report(
         overview=whole,
         run=view_run(store, run, "all", _GRID) if run else None,
         comparisons={split: sides(store, before, after, _SIDES) for split, (before, after) in pairs.items()},
-        edits=[view_edit(store, project, edit) for edit in edits(store)[:_EDITS]],
+        promoted=[view_edit(store, project, edit) for edit in reversed(made) if edit.built_on],
+        others=[view_edit(store, project, edit) for edit in [one for one in made if not one.built_on][:_EDITS]],
     )

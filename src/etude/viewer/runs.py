@@ -6,23 +6,30 @@ from dataclasses import dataclass
 
 from etude.core.attempts import Attempt, Cause
 from etude.core.statistics import BAND
+from etude.improve.distill.result import Distilled, stored_distillation
 from etude.improve.result import Improvement, stored_improvement
-from etude.store.runs import LAUNCH, Run
+from etude.store.mistakes import Miss
+from etude.store.runs import DISTILL, LAUNCH, Run, Stage
 from etude.store.store import Store
 from etude.store.tallies import Alike, Among, Cell, Change, RewardPart, TaskTally, Totals
+from etude.store.tasks import StoredTask
 
 CHAINS = 64
 """Of a task, in the grid."""
 SAMPLE = 10_000
 """The attempts that are read for reward parts, and for the feedback of each cause."""
+FAILURES = 2000
+"""Those that are read for the labels and fields that were missed."""
 
 _FEEDBACKS = 3
+_MISSES = 10
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
     run: Run
     totals: Totals
+    stage: Stage | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +51,7 @@ class Failures:
 @dataclass(frozen=True, slots=True)
 class Row:
     task: TaskTally
+    text: str
     cells: list[Cell]
     owed: int
     """Chains of the plan that have no attempt yet."""
@@ -64,6 +72,7 @@ class Breakdown:
     rows: list[Row]
     rewards: dict[str, RewardPart]
     failures: list[Failures]
+    misses: list[Miss]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,9 +81,15 @@ class RunView:
     around: list[Run]
     parts: list[Summary]
     improvement: Improvement | None
+    distillation: Distilled | None
     curves: list[Curve]
     breakdown: Breakdown | None
     """Of its own attempts; or else of the part that is running; or else of its first part that has any."""
+
+    @property
+    def may_change(self) -> bool:
+        """A run that did not finish may be resumed, and one that did may be a part of work that goes on."""
+        return self.own.run.status != "done" or any(whole.status == "running" for whole in self.around)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,16 +97,20 @@ class Sides:
     before: Run
     after: Run
     counts: dict[Change, int]
-    rows: list[tuple[Change, Attempt, Attempt]]
+    rows: list[tuple[Change, StoredTask, Attempt, Attempt]]
 
 
 def summaries(store: Store, runs: Iterable[Run]) -> list[Summary]:
-    return [Summary(run, store.tallies.totals(run.id)) for run in runs]
+    return [Summary(run, store.tallies.totals(run.id), store.runs.stage(run)) for run in runs]
 
 
 def improvement_of(run: Run) -> Improvement | None:
     finished = run.kind in ("improve", LAUNCH) and run.status == "done"
     return stored_improvement(run) if finished else None
+
+
+def distillation_of(run: Run) -> Distilled | None:
+    return stored_distillation(run) if (run.kind, run.status) == (DISTILL, "done") else None
 
 
 def view_run(store: Store, run: Run, among: Among, limit: int, offset: int = 0) -> RunView:
@@ -104,6 +123,7 @@ def view_run(store: Store, run: Run, among: Among, limit: int, offset: int = 0) 
         around=store.runs.around(run.id),
         parts=parts,
         improvement=improvement_of(run),
+        distillation=distillation_of(run),
         curves=[curve for one in (own, *parts) for curve in _curves(store, one.run.id)],
         breakdown=_breakdown(store, shown, among, limit, offset) if shown else None,
     )
@@ -112,7 +132,8 @@ def view_run(store: Store, run: Run, among: Among, limit: int, offset: int = 0) 
 def sides(store: Store, before: Run, after: Run, limit: int, offset: int = 0) -> Sides:
     """The tasks that broke come first."""
     changed = store.tallies.changed(before.id, after.id, limit, offset)
-    rows = [(change, store.attempts.get(one), store.attempts.get(two)) for change, one, two in changed]
+    get = store.attempts.get
+    rows = [(change, store.tasks.of(one), get(one), get(two)) for change, one, two in changed]
     return Sides(before, after, store.tallies.changes(before.id, after.id), rows)
 
 
@@ -125,7 +146,8 @@ def _breakdown(store: Store, of: Summary, among: Among, limit: int, offset: int)
         "errors": sum(alike.tasks for alike in spread if alike.erred),
     }
     rows = _rows(store, run, list(store.tallies.tasks(run.id, among, limit, offset)))
-    return Breakdown(of, spread, sizes, rows, store.tallies.rewards(run.id, SAMPLE), _failures(store, of))
+    rewards, misses = store.tallies.rewards(run.id, SAMPLE), store.misses.commonest(run.id, FAILURES, _MISSES)
+    return Breakdown(of, spread, sizes, rows, rewards, _failures(store, of), misses)
 
 
 def _rows(store: Store, run: Run, tasks: Sequence[TaskTally]) -> list[Row]:
@@ -133,7 +155,11 @@ def _rows(store: Store, run: Run, tasks: Sequence[TaskTally]) -> list[Row]:
     for cell in store.tallies.cells(run.id, [task.task_id for task in tasks], CHAINS):
         cells[cell.task_id].append(cell)
     planned = min(run.settings.get("plan", {}).get("k", 0), CHAINS)
-    return [Row(task, cells[task.task_id], max(0, planned - len(cells[task.task_id]))) for task in tasks]
+    texts = {task_id: store.tasks.of(own[0].attempt).text for task_id, own in cells.items()}
+    return [
+        Row(task, texts.get(task.task_id, ""), cells[task.task_id], max(0, planned - len(cells[task.task_id])))
+        for task in tasks
+    ]
 
 
 def _failures(store: Store, of: Summary) -> list[Failures]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
-from etude.core.attempts import Attempt, Cause
+from etude.core.attempts import Attempt, Cause, Finish
 from etude.core.messages import Message
-from etude.core.words import left_out, percent, points, room
+from etude.core.words import left_out, one_line, percent, points, room
 from etude.evaluate.gate import GateResult
+from etude.improve.distill.result import Distilled
 from etude.improve.result import Improvement
 from etude.store.runs import Run
 from etude.store.tallies import Totals
+from etude.store.tasks import StoredTask
 from etude.viewer.overview import Learned
 
 CAUSES: dict[Cause | None, tuple[str, str]] = {
@@ -17,7 +19,7 @@ CAUSES: dict[Cause | None, tuple[str, str]] = {
     "cut_off": ("Cut off", "The reply reached the limit on tokens or turns."),
     "crash": ("Crashed", "The agent's command failed on every try, by its own fault or its model server's."),
     "guard": ("Guard", "The reply did something that the environment forbids."),
-    "timeout": ("Time-out", "The reply's code ran for too long."),
+    "timeout": ("Time-out", "The reply's code, or the agent, ran for too long."),
     None: ("Errors", "The machinery failed, not the model. These are in no rate, and a resumed run makes them again."),
 }
 ORIGINS = {
@@ -25,6 +27,12 @@ ORIGINS = {
     "repair": "references and repairs",
     "imported": "imported logs",
     "served": "served replies",
+}
+ENDINGS: dict[Finish, str] = {
+    "length": "It was cut off at the limit on tokens.",
+    "turns": "It was cut off at the limit on turns.",
+    "failed": "The agent failed, on replies that the model had given it.",
+    "timeout": "The agent ran out of time.",
 }
 _RAREST = 10_000
 
@@ -43,6 +51,10 @@ def headline(result: Improvement) -> str:
     fate, test = "Promoted" if result.promoted else "Not promoted" if result.gate else "Not gated", result.test
     tasks = counted(test.n, "test task") + left_out(test.errors)
     return f"{fate}: {percent(test.before)} to {percent(test.after)} on {tasks}" if test.n else fate
+
+
+def distilled(result: Distilled) -> str:
+    return f"A student of {result.teacher} was {'promoted' if result.promoted else 'not promoted'}"
 
 
 def passes(totals: Totals) -> str:
@@ -115,6 +127,10 @@ def tasks_of(run: Run) -> str | None:
     """Its file or its split."""
     named: str | None = run.settings.get("file") or run.settings.get("split")
     return None if named == str(None) else named
+
+
+def name(task: StoredTask, width: int = 100) -> str:
+    return one_line(task.text or task.id or "No task", width)
 
 
 def speaker(message: Message) -> str:

@@ -1,0 +1,87 @@
+"""A person's corrections of verdicts as a test of the grader: today's grader on each reply, against their word."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from etude.core.attempts import Attempt, Outcome, Transcript, Verdict
+from etude.core.environment import Environment
+from etude.core.interrupts import in_threads
+from etude.core.tasks import Task, wording
+from etude.core.words import one_line
+from etude.project.context import ProjectContext
+from etude.rollout.grading import error_verdict, grade, play
+from etude.sandbox.scratch import scratch
+from etude.store.mistakes import Correction, Right
+
+
+@dataclass(frozen=True, slots=True)
+class Regraded:
+    attempt: str
+    task_id: str
+    reply: str
+    wanted: Right
+    """By the person."""
+    note: str
+    outcome: Outcome | None = None
+    """Today's. None where the task is gone, or asks something else."""
+    feedback: str = ""
+
+    @property
+    def agrees(self) -> bool | None:
+        return None if self.outcome is None else self.outcome == self.wanted
+
+    def sentence(self) -> str:
+        given = {"pass": "passes", "fail": "fails"}.get(str(self.outcome), "meets an error")
+        said = f"{self.task_id}: {one_line(self.reply, 80)!r} should {self.wanted}, and {given}"
+        return said + (f". Your note: {one_line(self.note, 200)}" if self.note else "")
+
+
+def can_be_corrected(attempt: Attempt) -> bool:
+    """Whether the project's grader read it, and so can be asked again."""
+    return attempt.graded and attempt.origin in ("collected", "repair") and attempt.transcript.finish == "stop"
+
+
+def regrade(context: ProjectContext, corrections: Sequence[Correction]) -> list[Regraded]:
+    """Nothing is stored, so no rate and no gate changes."""
+    if not corrections:
+        return []
+    environment, tasks = context.environment, _todays_tasks(context, [one.attempt for one in corrections])
+
+    def again(one: Correction) -> Regraded:
+        attempt = one.attempt
+        untested = Regraded(attempt.id, str(attempt.task_id), attempt.transcript.shown, one.outcome, one.note)
+        if (task := tasks.get(attempt.id)) is None:
+            return untested
+        verdict = _verdict(environment, task, attempt.transcript)
+        return replace(untested, task_id=task.id, outcome=verdict.outcome, feedback=verdict.feedback)
+
+    with in_threads(again, corrections) as results:
+        return list(results)
+
+
+def _todays_tasks(context: ProjectContext, attempts: Sequence[Attempt]) -> dict[str, Task]:
+    """By attempt. A row whose reference was mended asks what it did, though it may have another id now."""
+    by_digest, by_wording = {}, defaultdict(list)
+    for task in (*context.tasks, *context.guards):
+        by_digest[task.digest] = task
+        by_wording[wording(task.subject)].append(task)
+    found = {}
+    for attempt in attempts:
+        alike = by_wording.get(context.store.tasks.of(attempt.id).wording or "", [])
+        named = [task for task in alike if task.id == attempt.task_id or len(alike) == 1]
+        if own := by_digest.get(attempt.task_digest or "", named[0] if named else None):
+            found[attempt.id] = own
+    return found
+
+
+def _verdict(environment: Environment, task: Task, said: Transcript) -> Verdict:
+    """A model's calls are made again, as the grader may read what they left. A user's agent is not run again."""
+    if said.conversations is None:
+        return play(environment, task, said.turns)[1]
+    try:
+        with scratch() as folder:
+            environment.start(task, folder)
+            return grade(environment, task, replace(said, folder=folder))
+    except Exception as error:
+        return error_verdict(error)
