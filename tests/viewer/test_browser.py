@@ -117,7 +117,7 @@ def test_keys_that_outrun_the_page_act_on_the_pair_that_they_lead_to(page, folde
     expect(page.locator(".undo")).to_contain_text("rejected train 1?")
     review(page, "k")
     assert statuses(folder) == ["pending", "rejected", "pending"]
-    page.get_by_role("link", name="Pairs").click()
+    page.get_by_role("link", name="Pairs", exact=True).click()
     page.get_by_role("link", name="Rejected 1").click()
     expect(page.locator("td a")).to_have_text([named("train 1?")])
     page.get_by_role("link", name="By retry").click()
@@ -177,7 +177,7 @@ def test_a_running_improve_shows_its_stage_and_then_its_result(view, tmp_path):
         page = view(skill_project(tmp_path, server, questions(10, 8, 2)))
         done = thread.submit(improve)
         try:
-            page.get_by_role("link", name="improve").click()
+            page.get_by_role("link", name="improve").first.click()
             expect(page.locator(".stage")).to_contain_text(re.compile(r"collect.*: 0 of \d"))
             for count in (1, 2):
                 replies.release()
@@ -262,14 +262,10 @@ CONTRAST = """() => {
 def test_every_kind_of_page_is_readable_on_a_phone(page, folder, runs):
     page.set_viewport_size({"width": 360, "height": 740})
     etude(folder, "report", folder / "report.html")
-    places = [
-        "/runs",
-        "/search?words=dev",
-        f"/attempts/{with_tools(runs['tools'])[0].id}",
-        (folder / "report.html").as_uri(),
-    ]
+    places = ["/runs", f"/attempts/{with_tools(runs['tools'])[0].id}", (folder / "report.html").as_uri()]
     places += [f"/runs/{runs[kind]}" for kind in ("collect", "tools", "improve")]
-    for start, link in (("/", ".lead .button"), ("/repairs", "td a"), ("/pairs", "td a"), ("/skills", "main a")):
+    lists = {"/repairs": "td a", "/pairs": "td a", "/skills": "main a", "/search?words=dev": "article a[href^='/att']"}
+    for start, link in {"/": ".lead .button", **lists}.items():
         page.goto(start)
         places += [start, page.locator(link).first.get_attribute("href")]
     for place in places:

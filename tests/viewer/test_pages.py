@@ -84,9 +84,8 @@ def test_each_conversation_of_an_agent_is_shown_and_found(tmp_path, store):
         found = read(client, "/search", words="hasty")
     assert texts(one, ".conversation pre") == ["Step 1", named("hasty 1"), "Step 2", named("hasty 2")]
     assert texts(one, ".notice") == ["The agent ran out of time."]
-    assert texts(both, ".conversation .assistant pre") == [
-        named(f"{w} {n}") for w in ("careful", "hasty") for n in "12"
-    ]
+    said = [named(f"{word} {number}") for word in ("careful", "hasty") for number in (1, 2)]
+    assert texts(both, ".conversation .assistant pre") == said
     assert found.css(f"a[href='/attempts/{bad.id}']")
     assert_inert(one)
 

@@ -64,7 +64,7 @@ class Tasks:
         columns = "digest, id, text, wording, reference, split, source, labels, fields"
         if (row := self._database.execute(f"SELECT {columns} FROM tasks WHERE digest = ?", digest)) is None:
             return None
-        return StoredTask(*row[:-2], labels=decode(row["labels"]) or (), fields=decode(row["fields"]) or ())
+        return StoredTask(**dict(row) | {name: decode(row[name]) or () for name in ("labels", "fields")})
 
     @reading_records()
     def of(self, attempt_id: str) -> StoredTask:
