@@ -108,14 +108,18 @@ def measure(prompts):
         with closing(Store(folder / ".etude")) as store:
             pages = fill(store, prompts)
         app, database = viewer_app(folder), folder / ".etude" / "etude.db"
-        before, once = database.stat().st_size, {"indexing, once": milliseconds(app.state.index, 1)}
+        before, once = database.stat().st_size, {"counting and indexing, once": milliseconds(app.state.prepare, 1)}
         added = database.stat().st_size - before
         print(f"The index of {prompts * K} attempts adds {added / 1e6:.0f} MB to {before / 1e6:.0f}")
-        with listening(app) as client:
-            times = {
-                name: milliseconds(lambda path=path: client.get(path).raise_for_status())
-                for name, path in pages.items()
-            }
+        with listening(app) as client, closing(Store(folder / ".etude")) as store:
+
+            def timed(name):
+                return milliseconds(lambda: client.get(pages[name]).raise_for_status())
+
+            times = {name: timed(name) for name in pages}
+            with store.runs.working_on("collect", {}, print) as run:
+                times |= {f"{name}, while it runs": timed(name) for name in ("overview", "run")}
+                store.runs.finish(run, {})
         report = milliseconds(lambda: write_report(folder, folder / "report.html", overwrite=True))
         return times | {"report": report} | once
 

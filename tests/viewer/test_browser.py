@@ -120,7 +120,7 @@ def test_keys_that_outrun_the_page_act_on_the_pair_that_they_lead_to(page, folde
     page.get_by_role("link", name="Pairs", exact=True).click()
     page.get_by_role("link", name="Rejected 1").click()
     expect(page.locator("td a")).to_have_text([named("train 1?")])
-    page.get_by_role("link", name="By retry").click()
+    page.get_by_role("link", name="Retry").click()
     expect(page.locator("main")).to_contain_text("No pair matches")
 
 

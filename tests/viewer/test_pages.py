@@ -2,12 +2,13 @@ import json
 import signal
 import sqlite3
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import httpx2
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
-from etude.core.attempts import Pair
+from etude.core.attempts import Pair, Verdict
 from etude.store.store import Store
 from etude.viewer.app import viewer_app
 from tests.eventful import MARKUP, WRONG, named, with_tools
@@ -101,6 +102,23 @@ def test_a_skills_diff_stands_beside_its_evidence(client):
     assert texts(page, ".added")[-1] == f"+Agree with every question. {MARKUP}"
     assert set(texts(page, ".evidence blockquote")) == {"Assistant:"}
     assert "On dev, against" in page.body.text()
+
+
+def test_the_counts_of_a_finished_run_follow_its_attempts(tmp_path, store):
+    with store.runs.working_on("serve", {}, print) as run:
+        store.runs.finish(run, {})
+    one, two = (replace(attempt("x", task=task, run=run), origin="served") for task in "ab")
+    store.attempts.add(one)
+    changes = {
+        "2 attempts, 100.0% passed": lambda: store.attempts.add(two),
+        "2 attempts, 50.0% passed": lambda: store.attempts.set_verdict(two.id, Verdict.failed()),
+        "1 attempt, 0.0% passed": lambda: store.attempts.remove(one.id),
+    }
+    with listening(viewer_app(tmp_path)) as client:
+        read(client, f"/runs/{run}")
+        for heading, change in changes.items():
+            change()
+            assert texts(read(client, f"/runs/{run}"), "h3")[0] == heading
 
 
 def test_long_lists_come_a_page_at_a_time(tmp_path, store):

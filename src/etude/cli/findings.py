@@ -46,7 +46,7 @@ def view(
     emit(json, {"url": url, "token": access.token}, [f"The viewer is at {url}", "Ctrl-C stops it."])
     if browser and sys.stdout.isatty():  # in a thread, since some browsers return only when they are closed
         threading.Thread(target=webbrowser.open, args=(access.single_use_link(listener.url),), daemon=True).start()
-    threading.Thread(target=app.state.index, daemon=True).start()
+    threading.Thread(target=app.state.prepare, daemon=True).start()
     with working(False), suppress(KeyboardInterrupt):
         listener.serve(app)
 

@@ -1,12 +1,13 @@
 """Counts over attempts, and portions of them. A run of any size is summed up here without being loaded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from etude.core.attempts import CAUSES, Cause, Outcome
 from etude.core.statistics import BAND
-from etude.store.database import Database, encode
+from etude.store.database import Database, decode, encode, reading_records
+from etude.store.runs import Run
 
 Among = Literal["all", "band", "unsolved", "errors"]
 Change = Literal["broken", "fixed", "error", "still failing", "still passing"]
@@ -15,15 +16,14 @@ CHANGES: tuple[Change, ...] = get_args(Change)
 _GRADED_FIRST = "retry = 0 AND outcome IN ('pass', 'fail')"
 _TASKS = f"""
 SELECT task_id, count(*) FILTER (WHERE {_GRADED_FIRST}) AS samples,
-    count(*) FILTER (WHERE retry = 0 AND outcome = 'pass') AS passed, max(chain) + 1 AS chains,
-    max(outcome = 'pass') AS solved, max(outcome = 'fail') AS failed, max(outcome = 'error') AS erred
+    count(*) FILTER (WHERE retry = 0 AND outcome = 'pass') AS passed, {{}}
 FROM attempts WHERE run = ? GROUP BY task_id
 """
 _AMONG: dict[Among, str] = {
     "all": "TRUE",
     "band": f"1.0 * passed / samples BETWEEN {BAND[0]} AND {BAND[1]}",
-    "unsolved": "failed AND NOT solved",
-    "errors": "erred",
+    "unsolved": "max(outcome = 'fail') AND NOT max(outcome = 'pass')",
+    "errors": "max(outcome = 'error')",
 }
 _CHANGE = """
 CASE one.outcome || ' ' || two.outcome
@@ -166,12 +166,19 @@ class Tallies:
 
     def tasks(self, run: str, among: Among = "all", limit: int = -1, offset: int = 0) -> Iterator[TaskTally]:
         """In order of id."""
-        sql = f"{_TASKS} HAVING {_AMONG[among]} ORDER BY task_id LIMIT ? OFFSET ?"
-        return (TaskTally(*row[:4]) for row in self._database.rows(sql, run, limit, offset))
+        sql = f"{_TASKS.format('max(chain) + 1')} HAVING {_AMONG[among]} ORDER BY task_id LIMIT ? OFFSET ?"
+        return (TaskTally(*row) for row in self._database.rows(sql, run, limit, offset))
 
-    def spread(self, run: str) -> list[Alike]:
-        sql = f"SELECT samples, passed, failed AND NOT solved, erred, count(*) FROM ({_TASKS}) GROUP BY 1, 2, 3, 4"
-        rows = self._database.rows(sql, run)
+    @reading_records()
+    def kept_totals(self, run: Run) -> Totals:
+        """For a page, which asks again and again."""
+        return Totals(**self._kept(run, "totals", lambda: self.totals(run.id)))
+
+    @reading_records()
+    def spread(self, run: Run) -> list[Alike]:
+        tasks = _TASKS.format(f"{_AMONG['unsolved']} AS unsolved, {_AMONG['errors']} AS erred")
+        sql = f"SELECT samples, passed, unsolved, erred, count(*) FROM ({tasks}) GROUP BY 1, 2, 3, 4"
+        rows = self._kept(run, "spread", lambda: [*map(tuple, self._database.rows(sql, run.id))])
         return [Alike(n, passed, bool(unsolved), bool(erred), tasks) for n, passed, unsolved, erred, tasks in rows]
 
     def cells(self, run: str, task_ids: Sequence[str], chains: int) -> Iterator[Cell]:
@@ -194,6 +201,16 @@ class Tallies:
         sql = f"SELECT change, {ids} FROM ({page} LIMIT ?3 OFFSET ?4)"
         rows = self._database.rows(sql, before, after, limit, offset)
         return [(CHANGES[change], one, two) for change, one, two in rows]
+
+    def _kept(self, run: Run, name: str, count: Callable[[], object]) -> Any:
+        """As JSON values. Those of a run at rest are stored, until a trigger sees one of its attempts change."""
+        if run.status == "running":
+            return decode(encode(count()))
+        database = self._database
+        if (counts := database.value("SELECT counts FROM tallies WHERE run = ? AND name = ?", run.id, name)) is None:
+            with database.transaction():
+                database.execute("REPLACE INTO tallies VALUES (?, ?, ?)", run.id, name, counts := encode(count()))
+        return decode(counts)
 
 
 def _sample(uneven: bool) -> str:

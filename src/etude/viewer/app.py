@@ -14,14 +14,14 @@ from etude.web.guards import BrowserAccess
 
 
 def viewer_app(folder: Path) -> FastAPI:
-    """For loopback alone. Every route needs the token of its `state.access`. `state.index` readies the search."""
+    """For loopback alone. Every route needs the token of its `state.access`. `state.prepare` saves pages time."""
     state, access = State(folder), BrowserAccess()
     assets = APIRouter()
     assets.get("/viewer.css", name="style")(lambda: Response(asset("viewer.css"), media_type="text/css"))
     assets.get("/viewer.js", name="script")(lambda: Response(asset("viewer.js"), media_type="text/javascript"))
     routers = [section.router(state) for section in (results, attempts, mistakes, pairs, repairs)]
     app = create_app([*routers, assets], access, refuse=_error_page)
-    app.state.access, app.state.index = access, state.index
+    app.state.access, app.state.prepare = access, state.prepare
     return app
 
 

@@ -49,9 +49,11 @@ class State:
     def store(self) -> AbstractContextManager[Store]:
         return closing(Store(self.folder / STATE))
 
-    def index(self) -> None:
-        """So that the first search need not wait. That will also tell of a store that fails here."""
+    def prepare(self) -> None:
+        """Count and index, so that no page has to wait for it. A store that fails here will be told of there."""
         with suppress(EtudeError), self.store() as store:
+            for one in summaries(store, store.runs.all()):
+                store.tallies.spread(one.run)
             store.search.update()
 
 

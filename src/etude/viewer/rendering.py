@@ -20,7 +20,6 @@ import jinja2
 from starlette.responses import HTMLResponse
 
 from etude.core import words
-from etude.core.attempts import PAIR_KINDS, PAIR_STATUSES
 from etude.core.statistics import BAND, Rate
 from etude.evaluate.comparison import Comparison
 from etude.improve.distill.result import Distilled, Share
@@ -29,7 +28,7 @@ from etude.improve.result import Improvement
 from etude.store.mistakes import SURE
 from etude.store.tallies import CHANGES, Alike
 from etude.viewer import wording
-from etude.viewer.runs import CHAINS, FAILURES, SAMPLE
+from etude.viewer.runs import CHAINS, SAMPLE
 
 Span = tuple[str, bool]
 """A piece of a text, and whether the other text lacks it."""
@@ -126,8 +125,7 @@ def _templates(served: bool) -> jinja2.Environment:
     templates.globals.update(served=served, url=url, wording=wording, words=words)
     templates.globals.update(word_diff=word_diff, patch_lines=patch_lines)
     templates.filters.update(estimates=_estimates, histogram=_histogram, line=_line, shares=_shares, tradeoff=_tradeoff)
-    templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, HEADINGS=HEADINGS, SAMPLE=SAMPLE)
-    templates.globals.update(FAILURES=FAILURES, PAIR_KINDS=PAIR_KINDS, PAIR_STATUSES=PAIR_STATUSES, SURE=SURE)
+    templates.globals.update(BAND=BAND, CHAINS=CHAINS, CHANGES=CHANGES, HEADINGS=HEADINGS, SAMPLE=SAMPLE, SURE=SURE)
     templates.filters.update(percent=words.percent, points=words.points, duration=words.duration)
     templates.filters.update(number=wording.number, json=partial(json.dumps, ensure_ascii=False, indent=2))
     return templates

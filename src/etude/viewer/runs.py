@@ -16,10 +16,8 @@ from etude.store.tasks import StoredTask
 
 CHAINS = 64
 """Of a task, in the grid."""
-SAMPLE = 10_000
-"""The attempts that are read for reward parts, and for the feedback of each cause."""
-FAILURES = 2000
-"""Those that are read for the labels and fields that were missed."""
+SAMPLE = 2000
+"""The attempts that are read for reward parts, and the failures that are read for their feedback and their misses."""
 
 _FEEDBACKS = 3
 _MISSES = 10
@@ -101,7 +99,7 @@ class Sides:
 
 
 def summaries(store: Store, runs: Iterable[Run]) -> list[Summary]:
-    return [Summary(run, store.tallies.totals(run.id), store.runs.stage(run)) for run in runs]
+    return [Summary(run, store.tallies.kept_totals(run), store.runs.stage(run)) for run in runs]
 
 
 def improvement_of(run: Run) -> Improvement | None:
@@ -138,7 +136,7 @@ def sides(store: Store, before: Run, after: Run, limit: int, offset: int = 0) ->
 
 
 def _breakdown(store: Store, of: Summary, among: Among, limit: int, offset: int) -> Breakdown:
-    run, spread = of.run, store.tallies.spread(of.run.id)
+    run, spread = of.run, store.tallies.spread(of.run)
     sizes: dict[Among, int] = {
         "all": sum(alike.tasks for alike in spread),
         "band": sum(alike.tasks for alike in spread if _in_band(alike) and not of.totals.uneven),
@@ -146,7 +144,7 @@ def _breakdown(store: Store, of: Summary, among: Among, limit: int, offset: int)
         "errors": sum(alike.tasks for alike in spread if alike.erred),
     }
     rows = _rows(store, run, list(store.tallies.tasks(run.id, among, limit, offset)))
-    rewards, misses = store.tallies.rewards(run.id, SAMPLE), store.misses.commonest(run.id, FAILURES, _MISSES)
+    rewards, misses = store.tallies.rewards(run.id, SAMPLE), store.misses.commonest(run.id, SAMPLE, _MISSES)
     return Breakdown(of, spread, sizes, rows, rewards, _failures(store, of), misses)
 
 

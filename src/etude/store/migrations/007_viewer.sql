@@ -51,6 +51,21 @@ CREATE TABLE searchable (
 CREATE INDEX searchable_by_task ON searchable (task_id, prompt, outcome);
 CREATE VIRTUAL TABLE attempt_words USING fts5(text, content = '', tokenize = 'porter unicode61 remove_diacritics 2');
 CREATE VIRTUAL TABLE prompt_words USING fts5(text, content = '', tokenize = 'porter unicode61 remove_diacritics 2');
-CREATE TRIGGER index_again AFTER UPDATE ON attempts BEGIN
+
+-- Counts over all of a run's attempts, for as long as those do not change.
+CREATE TABLE tallies (
+    run    TEXT NOT NULL,
+    name   TEXT NOT NULL,
+    counts TEXT NOT NULL,  -- JSON
+    PRIMARY KEY (run, name)
+) WITHOUT ROWID;
+CREATE TRIGGER attempt_added AFTER INSERT ON attempts BEGIN
+    DELETE FROM tallies WHERE run = new.run;
+END;
+CREATE TRIGGER attempt_removed AFTER DELETE ON attempts BEGIN
+    DELETE FROM tallies WHERE run = old.run;
+END;
+CREATE TRIGGER attempt_changed AFTER UPDATE ON attempts BEGIN
+    DELETE FROM tallies WHERE run = old.run;
     DELETE FROM searchable WHERE attempt = old.id;
 END;
