@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from etude.core.attempts import Transcript, Verdict
-from etude.core.environment import Environment, Opening
+from etude.core.environment import Environment, McpServer, Opening
 from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message
 from etude.core.tasks import Task
@@ -21,6 +21,7 @@ __all__ = [
     "Environment",
     "EtudeError",
     "InputError",
+    "McpServer",
     "Message",
     "Opening",
     "Project",

@@ -102,7 +102,6 @@ def test_a_wrong_setting_is_explained(tmp_path, name, options, message):
         ("raise SystemExit(1)", "my.env.py:1: SystemExit"),
         ("class Mine: ...", "not an environment"),
         (f"{HEAD} pass", "Define grade"),
-        (f"{HEAD} async def grade(self): ...", "is async"),
         (f"{HEAD} def grade(self): ...\n def __init__(self, size): ...", "missing a required argument: 'size'"),
         (f"{HEAD} def grade(self): ...\n def __init__(self): int('x')", "my.env.py:4: ValueError"),
     ],

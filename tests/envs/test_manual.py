@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from etude.core.messages import Tool, ToolCall
+from etude.core.messages import ToolCall
+from etude.envs.tools import Tool
 from etude.envs.answer.environment import MATCHES
 from etude.envs.answer.expected import AnswerSettings
 from etude.envs.loading import EnvironmentSpec
@@ -34,7 +35,7 @@ def test_the_plain_example(examples, make_task, grade):
 
 def test_the_example_with_a_tool(examples, make_task, grade, tmp_path):
     environment, task = examples["stock.py:Stock"], make_task(7, stock={"pens": 7})
-    (tool,) = map(Tool, environment.start(task, tmp_path).tools)
+    (tool,) = map(Tool.of, environment.start(task, tmp_path).tools)
     assert tool.run(ToolCall("1", "count", '{"item": "pens"}')) == "7"
     assert tool.run(ToolCall("2", "count", '{"item": "ink"}')).startswith("Error: unknown item")
     assert grade(environment, task, "7").outcome == "pass"

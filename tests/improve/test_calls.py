@@ -6,7 +6,8 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from etude import InputError, Message, Project, Transcript
-from etude.core.messages import Toolbox, ToolCall, for_template
+from etude.core.messages import ToolCall, for_template
+from etude.envs.tools import Toolbox
 from etude.core.skill import Skill
 from etude.envs.call.tools import read_tools
 from etude.models.chat import ChatFormat

@@ -16,7 +16,9 @@ _OFFER = "a SKILL.md that teaches your coding agent to drive Etude"
 def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument()] = Path(),
-    template: Annotated[str | None, typer.Option(help="answer (the default), sql, code, repo or search.")] = None,
+    template: Annotated[
+        str | None, typer.Option(help="answer (the default), sql, code, repo, search or agent.")
+    ] = None,
     source: Annotated[str | None, typer.Option("--from", help="Rows, logs, a Hub id, a repo or documents.")] = None,
     prompt: Annotated[list[str] | None, typer.Option(help="A column that the model sees. Can be repeated.")] = None,
     reference: Annotated[str | None, typer.Option(help="The column with the right answers, or teacher.")] = None,

@@ -199,7 +199,8 @@ class Collector:
         assert run is not None
         skill = self.provider.skills.get(policy.skill) if policy.skill else None
         same_files = {one.id for one in self.store.runs.all() if one.settings.get("grader") in self.former}
-        with closing(Regrader(self.environment, skill, bool(policy.command), same_files)) as regrader:
+        by_program = bool(policy.command or self.provider.agent)
+        with closing(Regrader(self.environment, skill, by_program, same_files)) as regrader:
             takeover = Takeover(self.store, regrader, self.progress, run, partial(announce_grading, self, tasks))
             takeover.take(tasks, request.plan.k)
         return takeover.erred

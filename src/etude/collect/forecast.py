@@ -13,16 +13,16 @@ from pydantic_core import to_jsonable_python
 
 from etude.core.environment import Opening
 from etude.core.errors import EtudeError
-from etude.core.messages import Message, ToolSpec
+from etude.core.messages import ToolSpec
 from etude.core.policy import Policy
 from etude.core.tasks import Task, task_set
+from etude.envs.openings import preview
 from etude.judge.judge import Judge
 from etude.models.spending import Call, Step, tokens_in
 from etude.models.tool_tags import flatten
 from etude.models.wrappers import show_skill
 from etude.rollout.engine import RolloutRequest
 from etude.rollout.settings import Plan
-from etude.sandbox.scratch import scratch
 from etude.store.runs import Run
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[T
         prompt = show_skill(provider.skills.get(policy.skill), prompt)
     described = [tool for tool in opening.tools if isinstance(tool, ToolSpec)]
     prompt = flatten(prompt, described) if described else prompt
-    turns = plan.max_turns if len(opening.tools) > len(described) else 1
+    turns = plan.max_turns if len(opening.tools) > len(described) or provider.agent or opening.brief else 1
     call, pace = Call(provider.table(policy), tokens_in(prompt), plan.decoding.max_tokens, turns), None
     if run := _earlier_run(collector, policy):
         totals = collector.store.tallies.totals(run.id)
@@ -81,6 +81,8 @@ def chains(collector: Collector, purpose: str, policy: Policy, tasks: Sequence[T
                 read, written = totals.prompt_tokens // graded, totals.completion_tokens // graded
                 call = replace(call, prompt_tokens=read, completion_tokens=written, measured=True)
     calls = [call]
+    if opening.brief and provider.user:
+        calls.append(Call(provider.user, tokens_in(opening.messages), call.completion_tokens, turns))
     if environment.judged and isinstance(environment.judge, Judge):
         calls.append(environment.judge.call(tokens_in(opening.messages) + call.completion_tokens))
     return Step(purpose, 0 if policy.head else count, calls, plan.retries, pace=pace)
@@ -110,10 +112,8 @@ def chains_made(collector: Collector, kind: str, policy: Policy, tasks: Sequence
 
 def _opening(collector: Collector, task: Task) -> Opening:
     """An environment that fails here will say so in the attempt."""
-    with suppress(Exception), scratch() as folder:
-        opening = collector.environment.start(task, folder)
-        if all(isinstance(one, Message) for one in opening.messages):
-            return opening
+    with suppress(Exception):
+        return preview(collector.environment, task)
     return Opening(task.messages)
 
 

@@ -17,15 +17,18 @@ from etude.core.environment import Environment, Opening
 from etude.core.errors import AttemptError, EtudeError
 from etude.core.hashing import digest
 from etude.core.interrupts import in_threads
-from etude.core.messages import Message, Toolbox, ToolSpec
+from etude.core.messages import Message, ToolSpec
 from etude.core.progress import Progress
 from etude.core.skill import Skill
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn
+from etude.envs.openings import started
+from etude.envs.tools import Toolbox
 from etude.models.wrappers import show_skill, without_examples
-from etude.rollout.agents import ToolError, call_tool, command_prompt
-from etude.rollout.engine import Scratches, start
+from etude.rollout.agents import ToolError, call_tool
+from etude.rollout.engine import Scratches, after
 from etude.rollout.grading import error_verdict, grade_attempt
+from etude.rollout.workspace import command_prompt
 from etude.store.attempts import Head
 from etude.store.runs import Run
 from etude.store.store import Store
@@ -55,7 +58,7 @@ class Regrader:
     environment: Environment
     skill: Skill | None
     command: bool
-    """Whether the policy is an agent command."""
+    """Whether a program of the user's makes the attempts: a command, or an agent."""
     same_files: Set[str]
     """The runs in which an unchanged task had today's files. The store has no record of those that a command saw."""
     _scratches: Scratches = field(default_factory=Scratches, init=False)
@@ -68,8 +71,12 @@ class Regrader:
         # The user's own grader may read the files that a command left, and those are gone.
         if self.command and not isinstance(self.environment, BuiltIn):
             return None
-        with suppress(Exception), self._scratches.folder() as folder:  # a new attempt will meet it too, and tell
-            return self._request(start(self.environment, task, None, folder))
+        with (
+            suppress(Exception),  # a new attempt will meet it too, and tell
+            self._scratches.folder() as folder,
+            started(self.environment, task, folder) as opening,
+        ):
+            return None if opening.brief else self._request(opening)  # the brief of then is not stored
         return None
 
     def chain(self, task: Task, stored: Sequence[Attempt]) -> Iterator[tuple[Attempt, Verdict]]:
@@ -86,8 +93,8 @@ class Regrader:
     def _verdict(self, task: Task, last: Attempt | None, attempt: Attempt) -> Verdict | None:
         transcript = attempt.transcript
         try:
-            with self._scratches.folder() as folder:
-                opening = start(self.environment, task, last, folder)
+            with self._scratches.folder() as folder, started(self.environment, task, folder) as fresh:
+                opening = after(last, task, fresh)
                 if self._request(opening) != _request(attempt):
                     return None
                 unchanged = attempt.task_digest == task.digest and attempt.run in self.same_files

@@ -12,7 +12,7 @@ from etude.core.sampling import total
 def added_to(
     conversation: Transcript, messages: Sequence[Message], tools: Sequence[ToolSpec]
 ) -> Sequence[Message] | None:
-    """What a request adds to the conversation. None unless it repeats all of that, and puts no words in the model's mouth.
+    """What a request adds to the conversation. None unless it repeats all of it, and adds no reply of its own.
 
     A reply that was cut off, or has a broken call, ends its conversation: a template would not write it as it was.
     """

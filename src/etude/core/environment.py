@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from etude.core.attempts import Transcript, Verdict
-from etude.core.messages import Message, ToolSpec
+from etude.core.messages import Message
 from etude.core.tasks import Task
 
 
@@ -25,14 +25,44 @@ class Workspace(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class McpServer:
+    """Stands for all its tools. A command is started for each attempt, in its folder; a URL is connected to."""
+
+    command: Sequence[str | Path] = ()
+    _: KW_ONLY
+    url: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The command gets these variables, and of yours only a few such as PATH and HOME."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    timeout: float = 60
+    """Seconds, for each request."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.command, str) or bool(self.command) == bool(self.url):
+            raise ValueError(
+                'an McpServer takes a command as a list of words, such as ["python", "server.py"], or a url'
+            )
+
+    @property
+    def name(self) -> str:
+        """For messages, so without the arguments and the query, which may hold a key."""
+        return self.url.partition("?")[0].rpartition("@")[2] if self.url else Path(self.command[0]).name
+
+
+@dataclass(frozen=True, slots=True)
 class Opening:
     messages: Sequence[Message]
-    tools: Sequence[Callable[..., object] | ToolSpec] = ()
-    """Plain functions, fresh for this attempt. The model sees their names, docstrings and annotated arguments.
+    tools: Sequence[object] = ()
+    """Functions, fresh for this attempt, and `McpServer`s. The model sees a function's name, docstring and annotations.
 
-    A tool that is only described is never run: the attempt ends at the turn that calls it.
+    A `ToolSpec` only describes a tool, which is never run: the attempt ends at the turn that calls it.
     """
     workspace: Workspace | None = None
+    _: KW_ONLY
+    brief: str | None = None
+    """What the `[user]` model wants and knows. It answers each reply, until it is done. The policy never sees this."""
+    teardown: Callable[[], object] | None = None
+    """Called once, after grading, however the attempt ended."""
 
 
 class Grader(Protocol):
@@ -49,7 +79,8 @@ class Environment(ABC):
     """Turns a task into a prompt and grades a reply. Only `grade` must be written.
 
     The `[env]` table of `etude.toml` is passed to the constructor as keyword arguments. One instance serves many
-    attempts at once, from several threads, so it must keep no state of an attempt.
+    attempts at once, from several threads, so it must keep no state of an attempt. `start`, `grade`, tools and a
+    teardown may be `async def`; they all run on one event loop.
     """
 
     judged = False

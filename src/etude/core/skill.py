@@ -14,6 +14,7 @@ from etude.core.messages import Message, from_chat, to_chat
 
 MAIN_FILES = ("SKILL.md", "skill.md")
 EXAMPLES = "references/worked-examples.jsonl"
+DESCRIPTION = "description"
 POINTER = f"Before you start, read the worked examples in [{EXAMPLES}]({EXAMPLES})."
 
 Example = tuple[Message, ...]
@@ -22,6 +23,8 @@ Example = tuple[Message, ...]
 _FRONT_MATTER = re.compile(r"\ufeff?\s*---[ \t]*(?:\r\n|\r|\n)(.*?)(?<=[\r\n])---[ \t]*(?:\r\n|\r|\n|\Z)", re.DOTALL)
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _PLAIN_VALUE = re.compile(r"^([\w-]+):[ \t]+(?![|>])(?!\".*\"[ \t]*$|'.*'[ \t]*$)(\S.*)$", re.MULTILINE)
+_DESCRIBED = re.compile(r"(?<![^\r\n])description[ \t]*:[^\r\n]*(?:(?:\r\n|\r|\n)+[ \t][^\r\n]*)*", re.IGNORECASE)
+_PROSE = (".md", ".markdown", ".txt", ".rst")
 _MOST_FRONT_MATTER = 20_000
 _LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
 
@@ -83,6 +86,14 @@ class Skill:
         return self.body.replace(POINTER, "").strip()
 
     @cached_property
+    def texts(self) -> Mapping[str, str]:
+        """All that an edit may change: the body under "", the description, and each reference file by its path."""
+        prose = {path: content for path, content in self.lf_files.items() if path.lower().endswith(_PROSE)}
+        files = {path: content.decode(errors="replace") for path, content in prose.items() if path != self.main}
+        readable = {path: text for path, text in sorted(files.items()) if not {"\0", "\ufffd"} & {*text}}
+        return {"": self.body, DESCRIPTION: str(self._properties[DESCRIPTION]).strip()} | readable
+
+    @cached_property
     def examples(self) -> tuple[Example, ...]:
         lines = enumerate(self.files.get(EXAMPLES, b"").splitlines(), start=1)
         return tuple(_example(line, number) for number, line in lines if line.strip())
@@ -102,10 +113,14 @@ class Skill:
             if len(self._value(key)) > most:
                 yield f"its {key} is longer than {most} characters"
 
-    def replacing(self, old: str, new: str) -> Self:
-        """With `new` in place of `old` in the body, or at its end if `old` is empty. Every other byte stays."""
-        text, start = self._parts.string, self._parts.end()
-        line_end = "\r\n" if "\r\n" in text else "\n" if "\n" in text else "\r"
+    def replacing(self, old: str, new: str, place: str = "") -> Self:
+        """With `new` for `old` in one of its `texts`, or at its end if `old` is empty. Every other byte stays."""
+        if place not in self.texts:
+            raise ValueError(f'"file" is one of {", ".join(filter(None, self.texts))}, or is left out')
+        if place == DESCRIPTION:
+            return self._described(old, new)
+        text, start = (self.files[place].decode(), 0) if place else (self._parts.string, self._parts.end())
+        line_end = "\r\n" if "\r\n" in text else "\r" if "\r" in text and "\n" not in text else "\n"
         if old:
             lines = f"(?:{_LINE_END.pattern})".join(map(re.escape, old.split("\n")))
             found = list(re.compile(f"(?=({lines}))").finditer(text, start))  # places may overlap
@@ -115,7 +130,7 @@ class Skill:
         else:
             missing = next(count for count in range(3) if (text + line_end * count).endswith(line_end * 2))
             before, after = text + line_end * missing, line_end
-        return self._with(self.main, (before + new.replace("\n", line_end) + after).encode())
+        return self._with(place or self.main, (before + new.replace("\n", line_end) + after).encode())
 
     def with_examples(self, examples: Iterable[Example]) -> Self:
         """With these in place of its own, and a line in SKILL.md that points to them."""
@@ -131,6 +146,17 @@ class Skill:
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         """For another process. What has been parsed cannot be pickled."""
         return type(self), (dict(self.files), self.executable)
+
+    def _described(self, old: str, new: str) -> Self:
+        """As a quoted string, so that no edit can add a key to the front matter."""
+        text, said = self._parts.string, self.texts[DESCRIPTION]
+        if old and (times := said.count(old)) != 1:
+            raise ValueError(f"the text to replace is in the description {times} times, and must be there once")
+        changed = " ".join((said.replace(old, new) if old else f"{said} {new}").split())
+        if len(changed) > _LONGEST[DESCRIPTION] or not (found := _DESCRIBED.search(text, *self._parts.span(1))):
+            raise ValueError(f"the description cannot be changed to that: it holds {_LONGEST[DESCRIPTION]} characters")
+        line = f"{DESCRIPTION}: {json.dumps(changed, ensure_ascii=False)}"
+        return self._with(self.main, (text[: found.start()] + line + text[found.end() :]).encode())
 
     def _digest(self, files: Mapping[str, bytes]) -> str:
         hashes = {path: hashlib.sha256(content).hexdigest() for path, content in files.items()}

@@ -6,12 +6,13 @@ To add a format, write a function and list it in `FORMATS`.
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from etude.core.attempts import Attempt, Pair
+from etude.core.conversations import counterparts
 from etude.core.errors import InputError
 from etude.core.messages import Message, for_template, to_chat
 from etude.core.words import literal
@@ -81,7 +82,8 @@ def export_pairs(
     rows = [_from_pairs(context, trainable, format, wanted, result)]
     if format == "sft":
         runs = [regraded.get(run, run) for run in wanted.runs]
-        rows.append((_target(one), None) for one in _in_no_pair(context, trainable, runs, repairs, unpaired))
+        alone = _in_no_pair(context, trainable, runs, repairs, unpaired)
+        rows.append((row, None) for one in alone for row in _targets(one))
     with writing(path) as file, writing(Path(result.sources)) as sources:
         for (line, attempts), pair in (row for part in rows for row in part):
             file.write(json.dumps(line, ensure_ascii=False) + "\n")
@@ -90,6 +92,18 @@ def export_pairs(
             result.count(attempts[0], pair)
     write_text(Path(result.card), "\n".join(_card(context, result)) + "\n")
     return result
+
+
+def _by_conversation(write: Callable[[Pair], Iterator[Row]]) -> Callable[[Pair], Iterator[Row]]:
+    """An agent's two attempts give a row for each conversation in which they answered the same differently."""
+
+    def rows(pair: Pair) -> Iterator[Row]:
+        if not (sides := list(counterparts(pair.chosen.transcript, pair.rejected.transcript))):
+            raise Unwritable("differ only in conversations that the other attempt did not have")
+        for better, worse in sides:
+            yield from write(Pair(replace(pair.chosen, transcript=better), replace(pair.rejected, transcript=worse)))
+
+    return rows
 
 
 def _trl(pair: Pair) -> Iterator[Row]:
@@ -121,23 +135,24 @@ def _kto(pair: Pair) -> Iterator[Row]:
     """A pass that a judge ranked lower is no bad example, so it gives no row."""
     for side in _both(pair):
         if side is pair.chosen or side.outcome == "fail":
-            yield _target(side)[0] | {"label": side is pair.chosen}, [side]
+            yield from ((line | {"label": side is pair.chosen}, shown) for line, shown in _targets(side))
 
 
 def _sft(pair: Pair) -> Iterator[Row]:
-    yield _target(pair.chosen)
+    return _targets(pair.chosen)
 
 
-def _target(attempt: Attempt) -> Row:
+def _targets(attempt: Attempt) -> Iterator[Row]:
     """Prompt and completion apart, so that a failed reply inside a retry's prompt carries no loss."""
-    return _asked(attempt) | {"completion": _turns(attempt)}, [attempt]
+    for one in (replace(attempt, transcript=conversation) for conversation in attempt.transcript.as_sampled):
+        yield _asked(one) | {"completion": _turns(one)}, [attempt]
 
 
 FORMATS: dict[str, Callable[[Pair], Iterator[Row]]] = {
-    "trl": _trl,
-    "dpo-jsonl": _dpo_jsonl,
-    "openai": _openai,
-    "sharegpt": _sharegpt,
+    "trl": _by_conversation(_trl),
+    "dpo-jsonl": _by_conversation(_dpo_jsonl),
+    "openai": _by_conversation(_openai),
+    "sharegpt": _by_conversation(_sharegpt),
     "kto": _kto,
     "sft": _sft,
 }
@@ -205,7 +220,8 @@ def _in_no_pair(
         solved = stored_solutions(
             context, [task for task in context.split("train", required=False) if task.id in queued]
         )
-        yield from (one for one in solved if one.task_id not in context.deal.withheld)
+        usable = (one for one in solved if one.transcript.conversations or not context.config.agent)
+        yield from (one for one in usable if one.task_id not in context.deal.withheld)
     runs = runs or [run.id for run in store.runs.all()]
     for task_id in store.attempts.task_ids(runs) if unpaired else ():
         if not store.pairs.of_task(task_id, context.grader if context.has_tasks else None):

@@ -10,7 +10,7 @@ from etude.core.attempts import Attempt
 
 @dataclass(frozen=True, slots=True)
 class Replies:
-    """Distinct replies, each by its first attempt. Errors and crashes are in neither list."""
+    """Distinct replies, each by its first attempt. Errors, crashes and attempts without a call are in neither."""
 
     passes: list[Attempt]
     """First attempts before retries, then the shortest first."""
@@ -41,7 +41,7 @@ def sort_replies(attempts: Sequence[Attempt]) -> Replies:
     fails: dict[Hashable, Attempt] = {}
     flaky = flaky_texts(attempts)
     for attempt in sorted(attempts, key=lambda attempt: attempt.retry):
-        if attempt.graded and (text := attempt.transcript.written) not in flaky:
+        if attempt.graded and attempt.transcript.as_sampled and (text := attempt.transcript.written) not in flaky:
             (passes if attempt.outcome == "pass" else fails).setdefault(text, attempt)
     return Replies(
         sorted(passes.values(), key=lambda one: (one.retry, _length(one))),
@@ -70,10 +70,11 @@ def grouped(attempts: Iterable[Attempt], key: Callable[[Attempt], Hashable]) -> 
 def _length(attempt: Attempt) -> int:
     return sum(
         len(turn.reasoning) + len(turn.text) + sum(len(call.arguments) for call in turn.tool_calls)
-        for turn in attempt.transcript.turns
+        for conversation in attempt.transcript.as_sampled
+        for turn in conversation.turns
         if turn.role == "assistant"
     )
 
 
 def _whole(attempt: Attempt) -> bool:
-    return attempt.transcript.finish == "stop" and not attempt.crashed
+    return attempt.transcript.finish == "stop" and bool(attempt.transcript.as_sampled) and not attempt.crashed

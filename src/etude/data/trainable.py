@@ -39,9 +39,11 @@ class HeldOutPrompts:
 
     def asked_by(self, attempt: Attempt) -> bool:
         """Nobody asked the worked examples that a skill put into a served prompt."""
-        said = attempt.transcript
-        own = (one for one in said.prompt if attempt.origin != "served" or one.speaker != "system")
-        return self.asked_in(Transcript(tuple(own), said.turns))
+        for said in attempt.transcript.as_sampled:
+            own = (one for one in said.prompt if attempt.origin != "served" or one.speaker != "system")
+            if self.asked_in(Transcript(tuple(own), said.turns)):
+                return True
+        return False
 
     def _matches(self, text: str) -> bool:
         letters = _letters(text)

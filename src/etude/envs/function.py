@@ -1,9 +1,6 @@
 """The `function` environment: the grader is a Python function that the project was created with."""
 
-import inspect
 import numbers
-import threading
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
@@ -11,13 +8,12 @@ from pydantic import Field
 
 from etude.core.attempts import Transcript, Verdict
 from etude.core.errors import InputError
-from etude.core.interrupts import await_result
 from etude.core.messages import Message
 from etude.core.settings import Settings
 from etude.core.tasks import Task
 from etude.envs.answer.expected import NOT_RIGHT, references_of
 from etude.envs.builtin import Assets, BuiltIn, check_length
-from etude.net.event_loops import LoopThread
+from etude.net.event_loops import awaited
 
 Graded = bool | float | Verdict
 Reward = Callable[[Task, str], Graded | Awaitable[Graded]]
@@ -43,8 +39,6 @@ class FunctionEnvironment(BuiltIn):
         super().__init__(root)
         self.settings = FunctionSettings.model_validate(options)
         self.reward: Reward | None = None
-        self._lock = threading.Lock()
-        self._loop: LoopThread | None = None
 
     def required_reward(self) -> Reward:
         if self.reward is None:
@@ -59,8 +53,7 @@ class FunctionEnvironment(BuiltIn):
             return Verdict.failed("The reply is empty.", cause="format")
         if refusal := check_length(reply):
             return refusal
-        result = self.required_reward()(task, reply)
-        return self._verdict(self._awaited(result) if inspect.isawaitable(result) else result)
+        return self._verdict(awaited(self.required_reward()(task, reply)))
 
     def solve(self, task: Task) -> Sequence[Message] | None:
         """None unless the function passes the reference, which may be no reply, but something to check one by."""
@@ -83,19 +76,3 @@ class FunctionEnvironment(BuiltIn):
         if float(result) >= self.settings.threshold:
             return Verdict.passed(score=score)
         return Verdict.failed(NOT_RIGHT, score=score)
-
-    def _awaited(self, result: Awaitable[Graded]) -> Graded:
-        """On one loop for all calls, so that they can share a client. The caller's own loop is waiting for Etude."""
-
-        async def wait() -> Graded:
-            return await result
-
-        with self._lock:
-            if self._loop is None:
-                self._loop = LoopThread("etude-reward", _nothing)
-                weakref.finalize(self, self._loop.stop)
-        return await_result(self._loop.submit(wait()))
-
-
-async def _nothing() -> None:
-    pass

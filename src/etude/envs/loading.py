@@ -1,6 +1,5 @@
 """From an environment's name in `etude.toml` to the environment, and to a hash of how it grades."""
 
-import ast
 import builtins
 import importlib
 import importlib.util
@@ -9,7 +8,7 @@ import itertools
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -27,6 +26,7 @@ from etude.core.settings import explain
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn
 from etude.files.cache import source_digest
+from etude.files.python import is_sibling, module_file, source_files
 from etude.judge.judge import Judge
 from etude.judge.settings import JudgeSettings
 
@@ -119,16 +119,6 @@ def validate_tasks(environment: Environment, tasks: Iterable[Task]) -> None:
             raise InputError(f"{place}task {task.id!r} cannot be graded: {error}") from None
 
 
-def source_files(path: Path) -> set[Path]:
-    """The file, and all beside it that its import statements can reach. Nothing is run."""
-    found, waiting = set(), [path]
-    while waiting:
-        if (file := waiting.pop()) not in found:
-            found.add(file)
-            waiting.extend(_imported_files(file, path.parent))
-    return found
-
-
 def _load_class(path: Path, name: str) -> type[Environment]:
     sys.meta_path.insert(0, package := _FolderPackage(path.parent))
     try:
@@ -144,8 +134,6 @@ def _load_class(path: Path, name: str) -> type[Environment]:
         raise InputError(f"{path}: {name} is not an environment. Write `class {name}(etude.Environment)`.")
     if inspect.isabstract(kind):
         raise InputError(f"{path}: {name} lacks a method. Define {', '.join(sorted(kind.__abstractmethods__))}.")
-    if inspect.iscoroutinefunction(kind.grade):
-        raise InputError(f"{path}: {name}.grade is async. Make it a plain method; it is run in a thread.")
     return kind
 
 
@@ -200,7 +188,7 @@ class _FolderPackage(MetaPathFinder, Loader):
         if package != self.name:
             return None
         place = self._folder.joinpath(*parts)
-        file = self._adopted.get(fullname) or (_module_file(place) if parts else None)
+        file = self._adopted.get(fullname) or (module_file(place) if parts else None)
         if file is None:
             return ModuleSpec(fullname, None, is_package=True) if place.is_dir() else None
         spec = ModuleSpec(fullname, self, origin=str(file), is_package=file.name == "__init__.py")
@@ -222,46 +210,7 @@ class _FolderPackage(MetaPathFinder, Loader):
     ) -> ModuleType:
         top = name.partition(".")[0]
         importer = Path(str((globals or {}).get("__file__")))
-        if level or not _is_sibling(top, self._folder, importer):
+        if level or not is_sibling(top, self._folder, importer):
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self.name}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self.name}.{top}"]
-
-
-def _module_file(place: Path) -> Path | None:
-    return next((file for file in (place / "__init__.py", Path(f"{place}.py")) if file.is_file()), None)
-
-
-def _is_sibling(name: str, folder: Path, importer: Path) -> bool:
-    """As for a script, a file beside it wins over an installed module, and a plain folder loses."""
-    if name == "etude":
-        return False
-    if file := _module_file(folder / name):
-        return file != importer or file.name == "__init__.py"  # a `json.py` that imports json means the real one
-    if not (folder / name).is_dir():
-        return False
-    installed = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else importlib.util.find_spec(name)
-    return installed is None or installed.origin is None
-
-
-def _imported_files(file: Path, folder: Path) -> Iterator[Path]:
-    for level, dotted in _imports(file):
-        parts = dotted.split(".")
-        if level == 0 and not _is_sibling(parts[0], folder, file):
-            continue
-        start = file.parents[min(level, len(file.parents)) - 1] if level else folder
-        places = (start.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1))
-        yield from (found for place in places if place.is_relative_to(folder) and (found := _module_file(place)))
-
-
-def _imports(file: Path) -> Iterator[tuple[int, str]]:
-    """The level and dotted name of all that may be a module in the file's import statements."""
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # loading the file reports these
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ((node.level, f"{node.module or ''}.{alias.name}".lstrip(".")) for alias in node.names)

@@ -14,8 +14,9 @@ from typing import Any
 from etude.core.environment import Environment
 from etude.core.tasks import Task
 from etude.envs.builtin import Assets, BuiltIn
-from etude.envs.loading import BUILT_IN, EnvironmentSpec, source_files
+from etude.envs.loading import BUILT_IN, EnvironmentSpec
 from etude.files.bundle import Bundle, files_under, mirrored, plain
+from etude.files.python import source_files
 
 _MARK = "etude-mirror:"
 _LONGEST_PATH = 1024

@@ -16,10 +16,10 @@ from etude.core.interrupts import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task, wording
 from etude.envs.builtin import BuiltIn
+from etude.envs.openings import preview
 from etude.models.spending import Step, tokens_in
 from etude.project.context import ProjectContext
 from etude.rollout.grading import error_verdict, grade, grade_turns, play
-from etude.sandbox.scratch import scratch
 from etude.tasks.recognition import Row
 
 FaultKind = Literal["reference", "form", "cheat", "flaky", "error"]
@@ -177,8 +177,8 @@ def too_faulty(results: Sequence[TaskCheck], tasks: Sequence[Task]) -> bool:
 
 def prompt_of(environment: Environment, task: Task) -> Sequence[Message]:
     """As the model gets it; or the task's own messages, if the environment fails, which `check_task` reports."""
-    with suppress(Exception), scratch() as folder:
-        return environment.start(task, folder).messages
+    with suppress(Exception):
+        return preview(environment, task).messages
     return task.messages
 
 

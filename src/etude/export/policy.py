@@ -1,7 +1,6 @@
 """A policy as a folder that other engines run. A format of weights is a module with `write` and `read`, in FORMATS."""
 
 import json
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,9 +11,11 @@ from typing import Any
 from etude.core.attempts import Transcript
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import digest
-from etude.core.messages import Message, Toolbox, to_chat
+from etude.core.messages import Message, to_chat
 from etude.core.policy import Policy
 from etude.core.sampling import Decoding
+from etude.envs.openings import preview
+from etude.envs.tools import Toolbox
 from etude.export import adapter, gguf, merged, prompt
 from etude.export.card import CARD, OPENING, Evidence, Prompt, asking, model_card, running
 from etude.export.check import PROMPTS, Check, check_export
@@ -179,15 +180,17 @@ def _at_the_gate(context: ProjectContext, evidence: Evidence) -> tuple[Decoding,
     if run is None:
         return context.config.gate.plan(context.config.collect).decoding, []
     attempts = sorted(context.store.attempts.of_run(run.id), key=lambda attempt: digest(attempt.task_id))
-    return Decoding(**run.settings["plan"]["decoding"]), [one.transcript for one in attempts if one.graded]
+    said = [one.transcript for one in attempts if one.graded]
+    # An agent may have held its replies to a form, so only its requests are of use.
+    asked = [Transcript(first.prompt, (), first.tools) for one in said for first in (one.conversations or ())[:1]]
+    return Decoding(**run.settings["plan"]["decoding"]), asked or [one for one in said if one.conversations is None]
 
 
 def _openings(context: ProjectContext, policy: Policy) -> Iterator[Transcript]:
     """How a few dev tasks begin. Weights can be exported where there are none, or none can start."""
     with suppress(EtudeError):
         for task in context.split("dev")[:PROMPTS]:
-            with tempfile.TemporaryDirectory() as scratch:
-                opening = context.environment.start(task, Path(scratch))
+            opening = preview(context.environment, task)
             skill = context.provider.skills.get(policy.skill) if policy.skill else None
             messages = show_skill(skill, opening.messages) if skill else tuple(opening.messages)
             yield Transcript(messages, (), Toolbox(opening.tools).specs)

@@ -161,7 +161,9 @@ class Contest:
         entry.seconds.append(seconds)
         if made.candidate is None:
             return (made.why_not or "nothing was learned").rstrip(".")
-        policy, bar = self._under(self._constraint, made), self._bar()
+        if (policy := self._under(self._constraint, made)).examples and self._best_of("head"):
+            self._tune_head_first(policy, name)
+        bar = self._bar()
         scores = self._held_back.measure(policy, name, bar, self._reserve(), briefly=briefly)
         if briefly and policy.examples and not scores.is_telling:
             entry.seconds.pop()
@@ -174,6 +176,12 @@ class Contest:
             f"{name}, round {number}: {percent(scores.mean)} of {len(scores.values)} held back."
         )
         return None
+
+    def _tune_head_first(self, rival: Policy, name: str) -> None:
+        """Measuring examples that are close behind can take a whole race, and a tuned head may settle it sooner."""
+        first = self._held_back.measure(rival, name, bar := self._bar(), self._reserve(), FEWEST_TASKS)
+        if not first.is_behind(bar):
+            self.advance("head")
 
     def _rows_for(self, name: str) -> int | str:
         """How many its next round gets, or why it gets none."""

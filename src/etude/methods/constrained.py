@@ -17,6 +17,7 @@ from etude.envs.answer.expected import references_of
 from etude.envs.call.environment import CallEnvironment
 from etude.envs.function import FunctionEnvironment
 from etude.methods.fitted import Fitted, training_on
+from etude.methods.method import without_requests
 from etude.models.wrappers import write_constraint
 from etude.project.context import ProjectContext
 
@@ -33,6 +34,8 @@ class ConstrainedDecoding(Fitted):
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:
         model = context.config.model
+        if reason := without_requests(context):
+            return reason
         if (constraint := constraint_for(context.environment, context.learnable)) is None:
             return _NO_FORM
         if model.command:

@@ -9,6 +9,7 @@ from etude.core.policy import Candidate, NothingToLearn, Policy
 from etude.core.tasks import Task
 from etude.data.targets import verified_targets
 from etude.methods.fitted import Fitted, encoder_for, training_on
+from etude.methods.method import without_requests
 from etude.methods.references import has_references, verified_references
 from etude.models.encoder import question_of
 from etude.models.examples import Example, Index
@@ -24,7 +25,7 @@ class NearestExamples(Fitted):
 
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:
-        return "[model] is a command" if context.config.model.command else None
+        return "[model] is a command" if context.config.model.command else without_requests(context)
 
     def estimate(
         self, number: int, policy: Policy, train: Sequence[Task], held_back: Sequence[Task], seed: int

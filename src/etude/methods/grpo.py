@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from etude.collect.forecast import chains
@@ -10,6 +11,7 @@ from etude.core.attempts import Attempt
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.policy import Candidate, NothingToLearn, Policy, Training
+from etude.core.progress import Progress
 from etude.core.tasks import Task, task_set
 from etude.methods.method import Options, Round, held_back_steps
 from etude.methods.weights import WeightLearner, held_back_share, prepare_training, train_settings, without_weights
@@ -65,7 +67,7 @@ class Grpo:
         collector, store = self._context.collector, self._context.store
         start, plan = self.baseline(policy), self._plan(seed)
         settings = {"policy": start.id, "tasks": task_set(train), "grader": collector.grader, "plan": plan}
-        settings |= {"learner": self._learner.identity, "rewards": rewards.VERSION}
+        settings |= {"learner": self._learner.identity, "rewards": rewards.VERSION} | collector.provider.harness
         with store.runs.working_on("train", settings, collector.progress.note) as run:
             store.policies.add(start)
             try:
@@ -90,10 +92,11 @@ class Grpo:
 
     def _train(self, run: str, start: Policy, tasks: Sequence[Task], plan: Plan) -> Candidate:
         context, provider, save = self._context, self._context.provider, self._saver(run)
-        # Another process builds an environment of its own.
-        environment = context.spec.build if self._settings.processes > 1 else lambda: context.environment
+        alone = self._settings.processes == 1  # another process builds its own
+        environment = (lambda: context.environment) if alone else context.spec.build
+        others = (lambda: provider) if alone else partial(context.config.provider, context.folder, Progress())
         skill = provider.skills.get(start.skill) if start.skill else None
-        inputs = GrpoInputs(run, start.id, sorted(tasks, key=lambda task: task.id), plan, environment, skill)
+        inputs = GrpoInputs(run, start, sorted(tasks, key=lambda task: task.id), plan, environment, others, skill)
 
         def train(artifacts: Path, work: Path) -> Training:
             import_bitsandbytes()

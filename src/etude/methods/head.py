@@ -16,6 +16,7 @@ from etude.envs.builtin import BuiltIn
 from etude.files.cache import Stage
 from etude.methods.constrained import constraint_for, repeated_answers
 from etude.methods.fitted import Fitted, encoder_for, training_on
+from etude.methods.method import without_requests
 from etude.methods.references import verified_references
 from etude.models.embedding import EmbeddingModel
 from etude.models.encoder import Encoder, Vectors, question_of
@@ -43,6 +44,8 @@ class EncoderHead(Fitted):
 
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:
+        if reason := without_requests(context):
+            return reason
         constraint = constraint_for(context.environment, context.learnable)
         if constraint and constraint.kind == "json":  # a few objects that repeat are labels too
             constraint = repeated_answers(context.learnable)

@@ -205,6 +205,11 @@ def learn(
     return candidates
 
 
+def without_requests(context: ProjectContext) -> str | None:
+    """Why a method that learns from tasks and their references alone does not apply."""
+    return "the [agent] writes its own requests" if context.config.agent else None
+
+
 def without_attempts(policy: Policy, tasks: int, candidate: Candidate | None, why_not: str | None = None) -> Round:
     """The round of a method that samples nothing."""
     return Round(Collection("", policy.id, tasks, 0, 0, 0, 0, {}, None), 0, 0, candidate, None, why_not)
@@ -233,7 +238,8 @@ def _with_skill(collector: Collector, policy: Policy, attempts: Sequence[Attempt
     skill = collector.provider.skills.get(policy.skill)
 
     def shown(repair: Attempt) -> Attempt:
-        prompt = show_skill(skill, repair.transcript.prompt)
-        return replace(repair, transcript=replace(repair.transcript, prompt=prompt))
+        said = [replace(one, prompt=show_skill(skill, one.prompt)) for one in repair.transcript.as_sampled]
+        own = repair.transcript.conversations is None
+        return replace(repair, transcript=said[0] if own else replace(repair.transcript, conversations=tuple(said)))
 
     return [shown(attempt) if attempt.origin == "repair" else attempt for attempt in attempts]

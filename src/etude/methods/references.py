@@ -9,7 +9,7 @@ from etude.core.attempts import Attempt
 from etude.core.policy import NothingToLearn, Policy, TrainSplit
 from etude.core.tasks import Task
 from etude.data.repairs import repairer
-from etude.methods.method import Options, Round, learn, without_attempts
+from etude.methods.method import Options, Round, learn, without_attempts, without_requests
 from etude.methods.weights import WeightLearner, prepare_training, train_settings, without_weights
 from etude.models.spending import Step
 from etude.project.context import ProjectContext
@@ -28,7 +28,8 @@ class References:
 
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:
-        return without_weights(context) or (None if has_references(context) else "no reference serves as a reply")
+        reason = without_weights(context) or without_requests(context)
+        return reason or (None if has_references(context) else "no reference serves as a reply")
 
     @property
     def identity(self) -> Mapping[str, object]:

@@ -104,7 +104,8 @@ def _imported(context: ProjectContext, trainable: Trainable, settings: TrainSett
 
 
 def _characters(attempt: Attempt) -> int:
-    return sum(len(message.text) for message in (*attempt.transcript.prompt, *attempt.transcript.turns))
+    said = attempt.transcript.as_sampled
+    return max((sum(len(message.text) for message in (*one.prompt, *one.turns)) for one in said), default=0)
 
 
 def _graded_as_now(context: ProjectContext, run: Run) -> Run:

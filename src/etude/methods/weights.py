@@ -44,7 +44,8 @@ class SftOrDpo(CollectThenLearn):
         self.settings = settings = train_settings(context, options)
         self.held_back_share = held_back_share(settings)
         self.until_pass = settings.needs_one_pass
-        repair = settings.repair if settings.takes_repairs else "none"
+        of_use = settings.takes_repairs and not (context.provider.agent and settings.repair == "reference")
+        repair = settings.repair if of_use else "none"
         super().__init__(context, WeightLearner(settings, context.provider), settings.rounds, repair, options)
 
     @staticmethod
@@ -145,6 +146,8 @@ class WeightLearner:
 
     def _rows(self, train: TrainSplit) -> Sequence[Row]:
         attempts, per_task = train.attempts, self.settings.rows_per_task
+        if self.provider.agent:  # a bare answer is no reply to any request of the agent's
+            attempts = [one for one in attempts if one.origin != "repair" or one.transcript.conversations]
         if self.settings.method == "dpo":
             if pairs := make_pairs(attempts, train.scores, train.rejected, per_task):
                 return [(pair.chosen, pair.rejected) for pair in pairs]
@@ -157,8 +160,8 @@ class WeightLearner:
 def _as_first_stored(attempt: Attempt, original: Attempt) -> Attempt:
     """Its text in the place of its original, so that the same rows are not trained on again in another run."""
     shown = attempt.transcript
-    transcript = replace(original.transcript, prompt=shown.prompt, turns=shown.turns, tools=shown.tools)
-    return replace(original, transcript=transcript)
+    said = {name: getattr(shown, name) for name in ("prompt", "turns", "tools", "conversations")}
+    return replace(original, transcript=replace(original.transcript, **said))
 
 
 def _provenance(row: Row) -> str:

@@ -137,9 +137,12 @@ class ChatFormat:
     def training_tokens(self, transcript: Transcript) -> list[Tokens]:
         """Every turn of the model, after exactly the prompt that it saw for that turn.
 
-        That is one sequence, unless the template rewrites history (some drop earlier thinking). Then a turn whose
-        prompt does not continue the sequence so far starts another.
+        That is one sequence for each conversation, unless the template rewrites history (some drop earlier
+        thinking). Then a turn whose prompt does not continue the sequence so far starts another.
         """
+        return [sequence for conversation in transcript.as_sampled for sequence in self._sequences(conversation)]
+
+    def _sequences(self, transcript: Transcript) -> list[Tokens]:
         sequences: list[Tokens] = []
         for index, turn in enumerate(transcript.turns):
             if turn.role != "assistant":

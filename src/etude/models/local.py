@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from etude.core.errors import AttemptError
 from etude.core.messages import Message, ToolSpec
-from etude.core.sampling import Completion, Constrained, Decoding
+from etude.core.sampling import Completion, Decoding
 from etude.models.chat import ChatFormat
 from etude.models.faults import WindowError
 from etude.models.loading import Checkpoint, context_window, load_model, out_of_memory
@@ -92,9 +92,8 @@ class LocalModel:
         limit = min(decoding.max_tokens, window - len(prompt))
         follow = partial(self._chat.follow, prompt, tools)
         samples = [new_sample(prompt, decoding, seed, limit, follow) for seed in seeds]
-        if isinstance(decoding, Constrained) and decoding.constraint:
-            for sample in samples:
-                sample.matcher = self._grammars.matcher(decoding.constraint, tools, prompt)
+        for sample in samples:
+            sample.matcher = self._grammars.matcher(decoding, tools, prompt)
         requests = {sample: asyncio.get_running_loop().create_future() for sample in samples}
         self._requests |= requests
         if self._worker is None or self._worker.done():

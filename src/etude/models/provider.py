@@ -17,10 +17,11 @@ from etude.core.sampling import Budget, Meter, Model
 from etude.files.cache import Stage, StageCache, file_digest, source_digest
 from etude.files.skills import Skills, read_skill
 from etude.files.writing import STATE
+from etude.models.agent import AgentProgram
 from etude.models.artifacts import Adapters, Artifacts
 from etude.models.command import Command
 from etude.models.loading import Checkpoint, hub_revision, template_text
-from etude.models.settings import ModelSettings
+from etude.models.settings import AgentSettings, ModelSettings
 from etude.models.spending import Forecast
 from etude.models.wrappers import ConstrainedModel, MeteredModel, SkilledModel, TaggedTools, read_constraint
 
@@ -78,6 +79,9 @@ class ModelProvider:
     root: Path
     """The project's folder. Model folders are named relative to it."""
     progress: Progress
+    agent: AgentSettings | None = field(default=None, kw_only=True)
+    user: ModelSettings | None = field(default=None, kw_only=True)
+    """The model that plays the user."""
     folders: Mapping[str, Path] = field(default_factory=dict, kw_only=True)
     """Where the folders of models and skills are, by name, on a machine that they were copied to."""
     _resolved: dict[str, Policy] = field(default_factory=dict, init=False)
@@ -90,6 +94,18 @@ class ModelProvider:
     @cached_property
     def forecast(self) -> Forecast:
         return Forecast(self.budget, self.progress)
+
+    @cached_property
+    def program(self) -> AgentProgram | None:
+        """The user's own agent, through which every attempt is made."""
+        return AgentProgram(self.agent, self.root) if self.agent else None
+
+    @cached_property
+    def harness(self) -> dict[str, object]:
+        """For an id: who else has a part in an attempt. Empty where the model is alone."""
+        user = self.user and self.policy(self.user)
+        own = {"agent": self.program and self.program.digest, "user": user and [user.id, self._own_options(user)]}
+        return {name: part for name, part in own.items() if part}
 
     @property
     def adapters(self) -> Adapters:
@@ -107,6 +123,10 @@ class ModelProvider:
     @property
     def cache(self) -> StageCache:
         return StageCache(self.root / STATE / "cache")
+
+    @property
+    def tables(self) -> list[ModelSettings]:
+        return [table for table in (self.model, self.teacher, self.user) if table]
 
     def policy(self, settings: ModelSettings) -> Policy:
         """The model that a table names, as it is now."""
@@ -191,14 +211,17 @@ class ModelProvider:
         return self.policy(teacher)
 
     def request_options(self, policy: Policy) -> object:
-        """Settings outside the policy that change its replies."""
+        """What changes a policy's attempts, and is no part of it."""
+        return [self._own_options(policy), self.harness] if self.harness else self._own_options(policy)
+
+    def _own_options(self, policy: Policy) -> object:
         if policy.head:
             return None
         if policy.command:
             return self.command(policy).settings.skills_folder
         if policy.base_url is None:
             if self.on_vllm(policy):
-                return [self.model.base_url, self.request_options(self.policy(self.model))]
+                return [self.model.base_url, self._own_options(self.policy(self.model))]
             return ({"four_bit": True} if self._settings(policy).four_bit else {}) | self.chat_identity(policy) or None
         settings = self._settings(policy)
         return settings.extra_body if settings.tool_calls == "native" else [settings.extra_body, settings.tool_calls]
@@ -224,7 +247,7 @@ class ModelProvider:
 
     def command(self, policy: Policy) -> Command:
         """Only one that `etude.toml` names today is ever run."""
-        for table in filter(None, (self.model, self.teacher)):
+        for table in self.tables:
             if (table.name, shlex.join(table.command or ())) == (policy.model, policy.command):
                 return Command(table, self.root)
         raise InputError(f"policy {policy.id} runs `{policy.command}`, which etude.toml no longer names")
@@ -313,7 +336,7 @@ class ModelProvider:
         return self._loaded.keeping()
 
     def _settings(self, policy: Policy) -> ModelSettings:
-        tables = [table for table in (self.model, self.teacher) if table]
+        tables = self.tables
         if policy.base_url is None:
             return next((table for table in tables if policy.model in (table.name, table.weights)), self.model)
         on_server = [table for table in tables if (table.base_url or "").rstrip("/") == policy.base_url]

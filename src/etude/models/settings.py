@@ -1,19 +1,24 @@
-"""The `[model]` and `[teacher]` tables."""
+"""The tables of models, `[model]`, `[teacher]` and `[user]`, and that of the agent which talks to the first."""
 
 import json
 import re
 import shlex
 from pathlib import PurePosixPath
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from etude.core.settings import Settings
 
 _PROMPT = re.compile(r"(--[\w-]+=)?\{prompt\}")
 _KWARGS = "chat_template_kwargs"
 _CONVERSATION = ("messages", "tools", "add_generation_prompt")
+_Words = Annotated[
+    tuple[str, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda command: shlex.split(command) if isinstance(command, str) else command),
+]
 
 
 class ModelSettings(Settings):
@@ -40,7 +45,7 @@ class ModelSettings(Settings):
     trust_remote_code: bool = False
 
     # As a command, which takes concurrency and timeout too
-    command: tuple[str, ...] | None = Field(default=None, min_length=1)
+    command: _Words | None = None
     sandbox: Literal["off"] | tuple[str, ...] | None = None
     skills_folder: str = ".agents/skills"
 
@@ -73,11 +78,6 @@ class ModelSettings(Settings):
             raise ValueError("the arguments must be JSON values; put a date in quotes") from None
         return arguments
 
-    @field_validator("command", mode="before")
-    @classmethod
-    def _split(cls, command: object) -> object:
-        return shlex.split(command) if isinstance(command, str) else command
-
     @model_validator(mode="after")
     def _check_command(self) -> Self:
         if self.command is None:
@@ -88,14 +88,7 @@ class ModelSettings(Settings):
             raise ValueError("set command or base_url, not both: a command calls its own model")
         if self.chat_template_kwargs:
             raise ValueError(f"{_KWARGS} does not apply to a command, which calls its own model; remove it")
-        if not self.sandbox:
-            raise ValueError(
-                'a command needs sandbox: a wrapper as a list of words, or "off" to run it with all your rights'
-            )
-        wrapper = self.sandbox if isinstance(self.sandbox, tuple) else ()
-        asking = (word for word in (*self.command[1:], *wrapper[1:]) if "{prompt}" in word)
-        if "{prompt}" in "".join(self.command[:1] + wrapper[:1]) or not all(map(_PROMPT.fullmatch, asking)):
-            raise ValueError("{prompt} must be an argument of its own, or follow --option=, so that it stays text")
+        _check_launch(self.command, self.sandbox)
         if (folder := PurePosixPath(self.skills_folder)).is_absolute() or {"..", "~"} & {*folder.parts}:
             raise ValueError("skills_folder is a path inside the attempt's folder, such as .claude/skills")
         return self
@@ -114,3 +107,36 @@ class ModelSettings(Settings):
         if url.password:
             raise ValueError("base_url must not hold a password; name a variable with the key in api_key_env")
         return self
+
+
+class AgentSettings(Settings):
+    command: _Words | None = None
+    """The program, as a list of words. A word that names a file of the project stands for that file."""
+    function: str | None = Field(default=None, pattern=r"^.+\.py:\w+$")
+    """In its place, `file.py:name`: a function that takes the prompt, and returns the reply."""
+    sandbox: Literal["off"] | tuple[str, ...] | None = None
+    """A wrapper as a list of words, or "off" to run the agent with all your rights. It must be set."""
+    files: tuple[str, ...] = ()
+    """Further files and folders of the project that the agent reads."""
+    concurrency: int = Field(default=16, ge=1, le=4096)
+    """How many attempts run at once."""
+    timeout: float = Field(default=600, gt=0)
+    """Seconds for an attempt, without the time in which it waits for the model."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.command) == bool(self.function):
+            raise ValueError('set either command = ["python", "agent.py", "{prompt}"] or function = "agent.py:run"')
+        _check_launch(self.command or (), self.sandbox)
+        return self
+
+
+def _check_launch(command: tuple[str, ...], sandbox: str | tuple[str, ...] | None) -> None:
+    if not sandbox:
+        raise ValueError(
+            'a command needs sandbox: a wrapper as a list of words, or "off" to run it with all your rights'
+        )
+    wrapper = sandbox if isinstance(sandbox, tuple) else ()
+    asking = (word for word in (*command[1:], *wrapper[1:]) if "{prompt}" in word)
+    if "{prompt}" in "".join(command[:1] + wrapper[:1]) or not all(map(_PROMPT.fullmatch, asking)):
+        raise ValueError("{prompt} must be an argument of its own, or follow --option=, so that it stays text")

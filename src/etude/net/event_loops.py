@@ -1,15 +1,24 @@
-"""Event loops for code that is not asynchronous: one that lives in a thread, and one that runs a piece of work."""
+"""Event loops for code that is not asynchronous: those that live in a thread, and one that runs a piece of work."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from threading import Thread
-from typing import Any, TypeVar
+from inspect import isawaitable
+from threading import Lock, Thread
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from etude.core.interrupts import halted
+from etude.core.interrupts import await_result, halted
+
+if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortal
 
 T = TypeVar("T")
+
+_starting = Lock()
+_portals: dict[int, tuple["BlockingPortal", object]] = {}
+"""By process, since a thread does not survive a fork."""
 
 
 class LoopThread(Thread):
@@ -41,6 +50,33 @@ class LoopThread(Thread):
             work.cancel()
         await asyncio.gather(*in_progress, return_exceptions=True)
         await self._close()
+
+
+def users_loop() -> "BlockingPortal":
+    """The one loop of all coroutines that users wrote, so that they can share a client. It lasts as long as Etude."""
+    from anyio.from_thread import start_blocking_portal
+
+    with _starting:
+        if os.getpid() not in _portals:
+            _portals[os.getpid()] = (kept := start_blocking_portal()).__enter__(), kept
+    return _portals[os.getpid()][0]
+
+
+def begun(work: Awaitable[T]) -> Future[T]:
+    """On the users' loop."""
+
+    async def wait() -> T:
+        try:
+            return await work
+        except SystemExit as error:  # it would end the loop
+            raise RuntimeError(f"SystemExit: {error}") from error
+
+    return users_loop().start_task_soon(wait)
+
+
+def awaited(result: T | Awaitable[T]) -> T:
+    """What a user's function gave, whether that was `def` or `async def`. Raises AttemptError at Ctrl-C."""
+    return await_result(begun(result)) if isawaitable(result) else result
 
 
 def complete(work: Coroutine[Any, Any, T]) -> T:

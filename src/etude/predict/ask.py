@@ -1,16 +1,19 @@
 """One question to a policy, through the project's prompt and tools. Nothing is graded or stored."""
 
 import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etude.core.attempts import Finish, Transcript
 from etude.core.environment import Opening
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.tasks import Task
 from etude.envs.call.environment import CallEnvironment
+from etude.envs.openings import started_async
 from etude.net.event_loops import complete
 from etude.project.context import ProjectContext
 from etude.rollout.agents import open_agent
@@ -40,6 +43,8 @@ def ask(context: ProjectContext, question: str, policy: str = "current") -> Aske
     task, chosen = as_task(context, question.encode(errors="replace").decode()), context.lineage.find(policy)
     with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
         transcript = complete(_attempt(context, chosen, task, Path(folder)))
+    if transcript.finish in ("failed", "timeout"):
+        raise EtudeError(transcript.turns[-1].text)
     whole = (transcript.reply, transcript.finish, transcript.turns)
     if not isinstance(context.environment, SearchEnvironment):
         return Asked(chosen.id, transcript.shown, [], [], *whole)
@@ -50,12 +55,15 @@ def ask(context: ProjectContext, question: str, policy: str = "current") -> Aske
 
 async def _attempt(context: ProjectContext, policy: Policy, task: Task, folder: Path) -> Transcript:
     plan = context.config.gate.plan(context.config.collect)
-    opening = opening_of(context, task, folder)
-    async with open_agent(context.provider, policy, plan) as (agent, _):
+    async with (
+        opening_of(context, task, folder) as opening,
+        open_agent(context.provider, policy, plan, for_people=True) as (agent, _),
+    ):
         return await agent.act(opening, folder, plan.seed)
 
 
-def opening_of(context: ProjectContext, task: Task, folder: Path) -> Opening:
+@asynccontextmanager
+async def opening_of(context: ProjectContext, task: Task, folder: Path) -> AsyncIterator[Opening]:
     """A question without tools of its own is offered those that all tasks of a `call` project share."""
     if isinstance(context.environment, CallEnvironment) and task.fields.get("tools") is None:
         if context.shared_tools is None:
@@ -64,10 +72,12 @@ def opening_of(context: ProjectContext, task: Task, folder: Path) -> Opening:
                 "in a file with a tools column, or send it with `tools` to the model etude of `etude serve`"
             )
         task = replace(task, fields={**task.fields, "tools": context.shared_tools})
-    try:
-        return context.environment.start(task, folder)
-    except (ValueError, LookupError) as error:
-        raise InputError(f"this project's environment needs more than a question: {error}") from None
+    async with AsyncExitStack() as stack:
+        try:
+            opening = await stack.enter_async_context(started_async(context.environment, task, folder))
+        except (ValueError, LookupError) as error:
+            raise InputError(f"this project's environment needs more than a question: {error}") from None
+        yield opening
 
 
 def as_task(context: ProjectContext, question: str) -> Task:

@@ -92,7 +92,7 @@ class Predictor:
             advance()
             watch.see(task, prediction.error if attempt.transcript.finish == "error" else None, is_new)
 
-        async with open_agent(collector.provider, request.policy, request.plan) as (agent, capacity):
+        async with open_agent(collector.provider, request.policy, request.plan, for_people=True) as (agent, capacity):
             served, limit = collector.provider.is_served(request.policy), request.plan.decoding.max_tokens
             roomy: Agent = _WithRoom(agent, served, limit) if isinstance(agent, ChatAgent) else agent
             rollout = Rollout(request.run, request.policy.id, request.plan, Ungraded(collector.environment), roomy)

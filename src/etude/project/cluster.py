@@ -48,10 +48,11 @@ def on_ray(context: ProjectContext, address: str | None) -> Iterator[None]:
 def model_files(context: ProjectContext, policies: Iterable[Policy]) -> tuple[Bundle, dict[str, Path]]:
     """What the policies and the judge are made of, and where named folders are. A node downloads from the hub."""
     provider, files, models = context.provider, _judge_files(context), {}
-    for name in {table.skill for table in (provider.model, provider.teacher) if table and table.skill}:
+    files += provider.program.files if provider.program else ()
+    for name in {table.skill for table in provider.tables if table.skill}:
         models[name] = provider.place(name)
         files += [models[name] / file for file in read_skill(models[name]).files]
-    for policy in policies:
+    for policy in [*policies, *([provider.policy(provider.user)] if provider.user else ())]:
         if policy.skill:
             files += files_under(provider.skills.folder(policy.skill))
         files += [file for one in policy.learned for file in files_under(provider.learned.verified(one))]

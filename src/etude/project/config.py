@@ -4,22 +4,26 @@ import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from etude.core.errors import InputError
+from etude.core.progress import Progress
 from etude.core.settings import Settings, explain
 from etude.files.text import read_lines
 from etude.files.writing import write_text
 from etude.judge.settings import JudgeSettings
-from etude.models.settings import ModelSettings
+from etude.models.provider import ModelProvider
+from etude.models.settings import AgentSettings, ModelSettings
 from etude.rollout.settings import CollectSettings, Plan, RaySettings
 from etude.tasks.settings import TaskSettings
 from etude.train.settings import TrainSettings
 
 Metric = Literal["pass", "score"]
 FILE = "etude.toml"
+
+_TURNS_OF_AN_AGENT = 50
 
 
 class GateSettings(Settings):
@@ -61,6 +65,8 @@ class DistillSettings(Settings):
 class Config(Settings):
     model: ModelSettings
     teacher: ModelSettings | None = None
+    user: ModelSettings | None = None
+    agent: AgentSettings | None = None
     tasks: TaskSettings = TaskSettings(path="tasks.jsonl")
     """Only what learns from logs works without it."""
     env: dict[str, Any] = Field(default_factory=dict)
@@ -71,6 +77,24 @@ class Config(Settings):
     distill: DistillSettings = DistillSettings()
     judge: JudgeSettings = JudgeSettings()
     ray: RaySettings = RaySettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_an_agent_more_turns(cls, tables: Any) -> Any:
+        if isinstance(tables, dict) and tables.get("agent") and isinstance(own := tables.get("collect", {}), dict):
+            return tables | {"collect": {"max_turns": _TURNS_OF_AN_AGENT} | own}
+        return tables
+
+    @model_validator(mode="after")
+    def _check_agent(self) -> Self:
+        if self.agent and (self.model.command or (self.teacher and self.teacher.command)):
+            raise ValueError("[agent] needs models to talk to, and a command brings its own. Remove one of them")
+        if self.agent and self.collect.retries:
+            raise ValueError("an [agent] cannot be made to go on after feedback. Remove [collect] retries")
+        return self
+
+    def provider(self, folder: Path, progress: Progress) -> ModelProvider:
+        return ModelProvider(self.model, self.teacher, folder, progress, agent=self.agent, user=self.user)
 
 
 TABLES: dict[str, type[Settings]] = {

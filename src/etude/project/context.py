@@ -185,9 +185,7 @@ class ProjectContext:
 
     @cached_property
     def provider(self) -> ModelProvider:
-        return ModelProvider(
-            self.config.model, self.config.teacher, self.folder, self.progress, budget=self.judge.budget
-        )
+        return replace(self.config.provider(self.folder, self.progress), budget=self.judge.budget)
 
     @cached_property
     def _graders(self) -> list[str]:

@@ -6,16 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from etude.core.attempts import Attempt, Transcript
+from etude.core.conversations import calls_in
 from etude.core.environment import Environment, Opening
 from etude.core.hashing import digest
-from etude.core.messages import Message, Toolbox, ToolSpec
+from etude.core.messages import Message, ToolSpec
 from etude.core.tasks import Task
 from etude.envs.answer.environment import AnswerEnvironment
 from etude.envs.call.environment import CallEnvironment
 from etude.envs.call.matching import as_call
 from etude.envs.call.tools import entries
+from etude.envs.openings import preview
+from etude.envs.tools import Toolbox
 from etude.rollout.grading import shapes_prompt
-from etude.sandbox.scratch import scratch
 from etude.store.runs import SERVE, TEACH
 from etude.store.store import Store
 from etude.tasks.guess_grading import items_of
@@ -77,18 +79,18 @@ class TeachersReplies:
         if task.id not in self._requests:
             opening = Opening(task.messages)
             if shapes_prompt(self._environment):
-                with scratch() as folder:
-                    opening = self._environment.start(task, folder)
+                opening = preview(self._environment, task)
             request = Transcript(tuple(opening.messages), (), Toolbox(opening.tools).specs)
             self._requests[task.id] = _key(request.prompt, request.tools), request
         return self._requests[task.id]
 
     def _whole(self, runs: Sequence[str]) -> Iterator[Attempt]:
-        """Feedback may have failed one that was served."""
+        """An episode, call by call. Feedback may have failed one that was served."""
         for run in runs:
             for one in self._store.attempts.of_run(run):
-                if one.transcript.finish == "stop" and one.transcript.turns and one.outcome in ("pass", None):
-                    yield one
+                for number, call in enumerate(calls_in(one.transcript)):  # so that each has an id of its own
+                    if call.finish == "stop" and call.turns and one.outcome in ("pass", None):
+                        yield replace(one, transcript=call, retry=one.retry + number)
 
 
 class StandIns:

@@ -11,10 +11,10 @@ from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.environment import Agent, Environment, Opening
 from etude.core.errors import AttemptError, CrashError, EtudeError
 from etude.core.hashing import derive_seed
-from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.sampling import BudgetSpent
 from etude.core.tasks import GROUP_ASKED, Task
+from etude.envs.openings import started_async
 from etude.models import tool_tags
 from etude.models.provider import ModelProvider
 from etude.rollout.agents import ToolError, open_agent
@@ -143,8 +143,8 @@ class Rollout:
         opening = Opening(task.messages)
         for _ in range(_TRIES):
             try:
-                async with scratch.folder() as folder:
-                    opening = await asyncio.to_thread(start, self.environment, task, last, folder)
+                async with scratch.folder() as folder, started_async(self.environment, task, folder) as fresh:
+                    opening = after(last, task, fresh)
                     made = await self.agent.act(opening, folder, seed)
                     unaided = replace(made, prompt=tuple(opening.messages))  # a skill must not speak to the grader
                     return made, await asyncio.to_thread(grade_attempt, self.environment, task, unaided)
@@ -158,11 +158,8 @@ class Rollout:
         return Transcript(tuple(opening.messages), (), finish="error"), verdict
 
 
-def start(environment: Environment, task: Task, last: Attempt | None, folder: Path) -> Opening:
+def after(last: Attempt | None, task: Task, opening: Opening) -> Opening:
     """A retry gets fresh tools and a fresh folder, and the conversation so far with the grader's feedback."""
-    opening = environment.start(task, folder)
-    if not isinstance(opening, Opening) or not all(isinstance(one, Message) for one in opening.messages):
-        raise AttemptError("start must return Opening(messages, tools), with each message a Message")
     if last is None or last.verdict is None:
         return opening
     *turns, final = last.transcript.turns

@@ -9,11 +9,14 @@ from pathlib import Path
 from etude.core.attempts import Transcript, Verdict
 from etude.core.environment import Environment, Opening
 from etude.core.errors import AttemptError
-from etude.core.messages import Message, Toolbox
+from etude.core.messages import Message
 from etude.core.sampling import BudgetSpent
 from etude.core.tasks import Task
 from etude.envs.builtin import BuiltIn
+from etude.envs.openings import started
+from etude.envs.tools import Toolbox
 from etude.models.faults import RefusedError
+from etude.net.event_loops import awaited
 from etude.sandbox.scratch import scratch
 
 REFUSED = "refused"
@@ -45,8 +48,10 @@ def grade(environment: Environment, task: Task, transcript: Transcript) -> Verdi
     """A reply that was cut off fails unread, so it can never become a training target."""
     if transcript.cut_off:
         return Verdict.failed(_CUT_OFF[transcript.finish], cause="cut_off")
+    if transcript.finish in ("failed", "timeout"):
+        return Verdict.failed(transcript.turns[-1].text, cause="format" if transcript.finish == "failed" else "timeout")
     try:
-        verdict: object = environment.grade(task, transcript)
+        verdict: object = awaited(environment.grade(task, transcript))
     except (Exception, SystemExit) as error:
         return error_verdict(error)
     if not isinstance(verdict, Verdict):
@@ -77,9 +82,8 @@ def _passes_reference(environment: Environment, task: Task) -> bool:
 def grade_turns(environment: Environment, task: Task, turns: Sequence[Message]) -> Verdict:
     """Grade turns that no model made here, as an attempt of their own in a fresh folder."""
     try:
-        with scratch() as folder:
-            prompt = tuple(environment.start(task, folder).messages)
-            return grade(environment, task, Transcript(prompt, tuple(turns), folder=folder))
+        with scratch() as folder, started(environment, task, folder) as opening:
+            return grade(environment, task, Transcript(tuple(opening.messages), tuple(turns), folder=folder))
     except Exception as error:
         return error_verdict(error)
 
@@ -87,8 +91,7 @@ def grade_turns(environment: Environment, task: Task, turns: Sequence[Message]) 
 def play(environment: Environment, task: Task, turns: Sequence[Message]) -> tuple[Transcript, Verdict]:
     """Like `grade_turns`, but the turns' tool calls are really made, and their results replace any that were given."""
     try:
-        with scratch() as folder:
-            opening = environment.start(task, folder)
+        with scratch() as folder, started(environment, task, folder) as opening:
             tools = Toolbox(opening.tools)
             made = tuple(_with_results(turns, tools) if tools.runnable else turns)
             transcript = Transcript(tuple(opening.messages), made, tools.specs, folder=folder)

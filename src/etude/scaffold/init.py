@@ -37,7 +37,7 @@ from etude.tasks.formats.layout import Flags
 from etude.tasks.loading import load_tasks
 
 _ANY_QUESTION = Task("example", (Message("user", "(a question)"),))
-_DEFAULT_MODEL_LINE = re.compile(rf'^name = "{re.escape(DEFAULT_MODEL)}".*\n', re.MULTILINE)
+_DEFAULT_MODEL_LINE = re.compile(r"(?<=^\[model\]\n)name = .*\n", re.MULTILINE)
 _GROUPS_FOR_DEV = 10
 """Of fewer, dev may get none, and too few to measure."""
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.clean.redact import Redactor
+from etude.core.conversations import calls_in
 from etude.core.errors import InputError
 from etude.core.hashing import digest
 from etude.core.messages import Message, ToolSpec, to_chat
@@ -79,9 +80,9 @@ def from_proxy(folder: Path) -> Recorded:
                     "sample of the requests. Serve it with --record for longer, or use your provider's logs"
                 )
         for policy, run in served.items():
-            for one in store.attempts.of_run(run):
-                said = one.transcript
-                whole = policy in plain and not said.cut_off and one.outcome != "fail"
+            calls = ((one.outcome, call) for one in store.attempts.of_run(run) for call in calls_in(one.transcript))
+            for outcome, said in calls:
+                whole = policy in plain and not said.cut_off and outcome != "fail"
                 request = (without_examples(said.prompt), said.tools)
                 if len(said.turns) == 1:
                     exchanges.append(Exchange(*request, said.turns[0] if whole else None, plain.get(policy, "")))

@@ -3,16 +3,15 @@
 import asyncio
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 
 from etude.core.attempts import Transcript
 from etude.core.errors import EtudeError, InputError
-from etude.core.hashing import derive_seed
 from etude.core.messages import Message
 from etude.core.policy import Policy
 from etude.core.sampling import Completion, Decoding, Model
@@ -27,10 +26,8 @@ from etude.project.context import ProjectContext
 from etude.rollout.agents import ChatAgent
 from etude.serve.audit import Auditor
 from etude.serve.recorder import Feedback, NotRecordedError, Rated, Recorder
-from etude.serve.streaming import StreamingModel
-from etude.web.chat import Answer, Chat, Piece
-
-T = TypeVar("T")
+from etude.web.chat import POLICY, Answer, Chat, Piece
+from etude.web.choices import StreamingModel, choices_of, reply_to
 
 _CLOSING_SECONDS = 15
 
@@ -62,7 +59,6 @@ class Service:
         self._thread.submit(self._preload())
 
     async def answer(self, chat: Chat, tell: Callable[[Piece], None] | None = None) -> Answer:
-        """`tell` is called on the caller's loop, with all the text before this returns. Cancelling drops the work."""
         if self._in_progress >= self._capacity:
             raise BusyError(f"{self._capacity} chats are in progress already. Try again shortly")
         here = asyncio.get_running_loop()
@@ -93,17 +89,9 @@ class Service:
         seed = secrets.randbits(64) if chat.seed is None else chat.seed
         async with self._reloader.current() as (policy, model):
             self._check(policy, chat)
-
-            def choice(number: int) -> Coroutine[Any, Any, Transcript]:
-                def pass_on(text: str, reasoning: str) -> None:
-                    if tell:
-                        tell(Piece(policy.id, number, text, reasoning))
-
-                streaming = StreamingModel(model, chat.options, pass_on if tell else None, self._unset(policy, chat))
-                return self._choice(chat, task, streaming, derive_seed(seed, number))
-
+            make = partial(self._run_task, chat, task) if task else partial(reply_to, chat, self._decoding(chat))
             try:
-                choices = await _together(choice, chat.n)
+                choices = await choices_of(chat, model, policy.id, seed, make, tell, self._unset(policy, chat))
             except EtudeError as error:
                 raise self._blamed(policy, error) from None
         try:
@@ -113,11 +101,15 @@ class Service:
         return Answer(policy.id, choices if policy.fallback else [replace(one, confidence=None) for one in choices])
 
     def _record(self, policy: Policy, chat: Chat, choices: Sequence[Transcript]) -> None:
-        """What the teacher answers in a student's place is kept as the teacher's, if `distill` can learn from it."""
+        """What the teacher answers in a student's place is kept as the teacher's, if `distill` can learn from it.
+
+        So a student's calls are kept one by one, even in an episode.
+        """
+        episode = None if policy.fallback else chat.episode
         if (fallback := choices[0].fallback) and (self._records_all or fallback != "other job"):
-            self._recorder.record(chat.id, self._context.provider.teacher_of(policy), chat.messages, choices)
+            self._recorder.record(chat, self._context.provider.teacher_of(policy), choices, episode)
         elif self._records_all:
-            self._recorder.record(chat.id, policy, chat.messages, choices)
+            self._recorder.record(chat, policy, choices, episode)
         if policy.fallback:
             route = self._context.store.routes.add(policy.id, fallback)
             if not (fallback or chat.agent):
@@ -139,21 +131,15 @@ class Service:
     def _check(self, policy: Policy, chat: Chat) -> None:
         if policy.command:
             raise InputError("the policy is an agent command, which is never run for a client. Serve a model")
-        if keys := " and ".join(chat.native_keys):
-            table = self._context.provider.table(self._remote(policy))
-            if not table.base_url or table.tool_calls != "native":
-                raise RefusedError(f"only a server with native tool calls supports {keys}. Leave that out")
+        if chat.agent and self._context.provider.agent:
+            raise InputError(f"[agent] is never run for a client. Run it yourself, and have it ask the model {POLICY}")
+        chat.require_support(self._context.provider.table(self._remote(policy)))
 
-    async def _choice(self, chat: Chat, task: Task | None, model: Model, seed: int) -> Transcript:
-        if task is None:
-            [reply] = await model.sample(chat.messages, chat.tools, self._decoding(chat), [seed])
-            sent, counts = reply.sent or chat.messages, (reply.prompt_tokens, reply.completion_tokens)
-            made = Transcript(sent, (reply.message,), chat.tools, "length" if reply.cut_off else "stop", *counts)
-            return replace(made, confidence=reply.confidence, fallback=reply.fallback)
+    async def _run_task(self, chat: Chat, task: Task, model: Model, seed: int) -> Transcript:
         agent = ChatAgent(model, self._decoding(chat), self._context.config.collect.max_turns)
         with tempfile.TemporaryDirectory(prefix="etude-", ignore_cleanup_errors=True) as folder:
-            opening = await asyncio.to_thread(opening_of, self._context, task, Path(folder))
-            return await agent.act(opening, Path(folder), seed)
+            async with opening_of(self._context, task, Path(folder)) as opening:
+                return await agent.act(opening, Path(folder), seed)
 
     def _decoding(self, chat: Chat) -> Decoding:
         """As in `eval`: one choice is decoded as at the gate, and several as in collection."""
@@ -216,16 +202,3 @@ class _ModelReloader:
         self._open = policy, await self._exits.enter_async_context(provider.open(policy))
         provider.progress.note(f"Policy {policy.id} answers from now on.")
         return self._open
-
-
-async def _together(make: Callable[[int], Coroutine[Any, Any, T]], count: int) -> list[T]:
-    """The first error ends them all."""
-    tasks = []
-    try:
-        async with asyncio.TaskGroup() as group:
-            for number in range(count):
-                tasks.append(group.create_task(make(number)))
-                await asyncio.sleep(0)  # a huge prompt is refused before every choice has tokenised it
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return [task.result() for task in tasks]

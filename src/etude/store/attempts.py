@@ -312,7 +312,7 @@ def _read_messages(text: str) -> tuple[Message, ...]:
     return _messages(decode(text))
 
 
-def _messages(stored: Iterable[dict[str, Any]]) -> tuple[Message, ...]:
+def _messages(stored: Iterable[Any]) -> tuple[Message, ...]:
     return tuple(
         Message(**fields | {"tool_calls": tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))})
         for fields in stored

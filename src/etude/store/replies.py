@@ -15,14 +15,19 @@ class Completions:
     def __init__(self, database: Database, attempts: Attempts) -> None:
         self._database, self._attempts = database, attempts
 
-    def add(self, completion: str, choices: Sequence[Attempt]) -> None:
-        """Each becomes the next chain of its conversation."""
-        next_chain = "SELECT coalesce(max(chain) + 1, 0) FROM attempts WHERE run = ? AND task_id = ?"
+    def add(self, completion: str, choices: Sequence[Attempt]) -> list[str]:
+        """Each becomes the next chain of its conversation. Returns their ids."""
+        next_chain, ids = "SELECT coalesce(max(chain) + 1, 0) FROM attempts WHERE run = ? AND task_id = ?", []
         with self._database.transaction():
             for number, choice in enumerate(choices):
                 attempt = replace(choice, chain=self._database.value(next_chain, choice.run, choice.task_id))
                 self._attempts.add(attempt)
-                self._database.execute("INSERT INTO completions VALUES (?, ?, ?)", completion, number, attempt.id)
+                self.name(completion, attempt.id, number)
+                ids.append(attempt.id)
+        return ids
+
+    def name(self, completion: str, attempt_id: str, choice: int = 0) -> None:
+        self._database.execute("REPLACE INTO completions VALUES (?, ?, ?)", completion, choice, attempt_id)
 
     def choices(self, completion: str) -> list[str]:
         """Their attempts' ids."""

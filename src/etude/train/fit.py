@@ -22,6 +22,7 @@ from trl.trainer.sft_trainer import SFTTrainer
 from trl.trainer.utils import pad
 
 from etude.core.attempts import Attempt
+from etude.core.conversations import counterparts
 from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import derive_seed
 from etude.core.policy import NothingToLearn, Policy
@@ -41,6 +42,7 @@ _Example = tuple[Tokens, ...]
 _ADVICE = {
     "too_long": "are longer than [train] max_length or the model's window",
     "rewritten": "have several turns, whose history the chat template rewrites; SFT can use such attempts, DPO cannot",
+    "unmatched": "differ only in conversations that the other attempt did not have",
 }
 _MOST_PACKED_TOKENS = 2048  # beyond, attention across the rows costs more than their padding
 _SHORT_ROW = 256
@@ -145,14 +147,17 @@ def _tokenize(
     examples: list[_Example] = []
     skipped: Counter[str] = Counter()
     for row in rows:
-        sides = [chat.training_tokens(attempt.transcript) for attempt in row]
-        if any(len(sequence.ids) > limit for side in sides for sequence in side):
+        said = [attempt.transcript for attempt in row]
+        parts = [[*map(chat.training_tokens, part)] for part in (counterparts(*said) if len(row) > 1 else [said])]
+        if any(len(sequence.ids) > limit for sides in parts for side in sides for sequence in side):
             skipped["too_long"] += 1
-        elif len(sides) > 1 and any(len(side) > 1 for side in sides):
+        elif len(row) > 1 and any(len(side) > 1 for sides in parts for side in sides):
             skipped["rewritten"] += 1
-        else:
+        elif own := [example for sides in parts for example in zip(*sides, strict=True)]:
             used.append(row)
-            examples += zip(*sides, strict=True)
+            examples += own
+        else:
+            skipped["unmatched"] += 1
     return used, examples, skipped
 
 

@@ -1,7 +1,9 @@
 """Routers behind the shared guards, and the port that serves them."""
 
+import asyncio
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from fastapi import APIRouter, FastAPI
@@ -62,6 +64,26 @@ class Listener:
         with self._socket:
             complete(self._server.serve([self._socket]))
 
+    @asynccontextmanager
+    async def serving(self, app: ASGIApp) -> AsyncIterator[None]:
+        """On the caller's loop, for as long as the block lasts. Requests that are still open then are dropped."""
+        config = uvicorn.Config(app, log_config=None, log_level="error", ws="none", lifespan="off", access_log=False)
+        server = _Embedded(config)
+        with self._socket:
+            serving = asyncio.create_task(server.serve([self._socket]))
+            try:
+                yield
+            finally:
+                server.should_exit = server.force_exit = True
+                await serving
+
     def stop(self) -> None:
         if self._server:
             self._server.should_exit = True
+
+
+class _Embedded(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Ctrl-C is for the work around it."""
+        yield

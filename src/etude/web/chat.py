@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic_core import to_json
 
 from etude.core.attempts import Transcript
 from etude.core.messages import Message, ToolSpec, to_chat
+from etude.models.faults import RefusedError
+from etude.models.settings import ModelSettings
 from etude.models.wire import Extra, read_message
 
 Json = dict[str, Any]
 POLICY = "etude"
 AGENT = "etude-agent"
 
-_FOR_SERVERS: dict[str, object] = {
+_PASSED_ON: dict[str, object] = {
     "response_format": {"type": "text"},
     "tool_choice": "auto",
     "parallel_tool_calls": True,
@@ -26,9 +29,10 @@ _FOR_SERVERS: dict[str, object] = {
     "min_p": 0,
     "logit_bias": {},
     "reasoning_effort": None,
+    "verbosity": None,
     "chat_template_kwargs": {},
 }
-"""Keys that only a server can honour, each with the value at which it asks for nothing."""
+"""Keys that are passed on to the model's engine, each with the value at which it asks for nothing."""
 _UNSUPPORTED = ("logprobs", "top_logprobs", "functions", "audio", "web_search_options")
 _CHUNK = "chat.completion.chunk"
 
@@ -49,12 +53,20 @@ class Chat:
     """The fields of `Decoding` that the client set."""
     options: Mapping[str, Any]
     """As in `Live`."""
+    episode: str | None = None
+    """The client's name for the calls that belong together."""
 
-    @property
-    def native_keys(self) -> list[str]:
-        """The keys of its tools and messages that only a server with native tool calls can honour."""
-        named = (one.role != "tool" and "name" in Extra.of(one).message for one in self.messages)
-        return ["a tool's strict"] * any(tool.strict for tool in self.tools) + ["a message's name"] * any(named)
+    def require_support(self, table: ModelSettings) -> None:
+        """Raises RefusedError for a key of its tools or messages that the table's engine would drop.
+
+        A chat template has no place for a name. Nothing is lost where one speaker has each role.
+        """
+        named = {(one.role, Extra.of(one).message.get("name")) for one in self.messages if one.role != "tool"}
+        speakers = [role for role, name in named if name]
+        keys = ["several names in one role"] * (len(speakers) > len(set(speakers)))
+        keys += ["a tool's strict"] * bool(table.base_url and any(tool.strict for tool in self.tools))
+        if keys and not (table.base_url and table.tool_calls == "native"):
+            raise RefusedError(f"only a server with native tool calls supports {' and '.join(keys)}. Leave that out")
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,14 +169,15 @@ class ChatBody(BaseModel):
 
     def _options(self) -> dict[str, Any]:
         sent, idle = self.model_extra or {}, () if self._offered() else ("tool_choice", "parallel_tool_calls")
-        options = {key: sent[key] for key, usual in _FOR_SERVERS.items() if sent.get(key) not in (None, usual)}
+        options = {key: sent[key] for key, usual in _PASSED_ON.items() if sent.get(key) not in (None, usual)}
         stops = [stop for stop in self.stop or () if stop]
         return {key: value for key, value in options.items() if key not in idle} | ({"stop": stops} if stops else {})
 
 
 class ChatResponse:
-    def __init__(self, chat: Chat) -> None:
-        self._chat, self._created = chat, int(time.time())
+    def __init__(self, chat: Chat, *, usage: bool = False) -> None:
+        """`usage` says whether a stream ends with it."""
+        self._chat, self._created, self._ends_with_usage = chat, int(time.time()), usage
         self._unopened = iter(range(chat.n))
 
     def whole(self, answer: Answer) -> Json:
@@ -178,14 +191,21 @@ class ChatResponse:
         said = {"content": piece.text, "reasoning_content": piece.reasoning}
         yield self._chunk(piece.policy, piece.choice, {key: text for key, text in said.items() if text})
 
-    def last_chunks(self, answer: Answer, *, usage: bool) -> Iterator[Json]:
+    def last_chunks(self, answer: Answer) -> Iterator[Json]:
         yield from self._openings(answer.policy)
         for number, choice in enumerate(answer.choices):
             calls = [{"index": index} | call for index, call in enumerate(self._calls(choice))]
-            delta = _extra_keys(_last_reply(choice)) | ({"tool_calls": calls} if calls else {})
+            delta = extra_keys(_last_reply(choice)) | ({"tool_calls": calls} if calls else {})
             yield self._chunk(answer.policy, number, delta, **self._ending(choice))
-        if usage:
+        if self._ends_with_usage:
             yield self._body(_CHUNK, answer.policy, []) | {"usage": self._usage(answer)}
+
+    def event(self, chunk: Json | None) -> bytes:
+        """None ends the stream."""
+        return b"data: %s\n\n" % (b"[DONE]" if chunk is None else to_json(chunk))
+
+    def failure(self, body: Json) -> Json:
+        return body
 
     def _openings(self, policy: str) -> Iterator[Json]:
         """OpenAI's client must meet the choices in order, whichever speaks first."""
@@ -202,7 +222,7 @@ class ChatResponse:
         last, calls = _last_reply(choice), self._calls(choice)
         rare = {"reasoning_content": last.reasoning, "tool_calls": calls}
         message = {"role": "assistant", "content": last.text or (None if calls else "")}
-        return message | _extra_keys(last) | {key: value for key, value in rare.items() if value}
+        return message | extra_keys(last) | {key: value for key, value in rare.items() if value}
 
     def _calls(self, choice: Transcript) -> list[Json]:
         """Those that are the client's to run, with their arguments as the model wrote them."""
@@ -236,7 +256,7 @@ def _last_reply(choice: Transcript) -> Message:
     return next(turn for turn in reversed(choice.turns) if turn.role == "assistant")
 
 
-def _extra_keys(reply: Message) -> Json:
+def extra_keys(reply: Message) -> Json:
     """What the client must send back with the reply. That includes a `reasoning_content` that is empty."""
     extra = Extra.of(reply)
     return extra.message | ({"reasoning_content": ""} if extra.reasoning_key and not reply.reasoning else {})

@@ -43,7 +43,7 @@ class Access:
         """Raises HTTPException to refuse. A response is sent in place of the route's."""
         if not self.keys:
             _check_local(request.headers, "without an API key, Etude")
-        elif request.scope["path"] not in _OPEN_PATHS and not _is_among(sent := _bearer(request.headers), self.keys):
+        elif request.scope["path"] not in _OPEN_PATHS and not _is_among(sent := bearer(request.headers), self.keys):
             message = "the API key is wrong" if sent else "send the API key as `Authorization: Bearer KEY`"
             raise HTTPException(401, message, _CHALLENGE)
         return None
@@ -77,7 +77,7 @@ class BrowserAccess(Access):
             response = RedirectResponse("/", 303, {"cache-control": "no-store", "referrer-policy": "no-referrer"})
             response.set_cookie(cookie, self.token, httponly=True, samesite="lax")
             return response
-        if not any(_is_among(sent, self.keys) for sent in (request.cookies.get(cookie, ""), _bearer(request.headers))):
+        if not any(_is_among(sent, self.keys) for sent in (request.cookies.get(cookie, ""), bearer(request.headers))):
             raise HTTPException(401, "open the address that `etude view` printed, with its token", _CHALLENGE)
         return None
 
@@ -167,7 +167,7 @@ class _Reply:
         await self._send(message)
 
 
-def _bearer(headers: Headers) -> str:
+def bearer(headers: Headers) -> str:
     scheme, _, key = headers.get("authorization", "").partition(" ")
     return key.strip().encode("latin-1").decode(errors="replace") if scheme.lower() == "bearer" else ""
 

@@ -232,12 +232,12 @@ def test_two_searches_and_an_answer_train_on_the_models_turns_alone(make, tiny_f
 
 @pytest.mark.real_model
 def test_loss_falls_on_the_models_turns_alone(make):
-    from etude.core.messages import Tool
+    from etude.envs.tools import Tool
     from etude.models.chat import ChatFormat
     from etude.models.loading import Checkpoint, load_tokenizer
 
     tokenizer, opening = load_tokenizer(Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct")), make().start(task(), None)
-    transcript = Transcript(tuple(opening.messages), make().solve(task()), (Tool(opening.tools[0]).spec,))
+    transcript = Transcript(tuple(opening.messages), make().solve(task()), (Tool.of(opening.tools[0]).spec,))
     [tokens] = ChatFormat(tokenizer).training_tokens(transcript)
     call = json.dumps({"name": "search", "arguments": {"query": task().prompt}})
     learned = tokenizer.decode([id for id, loss in zip(tokens.ids, tokens.loss, strict=True) if loss])

@@ -121,6 +121,10 @@ def _teacher(context: ProjectContext) -> Policy:
     settings = context.provider.required_teacher("to name the model that is to be replaced")
     if settings.command:
         raise InputError("[teacher] is a command, which cannot answer in a student's place. Name a model")
+    if context.provider.agent:
+        raise InputError(
+            "an [agent] makes several calls, and a student stands in for single replies. Use `etude improve`"
+        )
     if runs_tools(context.environment, context.dealt[0]):
         raise InputError("this environment runs tools, and a student stands in for single replies. Use `etude improve`")
     return context.provider.policy(settings)

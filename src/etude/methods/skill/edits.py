@@ -15,7 +15,7 @@ from etude.core.hashing import digest
 from etude.core.skill import POINTER, Skill
 from etude.core.tasks import Task
 from etude.methods.skill.asking import Asker, Form, Question, Reply
-from etude.methods.skill.patterns import Lesson
+from etude.methods.skill.patterns import Lesson, shown
 from etude.methods.skill.stages import ROLES, Patch, Patched, Role
 
 PATCH = Form(
@@ -27,6 +27,13 @@ PATCH = Form(
     {"old": "", "new": "Give each result as a number with two decimals."},
 )
 
+_OPENS_FILES = (
+    'To edit the description, by which the assistant chooses the skill, add "file": "description". '
+    'To edit a file, add "file" with its path.'
+)
+_GIVEN_THE_BODY = (
+    'The assistant sees only the instructions. For others who use the skill, "file" can name the description or a file.'
+)
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\d+(?:[.,]\d+)*(?!\w)|\w+")
 _COMMON = 3
 """What so many prompts share is a label or an ordinary word, and a rule may name it."""
@@ -76,6 +83,7 @@ class Answers:
 class _Edit(Reply):
     old: str | None = None
     new: str
+    file: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +94,8 @@ class Editor:
     """Edits that were tried in earlier rounds, and did not help."""
     max_edit: int
     max_size: int
+    opens_files: bool
+    """Whether the assistant chooses the skill by its description and opens its files, or is just given its body."""
 
     def write(self, skill: Skill, lesson: Lesson, attempts: Sequence[str], seed: int) -> Patched:
         """An edit for each side of the lesson. The second is written for the result of the first."""
@@ -108,16 +118,19 @@ class Editor:
     def _request(self, skill: Skill, aim: str, lesson: Lesson) -> str:
         tried = "".join(f"\n- {edit}" for edit in self.lost[-_REMINDED:])
         reminder = tried and f"\n\nThese edits were tried, and did not help:{tried}"
-        return f"Instructions:\n{skill.instructions or '(none)'}\n\n{aim}\nGap: {lesson.gap}{reminder}"
+        use = _OPENS_FILES if self.opens_files else _GIVEN_THE_BODY
+        return f"{shown(skill)}\n\n{use}\n\n{aim}\nGap: {lesson.gap}{reminder}"
 
     def _read(self, skill: Skill, role: Role, attempts: Sequence[str], objects: list[dict[str, Any]]) -> Patch | None:
         edit = _Edit.model_validate(objects[-1])
         old, new = (text.replace("\r\n", "\n") for text in (edit.old or "", edit.new))
-        if not skill.instructions:  # there is nothing to replace, whatever the teacher took for it
+        place = "" if edit.file in (None, skill.main, "instructions") else str(edit.file)
+        if not (place or skill.instructions):  # there is nothing to replace, whatever the teacher took for it
             old = ""
         if old == new:
             return None
-        patch = Patch(role, skill.digest, f"{old} => {new}" if old else new, old, new, attempts=tuple(attempts))
+        said = f"In {place}: " * bool(place) + (f"{old} => {new}" if old else new)
+        patch = Patch(role, skill.digest, said, old, new, attempts=tuple(attempts), place=place)
         self._check(skill, patch)
         return patch
 
@@ -129,7 +142,7 @@ class Editor:
             raise ValueError(f"the skill may not grow past {self.max_size} bytes, so replace a passage instead")
         if POINTER in skill.body and POINTER not in result.body:
             raise ValueError("the line that points to the worked examples must stay")
-        if not patch.old and f" {_words(patch.new)} " in f" {_words(skill.body)} ":
+        if not patch.old and f" {_words(patch.new)} " in f" {_words(skill.texts[patch.place])} ":
             raise ValueError("the instructions say that already")
         if self.answers.copied_in(patch.new, skill.instructions):
             raise ValueError("it states the answer to a task, where it should say how to find answers")

@@ -13,6 +13,7 @@ from etude.core.skill import Skill
 from etude.data.imports import IMPORT
 from etude.data.targets import by_task
 from etude.logs.conversation import INTERRUPTION
+from etude.models.wrappers import without_examples
 from etude.project.context import ProjectContext
 
 Sign = Literal["interrupted", "corrected", "moved on"]
@@ -51,7 +52,7 @@ class Episode:
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        return (*self.attempt.transcript.prompt, *self.attempt.transcript.turns)
+        return tuple(said for one in self.attempt.transcript.as_sampled for said in (*one.prompt, *one.turns))
 
 
 def never_used(skill: Skill) -> str:
@@ -63,7 +64,7 @@ def never_used(skill: Skill) -> str:
 
 def episodes(attempts: Sequence[Attempt], skill: Skill, used: Skill | None) -> list[Episode]:
     """Collected attempts were shown `skill`. Imported ones count from the request at which `used` was first used."""
-    made = by_task(attempt for attempt in attempts if attempt.origin != "imported")
+    made = by_task(attempt for attempt in attempts if attempt.origin != "imported" and attempt.transcript.as_sampled)
     found = [Episode(_bare(on_first_prompt(attempt, tries), skill)) for tries in made for attempt in tries]
     return found + [one for attempt in attempts if attempt.origin == "imported" for one in split(attempt, used)]
 
@@ -97,14 +98,19 @@ def first_use(messages: Iterable[Message], skill: Skill) -> int | None:
 
 
 def _bare(attempt: Attempt, skill: Skill) -> Attempt:
-    own = skill.instructions
-    prompt = (
-        replace(message, text=message.text.removesuffix(own).strip()) if message.role == "system" else message
-        for message in attempt.transcript.prompt
-        if message.role == "system" or message.speaker != "system"
+    """Of an agent's attempt, the first conversation takes the place of what the program was asked and printed."""
+
+    def bare(conversation: Transcript) -> Transcript:
+        prompt = (
+            replace(one, text=one.text.removesuffix(skill.instructions).strip()) if one.role == "system" else one
+            for one in without_examples(conversation.prompt)
+        )
+        return replace(conversation, prompt=tuple(one for one in prompt if one.text or one.role != "system"))
+
+    whole, said = attempt.transcript, tuple(map(bare, attempt.transcript.as_sampled))
+    return replace(
+        attempt, transcript=replace(said[0], finish=whole.finish, conversations=whole.conversations and said)
     )
-    kept = tuple(message for message in prompt if message.text or message.role != "system")
-    return replace(attempt, transcript=replace(attempt.transcript, prompt=kept))
 
 
 def split(attempt: Attempt, skill: Skill | None) -> Iterator[Episode]:

@@ -60,7 +60,7 @@ class SkillLearner:
         if self.teacher:
             with self.teacher:
                 mapped = self._map(self.teacher, found, scores, train.seed)
-                patched, results = self._edit(self.teacher, skill, mapped, train)
+                patched, results = self._edit(self.teacher, skill, mapped, train, bool(current.command))
         else:
             mapped = []
             patched, results = self._pick_examples(skill, found, scores, train)
@@ -82,7 +82,7 @@ class SkillLearner:
         return map_patterns(self.stages, teacher, selected, seed)
 
     def _edit(
-        self, teacher: Asker, skill: Skill, mapped: Sequence[Mapped], train: TrainSplit
+        self, teacher: Asker, skill: Skill, mapped: Sequence[Mapped], train: TrainSplit, is_command: bool
     ) -> tuple[Patched, list[Skill]]:
         stages, settings, seed = self.stages, self.settings, train.seed
         if not (attempts := [one.attempt for one in mapped if one.patterns]):
@@ -91,7 +91,8 @@ class SkillLearner:
         if (lesson := reduced.lesson) is None:
             raise self._unusable("summary", reduced.refusals)
 
-        editor = Editor(teacher, self.answers, train.lost, settings.max_edit, settings.max_size)
+        opens_files = is_command or any(one.origin == "imported" for one in train.attempts)
+        editor = Editor(teacher, self.answers, train.lost, settings.max_edit, settings.max_size, opens_files)
         given = (lesson.model_dump(), attempts, train.lost, self.answers.digest)
         limits = (PATCH, teacher.identity, seed, settings.max_edit, settings.max_size)
         patched, results = patch_stage(

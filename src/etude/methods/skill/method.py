@@ -58,13 +58,18 @@ class SkillEdits(CollectThenLearn):
             raise InputError('unverified training needs method = "sft"')
         settings = override(context.config.skill, rounds=options.rounds, teacher=teacher)
         repair = override(TrainSettings(repair=context.config.train.repair), repair=options.repair).repair
-        super().__init__(context, _learner(context, settings), settings.rounds, repair, options)
+        learner = _learner(context, settings)
+        if context.config.agent and repair == "reference" and not learner.teacher:
+            repair = "none"  # as a worked example, a bare answer would teach the agent to skip its tools
+        super().__init__(context, learner, settings.rounds, repair, options)
         self.held_back_share, self._lost = settings.held_back, list[str]()
 
     @staticmethod
     def why_not(context: ProjectContext) -> str | None:
         config = context.config
-        has_source = config.model.skill or config.model.command or (config.teacher and config.skill.teacher)
+        has_source = (
+            config.model.skill or config.model.command or config.agent or (config.teacher and config.skill.teacher)
+        )
         return None if has_source else "there is no [teacher], and [model] has no skill"
 
     @cached_property

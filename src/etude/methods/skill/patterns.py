@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from etude.core.skill import Skill
+from etude.core.skill import DESCRIPTION, Skill
 from etude.files.cache import Stage
 from etude.judge.cases import cut
 from etude.methods.skill.asking import Asker, Form, Question, Reply
@@ -17,6 +17,8 @@ from etude.methods.skill.stages import Stages
 
 _MOST_PATTERNS = 3
 _LONGEST = 500
+_OF_ALL_FILES = 12_000
+"""Characters."""
 
 MAP = Form(
     "You study one attempt by an assistant. Name the habit that made it succeed or fail, in words that apply to other "
@@ -59,6 +61,14 @@ class Reduced:
     refusals: list[str]
 
 
+def shown(skill: Skill) -> str:
+    """As the teacher reads it. Long reference files are cut, each to its share."""
+    files = {path: text for path, text in skill.texts.items() if path not in ("", DESCRIPTION)}
+    parts = [f"Description: {skill.texts[DESCRIPTION]}"]
+    parts += [f"File {path}:\n{cut(text.strip(), _OF_ALL_FILES // len(files))}" for path, text in files.items()]
+    return "\n\n".join([*parts, f"Instructions:\n{skill.instructions or '(none)'}"])
+
+
 def map_patterns(stages: Stages, asker: Asker, selected: Sequence[Selected], seed: int) -> list[Mapped]:
     def make(_: Path) -> list[Mapped]:
         answers = asker.ask("map", [Question(MAP, one.text, partial(_patterns, one.text)) for one in selected], seed)
@@ -80,7 +90,7 @@ def reduce_patterns(stages: Stages, asker: Asker, skill: Skill, mapped: Sequence
         for side, success in (("success", True), ("failure", False))
     }  # fmt: skip
     successes, failures = ("\n".join(lines) or "(none)" for lines in notes.values())
-    request = f"Instructions:\n{skill.instructions or '(none)'}\n\nSuccesses:\n{successes}\n\nFailures:\n{failures}"
+    request = f"{shown(skill)}\n\nSuccesses:\n{successes}\n\nFailures:\n{failures}"
 
     def read(objects: list[dict[str, Any]]) -> Lesson:
         lesson = Lesson.model_validate({key: value or "" for key, value in objects[-1].items()})

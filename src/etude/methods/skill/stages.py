@@ -1,7 +1,6 @@
 """Running a stage through the project's cache, and the patch stage that every learner of skills ends with."""
 
 import difflib
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -77,6 +76,8 @@ class Patch:
     """Those that it was learned from."""
     candidate: str = ""
     """The digest of the result."""
+    place: str = ""
+    """Which of the skill's `texts` it changes."""
 
     def apply(self, skill: Skill) -> Skill:
         """Raises ValueError if it does not apply."""
@@ -84,9 +85,7 @@ class Patch:
             raise ValueError(f"the patch was written for the skill {self.skill}, and this is {skill.digest}")
         if self.examples:
             return skill.with_examples([*skill.examples, *self.examples])
-        if self.old and (times := len(re.findall(f"(?={re.escape(self.old)})", skill.body))) != 1:  # they can overlap
-            raise ValueError(f"the text to replace is in the skill {times} times, and must be there once")
-        return skill.replacing(self.old, self.new)
+        return skill.replacing(self.old, self.new, self.place)
 
 
 @dataclass(frozen=True, slots=True)

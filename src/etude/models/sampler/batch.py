@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 Listen = Callable[[str, str], bool]
 """Takes the next text and the next reasoning, either of which may be empty. False means that no more is wanted."""
 
+_MET = {"stop", "response_format", "tool_choice", "parallel_tool_calls"}
+"""The first through `listen`, and the others by a grammar."""
+_HINTS = {"reasoning_effort", "verbosity"}
+"""Frameworks send these for the model that they expect. They promise nothing about a reply."""
+
 
 @dataclass(eq=False, slots=True)
 class Sample:
@@ -32,6 +37,8 @@ class Sample:
     logprobs: list[float] = field(default_factory=list)
     stopped: bool = False
     """Whether the last token is a stop token."""
+    ended_early: bool = False
+    """Whether that was put there for a listener, and is not the model's."""
     matcher: "Matcher | None" = None
     """Says which tokens may come next, under a constraint."""
     _stream: random.Random = field(init=False)
@@ -85,7 +92,7 @@ class Live(Constrained):
     stream: bool = field(compare=False)
     """Whether a server is asked to stream. In process, `listen` hears every token anyway."""
     options: Mapping[str, Any] = field(compare=False)
-    """Further keys of a chat request, for a server. In process only `stop` can be met, through `listen`."""
+    """Further keys of a chat request, for a server. Few can be met in process."""
     unset: Set[str] = field(default=frozenset(), compare=False)
     """The keys that the client left out, where a server is to use its own defaults for them."""
 
@@ -95,7 +102,7 @@ def new_sample(
 ) -> Sample:
     if not isinstance(decoding, Live):
         return Sample(prompt, decoding, seed, max_tokens)
-    if unmet := sorted(decoding.options.keys() - {"stop"}):
+    if unmet := sorted(decoding.options.keys() - _MET - _HINTS):
         raise RefusedError(f"a model in process does not support {', '.join(unmet)}. Leave that out of the request")
     return _HeardSample(prompt, decoding, seed, max_tokens, follow())
 
@@ -111,7 +118,8 @@ class _HeardSample(Sample):
 
     def append(self, token: int, logprob: float, stop_ids: Collection[int]) -> None:
         """A sample that is no longer wanted draws a stop token, and so leaves its batch like any other."""
-        super().append(token if self._wanted else min(stop_ids), logprob, stop_ids)
+        self.ended_early = not self._wanted
+        super().append(min(stop_ids) if self.ended_early else token, logprob, stop_ids)
         if not self.stopped:
             self._loop.call_soon_threadsafe(self._tell, len(self.tokens), token)
 

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from etude.core.errors import AttemptError, EtudeError, InputError, gist
 from etude.core.messages import ToolCall, ToolSpec
-from etude.core.sampling import Constraint
+from etude.core.sampling import Constrained, Constraint, Decoding
 from etude.core.words import NONE
 from etude.models.chat import ChatFormat
+from etude.models.faults import RefusedError
+from etude.models.sampler.batch import Live
 from etude.models.template import CALL, TOOL
 
 _JSON_OPTIONS = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?", "lenient": True}
@@ -58,9 +60,14 @@ class Grammars:
         self._chat, self._stop_ids, self._vocabulary = chat, sorted(stop_ids), vocabulary
         self._compiled = lru_cache(maxsize=16)(self._compile)
 
-    def matcher(self, constraint: Constraint, tools: Sequence[ToolSpec], prompt: Sequence[int]) -> Matcher:
+    def matcher(self, decoding: Decoding, tools: Sequence[ToolSpec], prompt: Sequence[int]) -> Matcher | None:
+        """For the form that a client asks for, or else for the policy's constraint. None if there is neither."""
+        answer = self._requested(decoding.options, tools) if isinstance(decoding, Live) else None
+        if answer is None and isinstance(decoding, Constrained) and (constraint := decoding.constraint):
+            answer = self._calls_or_words(tools) if constraint.kind == "calls" else _answer(constraint)
+        if answer is None:
+            return None
         block = self._chat.reasoning_block(prompt)
-        answer = self._calls(tools) if constraint.kind == "calls" else _answer(constraint)
         gap = "/\\n{1,2}/? " if block else ""
         marks = (self._chat.tokenizer.encode(mark, add_special_tokens=False) for mark in block or ())
         return Matcher(self._compiled(f"start: {gap}answer\n{answer}").deep_copy(), *marks)
@@ -82,18 +89,53 @@ class Grammars:
         except ValueError as error:
             raise InputError(f"llguidance cannot read the model's tokenizer: {gist(error)}") from None
 
-    def _calls(self, tools: Sequence[ToolSpec]) -> str:
+    def _calls_or_words(self, tools: Sequence[ToolSpec]) -> str:
         """A reply in words is free, unless it begins like a call, since it may be the answer after a tool's result."""
+        return f"answer: calls | /[^<\\[{{`\\s][^<]*/\n{self._calls(tools)}"
+
+    def _requested(self, options: Mapping[str, Any], tools: Sequence[ToolSpec]) -> str | None:
+        schema, choice = _schema_of(options.get("response_format")), options.get("tool_choice")
+        single = options.get("parallel_tool_calls") is False
+        if not tools or not (schema or choice or single or any(tool.strict for tool in tools)):
+            return f"answer: {_json(schema)}" if schema else None
+        match choice:
+            case {"function": {"name": name}} if named := [tool for tool in tools if tool.name == name]:
+                return f"answer: calls\n{self._calls(named, single=True)}"
+            case "required":
+                return f"answer: calls\n{self._calls(tools, single)}"
+            case None if schema:
+                return f"answer: calls | {_json(schema)}\n{self._calls(tools, single)}"
+            case None:  # any words, but once a call has begun it is held to its schema
+                mark = self._literal(self._opening)
+                begun = f"begun: WORDS? {mark}" if mark.startswith("<[") else f"begun[lazy]: WORDS? {mark}"
+                return f"answer: WORDS | begun rest\n{begun}\nWORDS: /(?s:.+)/\n{self._calls(tools, single)}"
+        raise RefusedError("tool_choice is auto, none, required, or one of the request's functions")
+
+    def _calls(self, tools: Sequence[ToolSpec], single: bool = False) -> str:
+        """The rules `calls`, and `rest` for all of that after the opening."""
         before, between, after, again = self._call_form
+        opening, before = self._literal(self._opening), before.removeprefix(self._opening)
         named = (f"{self._literal(before + tool.name + between)} tool_{at}" for at, tool in enumerate(tools))
-        further = f"({self._literal(again)} call){{0,{_MOST_CALLS - 1}}}" if again is not None else ""
+        further = "" if single or again is None else f"({self._literal(again)} {opening} call){{0,{_MOST_CALLS - 1}}}"
         return "\n".join(
             [
-                f"answer: call {further} | /[^<\\[{{`\\s][^<]*/",
+                f"calls: {opening} rest",
+                f"rest: call {further}",
                 f"call: ({' | '.join(named)}) {self._literal(after)}",
                 *(f"tool_{at}: {_json(_closed(tool.parameters))}" for at, tool in enumerate(tools)),
             ]
         )
+
+    @cached_property
+    def _opening(self) -> str:
+        """What shows that a call has begun: its first added token, or else its first line."""
+        first = next(filter(None, self._added.split(self._call_form[0])), "")
+        return first.partition("\n")[0] or first
+
+    @cached_property
+    def _added(self) -> re.Pattern[str]:
+        added = sorted(filter(str.strip, self._chat.tokenizer.get_added_vocab()), key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, added)) or '(?!)'})")
 
     @cached_property
     def _call_form(self) -> tuple[str, str, str, str | None]:
@@ -101,7 +143,10 @@ class Grammars:
         [call] = CALL.tool_calls
         one = self._chat.written_calls([call], [TOOL])
         if not (parts := re.fullmatch(f"(.*?){call.name}(.*){re.escape(call.arguments)}(.*)", one, re.DOTALL)):
-            raise InputError("the model's template does not write a call's arguments as JSON, so no schema holds them")
+            raise InputError(
+                "the model's template does not write a call's arguments as JSON, so no schema holds them. "
+                'With [model] tool_calls = "tags" it is asked for JSON'
+            )
         again = None
         with suppress(EtudeError):  # some write one call in a turn
             two = self._chat.written_calls([call, ToolCall("call_0_1", call.name, call.arguments)], [TOOL])
@@ -111,10 +156,19 @@ class Grammars:
 
     def _literal(self, text: str) -> str:
         """Added tokens, such as `<tool_call>`, are named by their ids."""
-        added = {name: id for name, id in self._chat.tokenizer.get_added_vocab().items() if name.strip()}
-        names = "|".join(map(re.escape, sorted(added, key=len, reverse=True))) or "(?!)"
-        parts = filter(None, re.split(f"({names})", text))
-        return " ".join(f"<[{added[part]}]>" if part in added else _quoted(part) for part in parts) or '""'
+        ids, parts = self._chat.tokenizer.convert_tokens_to_ids, filter(None, self._added.split(text))
+        return " ".join(f"<[{ids(part)}]>" if self._added.fullmatch(part) else _quoted(part) for part in parts) or '""'
+
+
+def _schema_of(response_format: object) -> Mapping[str, Any] | None:
+    match response_format:
+        case None:
+            return None
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}} if schema:
+            return schema
+        case {"type": "json_object" | "json_schema"}:
+            return {"type": "object"}
+    raise RefusedError("response_format is text, json_object or json_schema")
 
 
 def _answer(constraint: Constraint) -> str:

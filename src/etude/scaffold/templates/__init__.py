@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from importlib.resources import files
 
 from etude.core.errors import InputError
+from etude.scaffold.templates.agent_tasks import agent_files
 from etude.scaffold.templates.sql_tasks import sql_tasks
 
 _GENERATED: dict[str, Callable[[], dict[str, str]]] = {
     "answer": dict,
     "search": dict,
+    "agent": agent_files,
     "sql": lambda: {"tasks.jsonl": sql_tasks()},
     "code": lambda: {"tasks.jsonl": "".join(json.dumps(task) + "\n" for task in _code_tasks(random.Random(0)))},
 }
@@ -63,8 +65,8 @@ def template_files(name: str) -> dict[str, str]:
     """The text of each of the template's files, by name."""
     if name not in _GENERATED:
         raise InputError(f"there is no template {name!r}, only: {', '.join(_GENERATED)}, repo")
-    shipped = {file.name: file.read_text(encoding="utf-8") for file in files(__package__).joinpath(name).iterdir()}
-    return shipped | _GENERATED[name]()
+    shipped = (file for file in files(__package__).joinpath(name).iterdir() if file.is_file())
+    return {file.name: file.read_text(encoding="utf-8") for file in shipped} | _GENERATED[name]()
 
 
 def _code_tasks(chance: random.Random) -> Iterator[dict[str, object]]:

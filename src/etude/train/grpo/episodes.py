@@ -1,23 +1,26 @@
-"""A step's attempts with their tokens: made by the one turn loop, and kept on disk until a checkpoint covers them."""
+"""A step's attempts with their tokens: made as any others are, and kept on disk until a checkpoint covers them."""
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from etude.core.attempts import Attempt, Transcript
-from etude.core.environment import Environment, Opening
+from etude.core.attempts import Attempt, Finish, Transcript
+from etude.core.conversations import added_to
+from etude.core.environment import Agent, Environment, Opening
 from etude.core.hashing import digest
 from etude.core.messages import Message, ToolSpec
-from etude.core.sampling import Completion, Decoding
+from etude.core.sampling import Completion, Decoding, Model
+from etude.core.skill import Skill
 from etude.files.writing import write_text
 from etude.models.chat import ChatFormat
 from etude.models.local import LocalModel
+from etude.models.provider import ModelProvider
 from etude.models.wrappers import SkilledModel
-from etude.rollout.agents import ChatAgent
+from etude.rollout.agents import open_harness
 from etude.rollout.engine import Chain, Rollout
 from etude.train.grpo.rewards import GrpoInputs, Save
 from etude.train.job import saved_step
@@ -25,7 +28,7 @@ from etude.train.job import saved_step
 
 @dataclass(slots=True)
 class TokenTrace:
-    """The tokens of an attempt, as they were sampled.
+    """The tokens of a conversation, as they were sampled.
 
     Text does not survive a round trip: a model can spell a word in other tokens than the tokenizer would, and a tool
     call is parsed and written anew. So each turn's prompt is the last prompt, the very tokens that followed it, and the
@@ -52,7 +55,7 @@ class TokenTrace:
 @dataclass(frozen=True, slots=True)
 class Episode:
     attempt: Attempt
-    trace: TokenTrace
+    traces: list[TokenTrace]
 
 
 _EPISODE = TypeAdapter(Episode)
@@ -62,6 +65,7 @@ _EPISODE = TypeAdapter(Episode)
 class Episodes:
     grpo: GrpoInputs
     environment: Environment
+    provider: ModelProvider
     chat: ChatFormat
     work: Path
     save: Save
@@ -78,21 +82,22 @@ class Episodes:
             made[file] = _EPISODE.validate_python(json.loads(file.read_bytes()))
             self.save(made[file].attempt)
 
-        grpo, agent = self.grpo, _RecordingAgent(model, self.chat, self.grpo)
+        grpo, traces = self.grpo, dict[int, list[TokenTrace]]()
 
         def keep(attempt: Attempt) -> None:
             file = self._file(done, attempt.task_id, attempt.chain)
-            made[file] = Episode(attempt, agent.traces.pop(id(attempt.transcript), TokenTrace()))
+            made[file] = Episode(attempt, traces.pop(id(attempt.transcript), []))
             if attempt.outcome != "error":
                 lasting = replace(attempt, transcript=replace(attempt.transcript, folder=None))
                 write_text(file, json.dumps(_EPISODE.dump_python(replace(made[file], attempt=lasting))))
             self.save(attempt)
 
         owed = [chain for chain, file in zip(chains, files, strict=True) if file not in made]
-        policy = f"{grpo.policy}+{done}" if done else grpo.policy
-        async with model:
-            rollout = Rollout(grpo.run, policy, grpo.plan, self.environment, agent)
-            await rollout.run_all(owed, min(len(owed), model.capacity), keep)
+        policy = f"{grpo.policy.id}+{done}" if done else grpo.policy.id
+        at_once = min(len(owed), model.capacity, self.provider.agent.concurrency if self.provider.agent else len(owed))
+        async with model, open_harness(self.provider, grpo.policy, grpo.plan) as around:
+            agent = _RecordingAgent(model, self.chat, grpo.skill, around, traces)
+            await Rollout(grpo.run, policy, grpo.plan, self.environment, agent).run_all(owed, at_once, keep)
         return [made[file] for file in files]
 
     def _file(self, done: int, task_id: str | None, chain: int) -> Path:
@@ -108,36 +113,57 @@ class Episodes:
 class _RecordingAgent:
     model: LocalModel
     chat: ChatFormat
-    grpo: GrpoInputs
-    traces: dict[int, TokenTrace] = field(default_factory=dict)
+    skill: Skill | None
+    around: Callable[[Model], Agent]
+    traces: dict[int, list[TokenTrace]]
     """By the identity of the transcript, since equal text can come from different tokens."""
 
     async def act(self, opening: Opening, folder: Path, seed: int) -> Transcript:
-        recorder, plan, skill = _Recorder(self.model, self.chat), self.grpo.plan, self.grpo.skill
-        model = SkilledModel(recorder, skill) if skill else recorder
-        transcript = await ChatAgent(model, plan.decoding, plan.max_turns).act(opening, folder, seed)
-        self.traces[id(transcript)] = recorder.trace
+        recorder = _Recorder(self.model, self.chat)
+        agent = self.around(SkilledModel(recorder, self.skill) if self.skill else recorder)
+        transcript = await agent.act(opening, folder, seed)
+        self.traces[id(transcript)] = [trace for _, trace in recorder.conversations]
         return transcript
 
 
 class _Recorder:
-    """The model, as the turn loop of one attempt sees it."""
+    """The model, as the agent of one attempt sees it."""
 
     capacity = 1
 
     def __init__(self, model: LocalModel, chat: ChatFormat) -> None:
         self._model, self._chat = model, chat
-        self.trace = TokenTrace()
+        self.conversations: list[tuple[Transcript, TokenTrace]] = []
 
     async def sample(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
-        trace = self.trace
-        if trace.prompt:
-            last = max(index for index, message in enumerate(messages) if message.role == "assistant")
-            trace.extend(self._chat.after_turn(messages[last], messages[last + 1 :], tools))
-        else:
-            trace.prompt += self._chat.prompt(messages, tools)
-        [sample] = await self._model.draw((*trace.prompt, *trace.rest), decoding, seeds)
-        trace.extend(sample.tokens, sample.logprobs)
-        return [self._model.completion(sample, tools, len(messages))]
+        earlier, prompt = self._continued(messages, tools)
+        [sample] = await self._model.draw(prompt, decoding, seeds, tools)
+        completion = self._model.completion(sample, tools, len(messages))
+        # Meanwhile another call may have gone on from there.
+        at = next((at for at, one in enumerate(self.conversations) if one is earlier), len(self.conversations))
+        trace = earlier[1] if earlier and at < len(self.conversations) else TokenTrace(list(prompt))
+        trace.extend(prompt[len(trace) :])
+        written = len(sample.tokens) - sample.ended_early
+        trace.extend(sample.tokens[:written], sample.logprobs[:written])
+        finish: Finish = "length" if completion.cut_off or sample.ended_early else "stop"
+        self.conversations[at : at + 1] = [
+            (Transcript(tuple(messages), (completion.message,), tuple(tools), finish), trace)
+        ]
+        return [completion]
+
+    def _continued(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec]
+    ) -> tuple[tuple[Transcript, TokenTrace] | None, tuple[int, ...]]:
+        """The conversation that a request goes on with, if any, and its tokens.
+
+        After a user's turn a template may rewrite what came before, so only tools' results are appended unseen.
+        """
+        for one in reversed(self.conversations):
+            said, trace = one
+            if (added := added_to(said, messages, tools)) and all(message.role == "tool" for message in added):
+                return one, (*trace.prompt, *trace.rest, *self._chat.after_turn(said.turns[-1], added, tools))
+        prompt = self._chat.prompt(messages, tools)
+        begun = (one for one in self.conversations if list(prompt[: len(one[1])]) == one[1].prompt + one[1].rest)
+        return next((one for one in begun if len(prompt) > len(one[1])), None), prompt

@@ -8,8 +8,10 @@ from typing import Literal, get_args
 
 from etude.core.attempts import Attempt, Verdict
 from etude.core.environment import Environment
+from etude.core.policy import Policy
 from etude.core.skill import Skill
 from etude.core.tasks import Task
+from etude.models.provider import ModelProvider
 from etude.rollout.settings import Plan
 
 Save = Callable[[Attempt], None]
@@ -23,15 +25,17 @@ VERSION = 2
 class GrpoInputs:
     """What GRPO is handed in place of finished attempts: the means to make its own.
 
-    With several processes it is pickled, so `environment` must then build one from its settings.
+    With several processes it is pickled, so `environment` and `provider` must then build theirs from the settings.
     """
 
     run: str
-    policy: str
-    """The id of the policy that training starts from."""
+    policy: Policy
+    """The one that training starts from."""
     tasks: Sequence[Task]
     plan: Plan
     environment: Callable[[], Environment]
+    provider: Callable[[], ModelProvider]
+    """For the user's agent, or the simulated user."""
     skill: Skill | None
     """The policy's, which the model must see in training as it does at the gate."""
 

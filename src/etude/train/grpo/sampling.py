@@ -34,10 +34,27 @@ class Sampling:
 
     def __init__(self, inputs: TrainerInputs, grpo: GrpoInputs, chat: ChatFormat, limits: Limits) -> None:
         self._inputs, self._grpo, self._chat, self._limits = inputs, grpo, chat, limits
-        self._episodes = Episodes(grpo, grpo.environment(), chat, inputs.job.work, inputs.report)
+        self._episodes = Episodes(grpo, grpo.environment(), grpo.provider(), chat, inputs.job.work, inputs.report)
         self._results: list[EpisodeResult] = []
+        self._rows: list[list[TokenTrace]] = []
+
+    @property
+    def has_further_rows(self) -> bool:
+        """Whether the next `rollout` gives further sequences of the same attempts. All processes agree on it."""
+        return bool(self._rows)
 
     def rollout(self, _prompts: list[str], trainer: Any) -> dict[str, Any]:
+        self._rows = self._rows or self._make_rows(trainer)
+        traces = self._rows.pop(0)
+        return {
+            "prompt_ids": [trace.prompt for trace in traces],
+            "completion_ids": [trace.rest for trace in traces],
+            "logprobs": [trace.logprobs for trace in traces],
+            "env_mask": [list(map(int, trace.sampled)) for trace in traces],
+        }
+
+    def _make_rows(self, trainer: Any) -> list[list[TokenTrace]]:
+        """Each attempt's first sequence, then each one's second, and so on."""
         done, k, model = trainer.state.global_step, self._grpo.plan.k, self._inputs.model
         chains = self._chains(done, trainer.accelerator.process_index)
         model.eval()
@@ -50,13 +67,9 @@ class Sampling:
         # TRL wants k rows for each task. One that is not trained on is two tokens long, and carries no loss.
         blank = TokenTrace([self._chat.end_of_turn], [self._chat.end_of_turn], [False], [0.0])
         trained = (one.use == "trained" for one in self._results)
-        traces = [one.trace if used else blank for one, used in zip(episodes, trained, strict=True)]
-        return {
-            "prompt_ids": [trace.prompt for trace in traces],
-            "completion_ids": [trace.rest for trace in traces],
-            "logprobs": [trace.logprobs for trace in traces],
-            "env_mask": [list(map(int, trace.sampled)) for trace in traces],
-        }
+        traces = [one.traces if used else [] for one, used in zip(episodes, trained, strict=True)]
+        most = max(gather_object([max(1, *map(len, traces))]))
+        return [[own[at] if at < len(own) else blank for own in traces] for at in range(most)]
 
     def reward(self, log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:
         """TRL leaves a None out of its task's mean and spread."""
@@ -83,14 +96,11 @@ class Sampling:
 
     def _assess(self, group: Sequence[Episode]) -> list[EpisodeResult]:
         verdicts = [one.attempt.verdict for one in group if one.attempt.verdict]
-        traces = [one.trace for one in group]
-        found = uses(
-            verdicts, [len(trace) <= self._limits.longest_row for trace in traces], self._inputs.job.settings.kl > 0
-        )
-        return [
-            EpisodeResult(verdict, use, sum(trace.sampled), -sum(trace.logprobs))
-            for verdict, use, trace in zip(verdicts, found, traces, strict=True)
-        ]
+        fit = [all(len(trace) <= self._limits.longest_row for trace in one.traces) for one in group]
+        found = uses(verdicts, fit, self._inputs.job.settings.kl > 0)
+        tokens = [sum(sum(trace.sampled) for trace in one.traces) for one in group]
+        surprises = [-sum(sum(trace.logprobs) for trace in one.traces) for one in group]
+        return [*map(EpisodeResult, verdicts, found, tokens, surprises)]
 
 
 class _VllmSampler:

@@ -64,7 +64,7 @@ def fit(
         provider.progress.warn(_TOO_LONG.format(counts["too_long"]))
     skipped = {use: count for use, count in counts.items() if count}
     losses = [step.metrics["loss"] for step in steps]
-    return Training("grpo", grpo.policy, {"collected": trained}, skipped, verified=True, losses=losses)
+    return Training("grpo", grpo.policy.id, {"collected": trained}, skipped, verified=True, losses=losses)
 
 
 def _make_trainer(grpo: GrpoInputs, limits: Limits, inputs: TrainerInputs) -> Trainer:
@@ -120,22 +120,34 @@ class _TaskByTaskTrainer(GRPOTrainer):
 
     They share their prompt, and their lengths are known only once they are sampled. The gradient is the same, since
     TRL divides every pass's loss by the tokens of the whole step.
+
+    TRL knows one row for each attempt. So it scores the step once for each sequence that an attempt has: the same
+    rewards give all of an attempt's rows the same advantage.
     """
 
     def __init__(self, inputs: TrainerInputs, limits: Limits, sampling: Sampling, **options: Any) -> None:
         super().__init__(
             inputs.model, sampling.reward, processing_class=inputs.tokenizer, rollout_func=sampling.rollout, **options
         )
-        self._inputs, self._limits = inputs, limits
+        self._inputs, self._limits, self._sampling = inputs, limits, sampling
         self._k: int = options["args"].num_generations
         self._prompt_is_shared = share_prefixes(inputs.model)
-        self._waiting: list[Batch] = []
+        self._waiting: list[tuple[Batch, ...]] = []
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         if not self._waiting:
             model.train()
-            self._waiting = split_tensor_dict(self._generate_and_score_completions(inputs), self._inputs.job.share)
-        task = self._waiting.pop(0)
+            layers = [self._generate_and_score_completions(inputs)]
+            while self._sampling.has_further_rows:
+                layers.append(self._generate_and_score_completions(inputs))
+            tokens: Batch = {"num_items_in_batch": sum(layer["num_items_in_batch"] for layer in layers)}
+            tasks = (split_tensor_dict(layer | tokens, self._inputs.job.share) for layer in layers)
+            self._waiting = list(zip(*tasks, strict=True))
+        first, *further = self._waiting.pop(0)
+        with_loss = [rows for rows in further if any(gather_object([bool(rows["tool_mask"].any())]))]
+        return sum(self._train_on(model, rows, num_items_in_batch) for rows in (first, *with_loss))
+
+    def _train_on(self, model: Any, task: Batch, num_items_in_batch: Any) -> Any:
         step: Callable[..., Tensor] = super().training_step
         rows = min(gather_object([self._rows_that_fit(task)]))  # every process must make as many passes
         if not rows and not self._inputs.model.is_activation_checkpointing:
@@ -149,7 +161,9 @@ class _TaskByTaskTrainer(GRPOTrainer):
     def _rows_that_fit(self, task: Batch) -> int:
         prompt, rest = _widths(task)
         sizes = (rows for rows in range(self._inputs.each.rows, 0, -1) if self._k % rows == 0)
-        common, own = (prompt, rest) if self._prompt_is_shared else (0, prompt + rest)
+        prompts = task["prompt_ids"][task["prompt_mask"].sum(dim=1) > 1]  # without the rows that only fill a place
+        shared = self._prompt_is_shared and bool((prompts == prompts[:1]).all())
+        common, own = (prompt, rest) if shared else (0, prompt + rest)
         return next((rows for rows in sizes if common + rows * own <= self._limits.tokens_at_once), 0)
 
 

@@ -1,17 +1,59 @@
-"""A model as one choice of a client's request sees it: its words are passed on as they come, up to a stop string."""
+"""The choices of a client's request. The model's words are passed on as they come, up to a stop string."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import asdict, replace
 from typing import Any
 
+from etude.core.attempts import Transcript
+from etude.core.hashing import derive_seed
 from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Decoding, Model
 from etude.models.sampler.batch import Live
+from etude.web.chat import Chat, Piece
 
 Tell = Callable[[str, str], None]
 """Takes the next text and the next reasoning."""
 
 _CALL_TAG = "<tool_call>"
+
+
+async def choices_of(
+    chat: Chat,
+    model: Model,
+    policy: str,
+    seed: int,
+    make: Callable[[Model, int], Awaitable[Transcript]],
+    tell: Callable[[Piece], object] | None,
+    unset: Set[str] = frozenset(),
+) -> list[Transcript]:
+    """`make` gets the model and the seed of each. The first error ends them all."""
+
+    async def choice(number: int) -> Transcript:
+        def pass_on(text: str, reasoning: str) -> None:
+            if tell:
+                tell(Piece(policy, number, text, reasoning))
+
+        streaming = StreamingModel(model, chat.options, pass_on if tell else None, unset)
+        return await make(streaming, derive_seed(seed, number))
+
+    tasks = []
+    try:
+        async with asyncio.TaskGroup() as group:
+            for number in range(chat.n):
+                tasks.append(group.create_task(choice(number)))
+                await asyncio.sleep(0)  # a huge prompt is refused before every choice has tokenised it
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]
+
+
+async def reply_to(chat: Chat, decoding: Decoding, model: Model, seed: int) -> Transcript:
+    """One turn, whose calls are the client's to run."""
+    [reply] = await model.sample(chat.messages, chat.tools, decoding, [seed])
+    sent, counts = reply.sent or chat.messages, (reply.prompt_tokens, reply.completion_tokens)
+    made = Transcript(sent, (reply.message,), chat.tools, "length" if reply.cut_off else "stop", *counts)
+    return replace(made, confidence=reply.confidence, fallback=reply.fallback)
 
 
 class StreamingModel:

@@ -7,7 +7,7 @@ from etude import Message
 from etude.core.messages import ToolSpec
 from etude.core.sampling import Completion, Decoding
 from etude.models.tool_tags import read_calls
-from etude.serve.streaming import StreamingModel
+from etude.web.choices import StreamingModel
 
 CALL = '<tool_call>{"name": "look", "arguments": {}}</tool_call>'
 
