@@ -29,9 +29,9 @@ _AS_A_FILE = 'write the grader as a file, and set [tasks] env = "file.py:Class"'
 
 class FunctionSettings(Settings):
     digest: str
-    """Of the function. It is part of the grader's identity, as all options are."""
+    """Identifies the reward function. `Project.create` writes it."""
     threshold: float = Field(default=1.0, gt=0, le=1)
-    """The least number that passes."""
+    """The least score that passes."""
 
 
 class FunctionEnvironment(BuiltIn):

@@ -20,15 +20,21 @@ class JudgeSettings(ModelSettings):
     """A chat model takes the keys of `[model]`. Any other model has its settings in a registry."""
 
     kind: Kind = "decision"
+    """`"decision"`, `"reward"`, `"chat"` or `"rules"`. With `base_url`, the default is `"chat"`."""
     name: str = Field(default=REGISTRY_DEFAULT, min_length=1)
+    """A name in the registry, a Hub id, a folder, or a model on the server."""
     registry: str | None = None
+    """A registry of decision and reward models, in place of the built-in one."""
     rubric: str = ""
+    """A text or a list of points. A task's own `rubric` is added to it."""
     threshold: float = Field(default=0.5, ge=0, lt=1)
     """As a grader, the judge passes what it scores above this."""
     margin: float = Field(default=0.1, ge=0, le=1)
     """Scores that are closer than this tie."""
     max_chars: int = Field(default=12_000, ge=500)
+    """The longest conversation that the judge reads whole."""
     max_tokens: PositiveInt = 1024
+    """A chat model's longest reply."""
 
     @model_validator(mode="before")
     @classmethod

@@ -18,31 +18,51 @@ _CONVERSATION = ("messages", "tools", "add_generation_prompt")
 
 class ModelSettings(Settings):
     name: str = Field(min_length=1)
+    """A Hugging Face Hub id, a folder, or the model's name on the server."""
     skill: str | None = Field(default=None, min_length=1)
+    """A folder with a SKILL.md for the model to follow."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for the chat template, such as `enable_thinking`."""
     tool_calls: Literal["native", "tags"] = "native"
+    """`"tags"` offers tools as plain text, for a server without tool calls."""
 
     # On a server
     base_url: str | None = None
+    """A server's address, up to `/chat/completions`. Without it, Etude loads the model itself."""
     api_key_env: str | None = None
+    """The environment variable with the server's key."""
     weights: str | None = None
+    """The Hub id or folder to train, when a server does the sampling."""
     load_adapters: bool = False
+    """Have a vLLM server run the trained adapters too."""
     adapters_path: str | None = None
+    """Where that server sees `.etude/adapters`, if under another path."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    """Keys to add to every request, or to leave out of it."""
     concurrency: int = Field(default=16, ge=1, le=4096)
+    """The most requests, or runs of `command`, at once."""
     timeout: float = Field(default=600, gt=0)
+    """Seconds for one request, or one run of `command`."""
     max_retries: int = Field(default=4, ge=0)
+    """How often a failed request is sent again."""
 
     # In process
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """`"cpu"`, `"cuda"` or `"mps"`. The last two are untested."""
     memory_gb: float | None = Field(default=None, gt=0)
+    """Working memory for sampling. By default half of what is free, and on a CPU at most 2."""
     four_bit: bool = False
+    """Hold the weights in 4 bits."""
     trust_remote_code: bool = False
+    """Let a checkpoint's own code run."""
 
     # As a command, which takes concurrency and timeout too
     command: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """An agent program to run in place of a model, as a list of words or one line."""
     sandbox: Literal["off"] | tuple[str, ...] | None = None
+    """Required with `command`: a wrapper's words to put before it, or `"off"`."""
     skills_folder: str = ".agents/skills"
+    """Where that agent looks for skills. Claude Code needs `".claude/skills"`."""
 
     @property
     def chat_identity(self) -> dict[str, object]:

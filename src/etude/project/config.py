@@ -24,8 +24,11 @@ FILE = "etude.toml"
 
 class GateSettings(Settings):
     temperature: float = Field(default=0.0, ge=0, le=10)
+    """For both sides of the gate. Its other limits come from `[collect]`."""
     metric: Metric = "pass"
+    """`"score"` tests the verdicts' scores, in place of pass or fail."""
     guards: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """Task files, in each of which a winner may break no more tasks than it fixes."""
 
     def plan(self, collect: CollectSettings, seed: int = 0) -> Plan:
         """One attempt a task and no retries, within the limits of collection."""
@@ -34,28 +37,30 @@ class GateSettings(Settings):
 
 class SkillSettings(Settings):
     rounds: int = Field(default=1, ge=1, le=100)
+    """Each round collects anew, and builds on the last winner."""
     teacher: bool = True
-    """Whether `[teacher]`, if there is one, writes edits. Otherwise worked examples are picked."""
+    """Have `[teacher]`, if there is one, write edits. Otherwise worked examples are picked."""
     held_back: float = Field(default=0.3, gt=0, lt=1)
     """The share of train on which candidates are screened."""
     evidence_tokens: int = Field(default=8000, ge=200)
-    """For all the attempts that the teacher reads in a round."""
+    """The total length of the attempts that the teacher reads in a round."""
     max_tokens: PositiveInt = 1024
-    """For each reply of the teacher."""
+    """The teacher's longest reply."""
     max_edit: int = Field(default=600, ge=20)
     """The characters that one edit may write, and may remove."""
     examples: int = Field(default=6, ge=1, le=100)
-    """That one candidate adds."""
+    """The worked examples that one candidate adds."""
     max_size: PositiveInt = 20_000
     """The bytes of SKILL.md and the worked examples together."""
 
 
 class DistillSettings(Settings):
     max_loss: float = Field(default=0.05, gt=0, le=0.5)
+    """The share of all requests that may be lost."""
     audit: float = Field(default=0.02, ge=0, le=1)
     """The share of the student's requests that `serve` sends to the teacher too."""
     cost_per_1000: float | None = Field(default=None, ge=0)
-    """Of the teacher's replies, in US dollars, in place of its list price."""
+    """What 1,000 of the teacher's replies cost in US dollars. By default, the list price."""
 
 
 class Config(Settings):

@@ -28,12 +28,19 @@ class Plan:
 
 class CollectSettings(Settings):
     k: int = Field(default=8, ge=1, le=10_000)
+    """Independent first attempts at each task."""
     retries: int = Field(default=0, ge=0, le=100)
+    """Further tries after a fail, each with the grader's feedback."""
     temperature: float = Field(default=0.8, ge=0, le=10)
+    """For sampling. A checkpoint's own generation settings are ignored."""
     top_k: int | None = Field(default=None, ge=1)
+    """Sample only among this many likeliest tokens."""
     top_p: float = Field(default=1.0, gt=0, le=1)
+    """Sample only among the likeliest tokens that make up this probability."""
     max_tokens: int = Field(default=512, ge=1)
+    """The longest reply. One that is cut off fails."""
     max_turns: int = Field(default=8, ge=1)
+    """The most turns of an attempt with tools."""
 
     def plan(self, seed: int) -> Plan:
         # Greedy decoding ignores top-k and top-p, so changing them must not start another run.
@@ -50,9 +57,13 @@ class Shape:
 
 class RaySettings(Settings):
     workers: int | None = Field(default=None, ge=1, le=4096)
+    """By default, as many as fit the nodes."""
     cpus: float | None = Field(default=None, gt=0)
+    """For each worker. By default 1, or all of the smallest node's if it runs weights on CPUs."""
     gpus: float | None = Field(default=None, ge=0)
+    """For each worker. By default 1, if it runs weights and the cluster has GPUs."""
     driver_gpus: int = Field(default=1, ge=0)
+    """The GPUs that a launched job trains on, if the cluster has any."""
 
     def place_driver(self, nodes: Mapping[str, Mapping[str, float]]) -> tuple[str, int, bool]:
         """A job's node, the GPUs that it takes there to train on, and whether any are left for workers."""

@@ -118,13 +118,19 @@ class SandboxSettings(Settings):
     """The keys of `[env]` that every environment with a sandbox has."""
 
     sandbox: str | tuple[str, ...] = "auto"
+    """The name of a sandbox, or a wrapper's words."""
     readable: tuple[Path, ...] = ()
-    """More for the code to read. Relative to the project's folder."""
+    """More paths that the code may read, relative to the project."""
     timeout: float = Field(default=60, gt=0, le=86_400)
+    """Seconds for one check."""
     memory_mb: int = Field(default=2048, ge=128, le=1 << 24)
+    """The most memory."""
     output_mb: int = Field(default=16, ge=1)
+    """The most printed output."""
     files_mb: int = Field(default=1024, ge=1, le=1 << 24)
+    """The most disk space."""
     processes: int = Field(default=32, ge=1, le=512)
+    """The most processes."""
 
     @field_validator("sandbox", mode="before")
     @classmethod

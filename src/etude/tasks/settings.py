@@ -32,21 +32,27 @@ class TaskSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # for choices = [1, 2, 3]
 
     path: str = Field(min_length=1)
+    """The task file, relative to `etude.toml`."""
     env: str = "answer"
+    """The environment that grades the replies."""
     layout: str | None = None
-    """One of `formats.LAYOUTS`. With one, rows that have no usable reference are left out."""
+    """How the rows are laid out. With a layout, rows without a usable reference are left out."""
     fields: dict[str, str] = Field(default_factory=dict)
-    """From a task's field (id, prompt, reference, group, split, choices or an environment's own) to its column."""
+    """The column of each field, where their names differ, as in `{reference="Queue"}`."""
     system: str | None = None
+    """A system message, for rows that have none of their own."""
     template: str | None = Field(default=None, min_length=1)
+    """The user's message, written from columns, in place of `prompt`."""
     choices: list[str] | None = Field(default=None, min_length=2)
+    """The allowed answers, for rows that have none of their own."""
     decimal: Literal[".", ","] = "."
     """The decimal mark of the references."""
     lists: bool = False
-    """Whether a reference's text spells a list."""
+    """Read a reference such as `["a", "b"]` or `a|b` as a list."""
     answers: Literal["references", "teacher"] = "references"
-    """With `teacher`, a row's answer is a recorded reply of the teacher, and `distill` asks for those that lack one."""
+    """With `"teacher"`, answers are the teacher's recorded replies, and `distill` asks for missing ones."""
     splits: SplitSettings = SplitSettings()
+    """The shares of the splits, in any unit."""
 
     @field_validator("env")
     @classmethod

@@ -31,26 +31,45 @@ class Schedule:
 
 class TrainSettings(Settings):
     method: Literal["auto", "head", "constrained", "examples", "references", "skill", "sft", "dpo", "grpo"] = "sft"
-    """A trainer is only ever given one of ALGORITHMS."""
+    """The method of `improve`, or `"auto"` for the race. Unless it is `"dpo"` or `"grpo"`, `train` uses SFT."""
     methods: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """The methods that `"auto"` races. By default, all."""
     minutes: float = Field(default=20, gt=0)
+    """The most time that a race takes."""
     encoder: str | None = Field(default=None, min_length=1)
+    """The sentence-transformers model for a head or examples. By default a MiniLM that suits the language."""
     rounds: int = Field(default=1, ge=1, le=100)
+    """Rounds of collecting and training. With several, a fifth of train is held back to choose among them."""
     repair: Literal["teacher", "reference", "none"] = "reference"
+    """Who solves the tasks that the model cannot: `"reference"`, `"teacher"` or `"none"`."""
     rows_per_task: int = Field(default=1, ge=1)
+    """The replies or pairs that SFT or DPO takes from each task."""
     unverified: bool = False
+    """Have SFT train on samples whatever their verdict, as a control."""
     learning_rate: float | None = Field(default=None, gt=0)
+    """By default it follows the model's size. It falls linearly to zero."""
     batch_size: int | None = Field(default=None, ge=1, le=65_536)
+    """Rows in a step, or tasks for GRPO. By default 4, 8 or 16, by the model's size."""
     epochs: int | None = Field(default=None, ge=1, le=1000)
+    """By default 1 to 3, as many as give 30 steps (25 for GRPO)."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000)
+    """The number of steps, in place of `epochs`."""
     lora_rank: int = Field(default=16, ge=1, le=4096)
+    """The rank of a new adapter. Its alpha is twice that."""
     beta: float = Field(default=0.1, gt=0)
+    """How strongly DPO holds the model to the policy that it started from."""
     kl: float = Field(default=0, ge=0)
+    """The weight of GRPO's KL penalty toward that policy."""
     sampler: Literal["etude", "vllm"] = "etude"
+    """`"vllm"` has GRPO sample with vLLM."""
     vllm_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
+    """A vLLM server for that, in place of an engine in the process."""
     processes: int = Field(default=1, ge=1, le=64)
+    """Training processes, one for each GPU."""
     max_length: int = Field(default=4096, ge=2)
+    """The most tokens in a row. A longer row is left out and counted."""
     checkpoint_seconds: float = Field(default=20, ge=0)
+    """The least time between checkpoints."""
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -24,16 +24,17 @@ _MAX_REFERENCE = 200_000
 
 class AnswerSettings(Settings):
     match: str = "text"
+    """How a reply is compared with the reference."""
     entailment: str = Field(default=DEFAULT, min_length=1)
-    """The model that decides what the rules of `text` cannot: a hub id, a folder, or "none"."""
+    """The model that decides what the rules of `text` cannot: a Hub id, a folder, or `"none"`."""
     extract: str | None = None
-    """A regular expression. Its last hit, or the first group that took part in that hit, stands for the reply."""
+    """A regular expression. Its last hit, or that hit's group, is graded in place of the reply."""
     threshold: float = Field(default=0.6, gt=0, le=1)
-    """The least token F1 that passes."""
+    """The least token F1 that passes under `f1`."""
     tolerance: NonNegativeFloat = 1e-9
     """How far a number may be from the reference, absolutely."""
     decimal: Literal[".", ","] = "."
-    """With a comma, `1,125` and `1.125` in a reply may also be read as they are where that is the decimal mark."""
+    """With `","`, a reply may also use a decimal comma."""
     timeout: PositiveFloat = 5
     """Seconds for one regular expression or one comparison of formulas."""
 

@@ -29,16 +29,23 @@ _BUILT = {"build", "dist"}
 
 class RepoSettings(SandboxSettings):
     repository: Path | None = None
-    """For tasks that name none. Relative to the project's folder, as `spec` and `python` are."""
+    """The repository of tasks that name none, relative to the project."""
     spec: Path | None = None
-    """A text that opens every prompt."""
+    """A text file that opens every prompt."""
     python: Path | None = None
+    """An interpreter with pytest. By default the repository's virtual environment, or else Etude's."""
     command: tuple[str, ...] = Field(default=("python", "-m", "pytest"), min_length=1)
+    """Any command that runs pytest once."""
     pythonpath: tuple[str, ...] = (".", "src")
+    """Folders of the repository to import from first."""
     include: tuple[str, ...] = ()
+    """Patterns of ignored files that the tests need."""
     protected: tuple[str, ...] = ()
+    """More paths that a reply may not change."""
     max_files: PositiveInt = 20
+    """The most files that one reply changes."""
     max_characters: PositiveInt = 200_000
+    """The longest reply."""
 
     @field_validator("command", mode="before")
     @classmethod

@@ -33,21 +33,33 @@ class Weights(Settings):
 
 class SearchSettings(Settings):
     corpus: str = Field(min_length=1)
+    """The corpus's name or id."""
     url: str | None = None
-    """Of the server that has the corpus. Without it, the corpus is the project's own."""
+    """The server that has the corpus, if it is not the project's own."""
     api_key_env: str | None = None
+    """The environment variable with that server's key."""
     mode: Mode | None = None
+    """`"bm25"` or `"hybrid"`. By default, that of the corpus."""
     filters: dict[str, Any] | None = None
+    """A filter for every search."""
     hits: int = Field(default=3, ge=1, le=100)
+    """The chunks that a search shows."""
     max_searches: PositiveInt = 3
+    """Further searches are refused. Keep `[collect] max_turns` above it."""
     retrieve_first: bool = False
+    """Put the question's hits in the prompt, and offer no tool."""
     instructions: str | None = None
+    """Replaces the built-in instructions. `{max_searches}` is filled in."""
     match: str = "text"
+    """A match of `answer`, `"judge"`, or `"sources"`, which grades only the citations."""
     entailment: str = Field(default=DEFAULT, min_length=1)
+    """As for `answer`."""
     threshold: float = Field(default=0.6, gt=0, le=1)
+    """As for `answer`."""
     brief: PositiveInt = 600
-    """The characters that a model may write in an attempt and still earn all of `brevity`."""
+    """The characters that a model may write and still earn all of `brevity`."""
     weights: Weights = Weights()
+    """The weights of the reward's parts."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

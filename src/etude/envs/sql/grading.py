@@ -30,17 +30,19 @@ _BY_CHANCE = "The query returns the right rows here, but not when the tables hol
 
 class SqlSettings(Settings):
     database: Path | None = None
-    """For tasks that have no database of their own. Relative to the project's folder."""
+    """A file in the project, for tasks without data of their own."""
     show_schema: bool = False
+    """Put the CREATE statements before the question."""
     tolerance: NonNegativeFloat = 1e-9
     """How far two floats may differ, absolutely or as a share of the larger."""
     copies: int = Field(default=8, ge=0, le=100)
     """Varied copies of the data, on which a reply must agree with the reference too."""
     max_steps: PositiveInt = 50_000_000
-    """Instructions of SQLite's virtual machine, for one query."""
+    """The most SQLite instructions for one query."""
     max_rows: PositiveInt = 10_000
+    """The most rows of one result."""
     timeout: PositiveFloat = 10
-    """Seconds of CPU time for one verdict. It catches what is slow in few steps."""
+    """Seconds of CPU time for one verdict, which catches what is slow in few steps."""
 
 
 def grade(source: Source, reference: str, reply: str, settings: SqlSettings) -> Verdict:
