@@ -23,7 +23,7 @@ _WRONG = "That is not what the request needs. Check whether a tool fits, which c
 class CallEnvironment(BuiltIn):
     """Feedback is made from the reply and the tools alone. Even that a call is needed would give the answer away."""
 
-    version = 1
+    version = 2
     reads_reply_alone = True
     declining = _DECLINING
 

@@ -21,6 +21,10 @@ _FORM = 'a list of calls such as [{"name": ..., "arguments": {...}}], or [] wher
 _IGNORED = str.maketrans("'", '"', " ,./-_*^")
 _NUMBERS = re.compile(r"[ ,]*+(?:-?(?:\d++(?:\.\d++)?|\.\d++)(?:[ ,]++|\Z))++")
 _BETWEEN_NUMBERS = str.maketrans("", "", " ,")
+# A minus sign, or the decimals of a number. Neither is found in COVID-19, or in a date such as 9.4.2031.
+_SIGNS_AND_DECIMALS = re.compile(r"(?<![\w-])-\d|(?<![\d.])\d++(\.\d++)(?!\.\d)")
+_FORMULA = re.compile(r"[\w)] ?(?:\*\*|[*^+=]) ?[\w(-]")
+_OPERATORS = re.compile(r"[-/^]|(?<=\d)\*(?=\d)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,9 +173,18 @@ def _same(value: object, right: object, schema: Schema) -> bool:
 
 
 def _same_text(text: str, right: str) -> bool:
-    """Stricter than BFCL where the marks that it ignores are the value: "-5" is not "5", and "*" is not "/"."""
+    """Stricter than BFCL where the marks that it ignores are the value: "-5 C" is not "5 C", nor "*" "/"."""
     if _NUMBERS.fullmatch(text) and _NUMBERS.fullmatch(right):
         return text.translate(_BETWEEN_NUMBERS) == right.translate(_BETWEEN_NUMBERS)
     if plain := right.translate(_IGNORED).lower():
-        return text.translate(_IGNORED).lower() == plain
+        formula = bool(_FORMULA.search(text) or _FORMULA.search(right))
+        return text.translate(_IGNORED).lower() == plain and _arithmetic(text, formula) == _arithmetic(right, formula)
     return text.strip() == right.strip()
+
+
+def _arithmetic(text: str, formula: bool) -> list[str]:
+    """The marks that change a quantity. In a formula, `**` is `^`, and the `*` of `3*x` may be left out."""
+    if not formula:
+        return _SIGNS_AND_DECIMALS.findall(text)
+    bare = text.replace(" ", "").replace("**", "^")
+    return [*_OPERATORS.findall(bare), *filter(None, _SIGNS_AND_DECIMALS.findall(bare))]
