@@ -85,6 +85,13 @@ def test_each_kind_of_log_gives_the_same_row(tmp_path, record):
     assert (settings["tasks"]["system"], row["messages"], row["reference"]) == (SYSTEM, chat(QUESTION)[1:], "cards")
 
 
+@pytest.mark.parametrize("form", [{"type": "json_object"}, None])
+def test_it_names_a_logs_options_that_would_change_new_replies(tmp_path, form):
+    record = {"request": {"messages": chat(QUESTION), "response_format": form, "user": "u"}, "response": CHOICES}
+    result, _ = started(tmp_path, "log.jsonl", json.dumps(record) + "\n")
+    assert any("requests set response_format, which" in note for note in result["notes"]) == bool(form)
+
+
 def test_of_a_log_it_takes_one_job_and_buys_only_what_lacks_a_whole_reply(tmp_path):
     texts = [row["prompt"] for row in requests(400)]
     lines = [log_line(text, topic_of(text)) for text in texts[3:]] + [log_line(texts[3], "loans")]

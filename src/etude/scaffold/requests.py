@@ -30,6 +30,7 @@ REQUESTS = "requests.jsonl"
 _ASKED = ("request", "request_body", "requestbody", "body", "kwargs")
 _ANSWERED = ("response", "response_body", "responsebody", "response_obj")
 _OF_A_TEACHER = {"name", "base_url", "api_key_env", "extra_body", "concurrency", "timeout", "max_retries", "tool_calls"}
+_OPTIONS = "response_format text tool_choice stop stop_sequences logit_bias reasoning reasoning_effort thinking"
 _CUT_OFF = ("length", "max_tokens", "incomplete", "content_filter")
 _MOST_AGAIN = 3
 _RECORDED = 0.9
@@ -100,6 +101,12 @@ def from_log(table: Table) -> Recorded:
         except (RefusedError, *MALFORMED):
             unreadable.append(row.where)
     notes = [f"Left out {len(unreadable):,} rows that hold no chat request. The first: {at}." for at in unreadable[:1]]
+    keys = {key for row in table.rows for key, value in (_request_in(row.values) or {}).items() if value}
+    if lost := sorted(keys.intersection(_OPTIONS.split())):
+        notes.append(
+            f"The log's requests set {', '.join(lost)}, which distill does not send. "
+            "So that new replies are like the logged ones, add that to extra_body under [teacher]."
+        )
     return _recorded(exchanges, table.path.name, notes)
 
 
