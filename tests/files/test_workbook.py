@@ -47,6 +47,20 @@ def test_cells_become_the_text_that_a_user_expects(save):
     assert 'such as #N/A in b.xlsx, sheet "Sheet1", row 15' in " ".join(notes_on(path))
 
 
+@pytest.mark.parametrize(
+    ("cell", "told"),
+    [
+        ("><f>6*7</f><v/>", True),
+        ("><f>6*7</f>", True),
+        ("><f>6*7</f><v>42</v>", False),
+        (' t="str"><f>""</f><v/>', False),
+    ],
+)
+def test_formulas_without_a_saved_value_are_pointed_out(save, cell, told):
+    path = save({"Sheet1": [NAMES, *SUMS, ["Which?", Raw(cell)]]})
+    assert ("never calculated" in " ".join(notes_on(path))) == told
+
+
 def test_merged_cells_in_a_title_a_header_and_a_column(save):
     grid = [
         [],
@@ -95,14 +109,17 @@ def test_sheets_that_are_named_for_splits_give_them(save, names, splits):
     assert column(save({name: [NAMES, row] for name, row in zip(names, SUMS, strict=False)}), "split") == splits
 
 
-def test_an_opendocument_sheet(tmp_path):
-    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+@pytest.mark.parametrize("span", [1, 2])
+def test_an_opendocument_sheet(tmp_path, span):
+    kind = f'table:number-rows-spanned="{span}" office:value-type="string"'
+    cell = f"<table:table-cell {kind}><text:p>{{}}</text:p></table:table-cell>"
     rows = "".join(f"<table:table-row>{(cell * 2).format(*row)}</table:table-row>" for row in [NAMES, SUMS[3]])
     with zipfile.ZipFile(tmp_path / "b.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest/>")
         archive.writestr("content.xml", f'<content><table:table table:name="Sums">{rows}</table:table></content>')
     assert column(tmp_path / "b.ods", "answer") == ["6"]
+    assert ("merged over several rows" in " ".join(notes_on(tmp_path / "b.ods"))) == (span > 1)
 
 
 def test_two_different_tables_are_refused(save):

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 import zipfile
 import zlib
 from collections import defaultdict
@@ -31,6 +32,20 @@ _DIGITS = 15
 """All that a spreadsheet shows, so that 0.1 + 0.2 is 0.3."""
 _ABOUT = {"about", "cover", "guide", "guidelines", "help", "info", "legend", "lookup", "notes", "pivot", "readme"}
 _FEW_ROWS = 10
+_BLOCK, _LONGEST_CELL = 1 << 20, 1 << 16
+# What calamine reads as empty without a sign: the files that can hold it, its XML, and what to tell the user.
+_UNREAD = [
+    (
+        "xl/worksheets/",
+        re.compile(rb'<c (?![^<>]*t="str")[^<>]*+><f[ >][^<]*+</f>(?:<v ?/>|<v></v>)?</c>'),
+        "has formulas that were never calculated, which count as empty. Open it in a spreadsheet, and save it",
+    ),
+    (
+        "content.xml",
+        re.compile(rb'number-rows-spanned="(?!1")'),
+        "has cells that are merged over several rows, which count only for the first. Save it as .xlsx",
+    ),
+]
 
 
 class TypedText(str):
@@ -47,7 +62,7 @@ class TypedText(str):
 
 def read_workbook(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
     """Cells become the text that a CSV file would have."""
-    sheets, hidden = _read_sheets(stream, name)
+    sheets, hidden = _read_sheets(stream, name, note)
     taken = _choose(sheets, name) if sheets else []
     parts = [Part(_quoted(sheet), split_named(sheet.name), partial(_rows, sheet, name, note)) for sheet in taken]
     others = [_quoted(sheet) for sheet in sheets if sheet not in taken] + [f'"{one}" (hidden)' for one in hidden]
@@ -111,13 +126,17 @@ def _quoted(sheet: _Sheet) -> str:
     return f'"{sheet.name}"'
 
 
-def _read_sheets(stream: BinaryIO, name: str) -> tuple[list[_Sheet], list[str]]:
+def _read_sheets(stream: BinaryIO, name: str, note: Note) -> tuple[list[_Sheet], list[str]]:
     """Those that are visible and not empty, and the names of the hidden ones."""
     import python_calamine as calamine
 
     sheets, hidden, cells = [], [], 0
     try:
-        with calamine.load_workbook(_within_limit(stream, name)) as book:
+        data = _within_limit(stream, name)
+        for fault in _unread(data):
+            note(f"{name} {fault}.")
+        data.seek(0)
+        with calamine.load_workbook(data) as book:
             for about in book.sheets_metadata:
                 if about.visible != calamine.SheetVisibleEnum.Visible:
                     hidden.append(about.name)
@@ -148,8 +167,24 @@ def _within_limit(stream: BinaryIO, name: str) -> io.BytesIO:
                 raise zipfile.BadZipFile(f"{damaged} is damaged")
     if size > limit:
         raise InputError(f"{name} unpacks to more than {limit // 10**6} MB. {_SMALLER}.")
-    data.seek(0)
     return data
+
+
+def _unread(data: io.BytesIO) -> Iterator[str]:
+    def holds(member: str, pattern: re.Pattern[bytes]) -> bool:
+        with archive.open(member) as file:
+            end = b""
+            while block := file.read(_BLOCK):
+                if pattern.search(end + block):
+                    return True
+                end = block[-_LONGEST_CELL:]
+        return False
+
+    if zipfile.is_zipfile(data):
+        with zipfile.ZipFile(data) as archive:
+            for place, pattern, fault in _UNREAD:
+                if any(member.startswith(place) and holds(member, pattern) for member in archive.namelist()):
+                    yield fault
 
 
 def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> _Sheet:
