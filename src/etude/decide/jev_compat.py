@@ -1,6 +1,8 @@
 """The readout names and keys of jev-compatible-server's registries, as recipes over Etude's readouts.
 
-A template here is the input that a published checkpoint was trained on.
+A template here is the input that a published checkpoint was trained on. A `profile` keeps its temperature and
+its orders, but not its wording, and orders are averaged in log-probability: so probabilities can differ from that
+server's.
 """
 
 import re

@@ -99,7 +99,8 @@ class Gate:
     """For its commonest answer."""
     guards: Mapping[str, Sequence[Task]] = field(default_factory=dict)
     tests_floor: bool = False
-    """Whether a lead over the commonest answer must be significant too, as that of a head or examples always must."""
+    """Whether a lead over the commonest answer must be significant too, as that of a head or examples always must.
+    Otherwise a random label in the right form would beat a model that names none."""
 
     @classmethod
     def of(cls, context: ProjectContext, seed: int = 0) -> Self:

@@ -1,4 +1,7 @@
-"""How `improve` comes to its one candidate: by the rounds of one method, or by a race."""
+"""How `improve` comes to its one candidate: by the rounds of one method, or by a race.
+
+Rounds are chosen among on train, since gains that are each too small to prove can add up to one that is not.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,7 @@
-"""Scoring attempts: rules first, then the model, and then ranks among the passes of each prompt."""
+"""Scoring attempts: rules first, then the model, and then ranks among the passes of each prompt.
+
+Each attempt is scored alone, so that the order of attempts cannot sway the judge.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,6 +1,7 @@
 """The seccomp filter: the system calls that a program may make. libseccomp knows their numbers on each processor.
 
 It closes what Landlock leaves open: UDP and Unix sockets, a file's mode, owner and times, and other processes.
+So a server on loopback, `shutil.copy`, `git init` and `start_new_session=True` fail under it.
 """
 
 import errno

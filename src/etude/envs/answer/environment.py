@@ -1,4 +1,7 @@
-"""The `answer` environment and its table of matches, with those that are too short for a file of their own."""
+"""The `answer` environment and its table of matches, with those that are too short for a file of their own.
+
+To add a match, write one function and list it in `MATCHES`, with the replies that `etude check` tries on it.
+"""
 
 import json
 import re

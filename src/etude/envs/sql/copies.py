@@ -2,6 +2,7 @@
 
 A copy keeps what a right query may rely on: the constraints, and also what merely holds in the given rows. A column
 without repeats gets none, one without NULLs gets none, and a row that refers to another still finds it.
+It does not keep an undeclared rule between two columns, such as a country and its code.
 """
 
 import re
