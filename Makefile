@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 BENCHMARKS ?= sampling server store gate demo
 
-.PHONY: setup demo test test-all lint bench
+.PHONY: setup demo test test-all lint docs bench
 
 setup: .venv/installed
 
@@ -29,6 +29,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/python -m tests.manual_tables
 
 bench: setup
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --group bench

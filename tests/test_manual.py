@@ -5,8 +5,10 @@ from itertools import takewhile
 
 import pytest
 
-from tests.manual import PAGES, ROOT
-from tests.promises.surface import commands, settings_tables
+from etude.tasks.settings import SplitSettings
+from tests.manual import PAGES
+from tests.manual_tables import TABLES, outdated
+from tests.promises.surface import commands
 
 COMMANDS = {name: {flag for one in each.params for flag in one.opts + one.secondary_opts} for name, each in commands()}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -34,18 +36,12 @@ def test_the_commands_that_are_shown_exist_with_their_options(page):
         assert set(re.findall(r"(?<![\w-])--[a-z-]+", shown)) <= COMMANDS[name], shown
 
 
-def test_every_command_is_listed_with_its_options():
-    rows = (ROOT / "docs/reference/commands.md").read_text().splitlines()
-    for name, command in commands():
-        if name != "etude" and command.params:
-            [row] = [row for row in rows if re.match(rf"\| `{name.removeprefix('etude ')}( [^a-z].*)?`", row)]
-            listed = {"--json", *re.findall(r"--[a-z-]+", row.split("|")[-2])}
-            options = [one for one in command.params if one.param_type_name == "option"]
-            assert [one.name for one in options if not listed & {*one.opts, *one.secondary_opts}] == [], name
-            assert listed <= COMMANDS[name]
+def test_the_generated_tables_are_up_to_date():
+    assert [page.name for page in outdated()] == [], "run: make docs"
 
 
-def test_every_setting_is_in_the_reference():
-    text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
-    keys = {key for table in settings_tables().values() for key in table.model_fields}
-    assert [key for key in keys if not re.search(rf"`(\[\w+\] )?{key}\b|^{key} =", text, re.M)] == []
+def test_a_new_table_of_settings_appears_without_an_edit_to_any_page(monkeypatch):
+    monkeypatch.setitem(TABLES, "new", SplitSettings)
+    [(page, text)] = outdated().items()
+    assert page.name == "settings.md"
+    assert "## `[new]`\n\n| Key | Default | Meaning |\n|---|---|---|\n| `train` | `60` |" in text

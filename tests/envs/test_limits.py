@@ -1,4 +1,4 @@
-"""Input at and past the limits of docs/reference/environments.md. A quadratic reader would take minutes over these."""
+"""Input at and past the limits of the built-in environments. A quadratic reader would take minutes over these."""
 
 import pytest
 

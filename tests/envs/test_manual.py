@@ -8,9 +8,7 @@ import pytest
 
 from etude.core.messages import Tool, ToolCall
 from etude.envs.answer.environment import MATCHES
-from etude.envs.answer.expected import AnswerSettings
 from etude.envs.loading import EnvironmentSpec
-from etude.envs.sql.grading import SqlSettings
 
 PAGE = (Path(__file__).parents[2] / "docs/reference" / "environments.md").read_text()
 
@@ -40,6 +38,6 @@ def test_the_example_with_a_tool(examples, make_task, grade, tmp_path):
     assert grade(environment, task, "7").outcome == "pass"
 
 
-def test_every_option_and_match_is_listed():
-    for name in (*AnswerSettings.model_fields, *SqlSettings.model_fields, *MATCHES):
+def test_every_match_is_listed():
+    for name in MATCHES:
         assert f"| `{name}` |" in PAGE
