@@ -131,13 +131,13 @@ def test_waiting_for_the_model_uses_none_of_the_agents_time(tmp_path):
     assert made.outcome == "pass"
 
 
-def test_a_budget_stops_the_run_and_the_same_command_goes_on(tmp_path):
+def test_a_spent_budget_stops_the_run_and_fails_no_attempt(tmp_path):
     with ChatServer(lambda body: "yes") as server:
-        agent_project(tmp_path, ASKS_ONCE, served(server), questions(3))
-        with Project(tmp_path, quiet=True) as project:
-            with project.budget(2), pytest.raises(EtudeError, match="budget"):
-                project.collect()
-            assert (project.collect().passed, len(server.requests)) == (3, 3)
+        agent_project(tmp_path, DELEGATES, served(server), questions(4, 8))
+        assert "budget" in etude(tmp_path, "skill", "improve", "--budget", 6, status=1)["error"]
+    with Project(tmp_path, quiet=True) as project:
+        made = [one.outcome for run in project.runs() for one in project.attempts(run.id)]
+    assert (made, len(server.requests)) == (["pass"], 6)
 
 
 def test_attempts_are_kept_for_another_grader_and_not_for_another_agent(tmp_path):
