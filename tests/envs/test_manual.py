@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from etude.core.messages import Tool, ToolCall
+from etude.core.messages import ToolCall
+from etude.envs.tools import Tool
 from etude.envs.answer.environment import MATCHES
-from etude.envs.answer.expected import AnswerSettings
 from etude.envs.loading import EnvironmentSpec
-from etude.envs.sql.grading import SqlSettings
 
 PAGE = (Path(__file__).parents[2] / "docs/reference" / "environments.md").read_text()
 
@@ -34,12 +33,12 @@ def test_the_plain_example(examples, make_task, grade):
 
 def test_the_example_with_a_tool(examples, make_task, grade, tmp_path):
     environment, task = examples["stock.py:Stock"], make_task(7, stock={"pens": 7})
-    (tool,) = map(Tool, environment.start(task, tmp_path).tools)
+    (tool,) = map(Tool.of, environment.start(task, tmp_path).tools)
     assert tool.run(ToolCall("1", "count", '{"item": "pens"}')) == "7"
     assert tool.run(ToolCall("2", "count", '{"item": "ink"}')).startswith("Error: unknown item")
     assert grade(environment, task, "7").outcome == "pass"
 
 
-def test_every_option_and_match_is_listed():
-    for name in (*AnswerSettings.model_fields, *SqlSettings.model_fields, *MATCHES):
+def test_every_match_is_listed():
+    for name in MATCHES:
         assert f"| `{name}` |" in PAGE

@@ -1,48 +1,73 @@
-"""The `[model]` and `[teacher]` tables."""
+"""The tables of models, `[model]`, `[teacher]` and `[user]`, and that of the agent which talks to the first."""
 
 import json
 import re
 import shlex
 from pathlib import PurePosixPath
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from etude.core.settings import Settings
 
 _PROMPT = re.compile(r"(--[\w-]+=)?\{prompt\}")
 _KWARGS = "chat_template_kwargs"
 _CONVERSATION = ("messages", "tools", "add_generation_prompt")
+_Words = Annotated[
+    tuple[str, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda command: shlex.split(command) if isinstance(command, str) else command),
+]
 
 
 class ModelSettings(Settings):
     name: str = Field(min_length=1)
+    """A Hugging Face Hub id, a folder, or the model's name on the server."""
     skill: str | None = Field(default=None, min_length=1)
+    """A folder with a SKILL.md for the model to follow."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for the chat template, such as `enable_thinking`."""
     tool_calls: Literal["native", "tags"] = "native"
+    """`"tags"` offers tools as plain text, for a server without tool calls."""
 
     # On a server
     base_url: str | None = None
+    """A server's address, up to `/chat/completions`. Without it, Etude loads the model itself."""
     api_key_env: str | None = None
+    """The environment variable with the server's key."""
     weights: str | None = None
+    """The Hub id or folder to train, when a server does the sampling."""
     load_adapters: bool = False
+    """Have a vLLM server run the trained adapters too."""
     adapters_path: str | None = None
+    """Where that server sees `.etude/adapters`, if under another path."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    """Keys to add to every request, or to leave out of it."""
     concurrency: int = Field(default=16, ge=1, le=4096)
+    """The most requests, or runs of `command`, at once."""
     timeout: float = Field(default=600, gt=0)
+    """Seconds for one request, or one run of `command`."""
     max_retries: int = Field(default=4, ge=0)
+    """How often a failed request is sent again."""
 
     # In process
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """`"cpu"`, `"cuda"` or `"mps"`. The last two are untested."""
     memory_gb: float | None = Field(default=None, gt=0)
+    """Working memory for sampling. By default half of what is free, and on a CPU at most 2."""
     four_bit: bool = False
+    """Hold the weights in 4 bits."""
     trust_remote_code: bool = False
+    """Let a checkpoint's own code run."""
 
     # As a command, which takes concurrency and timeout too
-    command: tuple[str, ...] | None = Field(default=None, min_length=1)
+    command: _Words | None = None
+    """An agent program to run in place of a model, as a list of words or one line."""
     sandbox: Literal["off"] | tuple[str, ...] | None = None
+    """Required with `command`: a wrapper's words to put before it, or `"off"`."""
     skills_folder: str = ".agents/skills"
+    """Where that agent looks for skills. Claude Code needs `".claude/skills"`."""
 
     @property
     def chat_identity(self) -> dict[str, object]:
@@ -73,11 +98,6 @@ class ModelSettings(Settings):
             raise ValueError("the arguments must be JSON values; put a date in quotes") from None
         return arguments
 
-    @field_validator("command", mode="before")
-    @classmethod
-    def _split(cls, command: object) -> object:
-        return shlex.split(command) if isinstance(command, str) else command
-
     @model_validator(mode="after")
     def _check_command(self) -> Self:
         if self.command is None:
@@ -88,14 +108,7 @@ class ModelSettings(Settings):
             raise ValueError("set command or base_url, not both: a command calls its own model")
         if self.chat_template_kwargs:
             raise ValueError(f"{_KWARGS} does not apply to a command, which calls its own model; remove it")
-        if not self.sandbox:
-            raise ValueError(
-                'a command needs sandbox: a wrapper as a list of words, or "off" to run it with all your rights'
-            )
-        wrapper = self.sandbox if isinstance(self.sandbox, tuple) else ()
-        asking = (word for word in (*self.command[1:], *wrapper[1:]) if "{prompt}" in word)
-        if "{prompt}" in "".join(self.command[:1] + wrapper[:1]) or not all(map(_PROMPT.fullmatch, asking)):
-            raise ValueError("{prompt} must be an argument of its own, or follow --option=, so that it stays text")
+        _check_launch(self.command, self.sandbox)
         if (folder := PurePosixPath(self.skills_folder)).is_absolute() or {"..", "~"} & {*folder.parts}:
             raise ValueError("skills_folder is a path inside the attempt's folder, such as .claude/skills")
         return self
@@ -114,3 +127,36 @@ class ModelSettings(Settings):
         if url.password:
             raise ValueError("base_url must not hold a password; name a variable with the key in api_key_env")
         return self
+
+
+class AgentSettings(Settings):
+    command: _Words | None = None
+    """The program, as a list of words. A word that names a file of the project stands for that file."""
+    function: str | None = Field(default=None, pattern=r"^.+\.py:\w+$")
+    """In its place, `file.py:name`: a function that takes the prompt, and returns the reply."""
+    sandbox: Literal["off"] | tuple[str, ...] | None = None
+    """A wrapper as a list of words, or "off" to run the agent with all your rights. It must be set."""
+    files: tuple[str, ...] = ()
+    """Further files and folders of the project that the agent reads."""
+    concurrency: int = Field(default=16, ge=1, le=4096)
+    """How many attempts run at once."""
+    timeout: float = Field(default=600, gt=0)
+    """Seconds for an attempt, without the time in which it waits for the model."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.command) == bool(self.function):
+            raise ValueError('set either command = ["python", "agent.py", "{prompt}"] or function = "agent.py:run"')
+        _check_launch(self.command or (), self.sandbox)
+        return self
+
+
+def _check_launch(command: tuple[str, ...], sandbox: str | tuple[str, ...] | None) -> None:
+    if not sandbox:
+        raise ValueError(
+            'a command needs sandbox: a wrapper as a list of words, or "off" to run it with all your rights'
+        )
+    wrapper = sandbox if isinstance(sandbox, tuple) else ()
+    asking = (word for word in (*command[1:], *wrapper[1:]) if "{prompt}" in word)
+    if "{prompt}" in "".join(command[:1] + wrapper[:1]) or not all(map(_PROMPT.fullmatch, asking)):
+        raise ValueError("{prompt} must be an argument of its own, or follow --option=, so that it stays text")
