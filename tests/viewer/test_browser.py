@@ -216,7 +216,7 @@ def test_a_confusion_leads_to_its_rows(view, tmp_path):
     expect(page.locator("article").last).to_contain_text("tasks.jsonl, line 4")
 
 
-def test_a_corrected_verdict_is_kept_and_tests_the_grader(page, folder):
+def test_an_objection_is_kept_and_tests_the_grader(page, folder):
     page.goto("/search?words=train+4&outcome=fail")
     page.get_by_role("link", name="Sample").click()
     page.get_by_text("This verdict is wrong").click()
@@ -228,7 +228,7 @@ def test_a_corrected_verdict_is_kept_and_tests_the_grader(page, folder):
     page.get_by_role("link", name="Sample").click()
     page.get_by_role("button", name="Withdraw").click()
     expect(page.get_by_text("This verdict is wrong")).to_be_visible()
-    assert etude(folder, "check")["corrections"] == []
+    assert etude(folder, "check")["objections"] == []
 
 
 def test_a_running_run_fills_in_without_a_reload(page, folder):

@@ -1,19 +1,21 @@
 """From a result to the rows behind it."""
 
 import json
-import random
 
 import numpy as np
 import pytest
 
+from etude.core.tasks import hold_back
 from etude.decide import regression
 from etude.decide.regression import Examples, fit_head
+from etude.methods.head import EncoderHead
 from etude.viewer.app import viewer_app
 from tests.evaluate.test_breakdown import evaluated
 from tests.eventful import named, with_tools
 from tests.loopback import ChatServer
 from tests.projects import etude
 from tests.racing import TOPICS, imitate, race_project, tickets
+from tests.records import task
 from tests.serving import listening, read, texts
 
 TREE = {"kind": "oak", named("age"): 90}
@@ -40,7 +42,7 @@ def test_a_field_leads_to_the_rows_in_which_it_was_wrong(tmp_path):
     assert rows_by_link(tmp_path, result["run"]) == {named("age"): ["dev 1?", "dev 2?"], "kind": ["dev 2?", "dev 3?"]}
 
 
-def test_only_a_verdict_of_the_grader_can_be_corrected(client, runs):
+def test_only_a_verdict_of_the_grader_can_be_called_wrong(client, runs):
     failed, *_, error = (f"/attempts/{one.id}" for one in with_tools(runs["tools"]))
     sent = [(error, "pass"), (failed, "fail"), (failed, "pass")]
     assert [client.post(path, data={"outcome": word}).status_code for path, word in sent] == [400, 400, 303]
@@ -67,14 +69,18 @@ def test_many_rows_all_get_logits_from_a_line_that_did_not_see_them(monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("match", ["choice", "set"])
-def test_the_mislabelled_rows_of_train_are_disputed_and_no_others(tmp_path, tiny_encoder, match):
-    rows, topics = tickets(150), list(TOPICS)
-    spoiled = sorted(random.Random(0).sample(range(150), 5))
-    for at in (*spoiled, 150):  # the last is in dev
+@pytest.mark.parametrize(("match", "rounds"), [("choice", 2), ("set", 1)])
+def test_the_mislabelled_rows_of_train_are_disputed_and_no_others(tmp_path, tiny_encoder, monkeypatch, match, rounds):
+    """A winner on a tuned encoder finds the held-back one itself. The others are found out of fold."""
+    monkeypatch.setattr(EncoderHead, "rounds", rounds)
+    rows, topics = tickets(90, 9, 0), list(TOPICS)
+    parts = hold_back([task(at, group=f"train-{at}") for at in range(90)], 0.2)
+    spoiled = [int(one.id) for one in (*parts[0][:2], parts[1][0])]
+    for at in (*spoiled, 90):  # the last is in dev
         rows[at]["reference"] = topics[(at + 1) % 3]
     with ChatServer(imitate) as server:
-        etude(race_project(tmp_path, server, tiny_encoder, rows, match, methods=["head"]), "improve")
+        result = etude(race_project(tmp_path, server, tiny_encoder, rows, match, methods=["head"]), "improve")
+    assert len(result["rounds"]) == rounds
     with listening(viewer_app(tmp_path)) as client:
         listed = [texts(row, "bdi")[1:] for row in read(client, "/labels").css("tr")[1:]]
     wanted = [[f"train-{at}", f"tasks.jsonl, line {at + 1}", topics[(at + 1) % 3], topics[at % 3]] for at in spoiled]

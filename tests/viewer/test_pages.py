@@ -33,6 +33,16 @@ def test_every_link_leads_to_a_page_on_which_markup_stays_text(client):
     assert texts(pages["/"], "h1") == ["project <b>"]
 
 
+def test_markup_that_a_person_types_stays_text(client, runs):
+    client.post(f"/attempts/{with_tools(runs['tools'])[0].id}", data={"outcome": "pass", "note": named("Mine.")})
+    listed, found = read(client, "/verdicts"), read(client, "/search", words=named("look"))
+    assert named("Mine.") in texts(listed, "pre")
+    assert found.css_first("input").attributes["value"] == named("look")
+    assert texts(found, ".task") == [named("Look it up.")]
+    for page in (listed, found, read(client, f"/runs/{runs['tools']}/misses", name=MARKUP, given=MARKUP)):
+        assert_inert(page)
+
+
 def test_the_overview_says_what_the_gate_decided_and_what_it_cost(client, folder):
     page = read(client, "/")
     assert texts(page, "h2")[0] == "Promoted: 0.0% to 100.0% on 3 test tasks"
@@ -164,6 +174,19 @@ def test_a_repair_that_cannot_be_graded_is_still_on_the_page(client, folder):
     page = read(client, response.headers["location"])
     assert page.css_first("textarea").text() == f"\n{MARKUP}"
     assert "tasks.jsonl" in texts(page, "[role=status]")[0]
+
+
+def test_calls_that_are_the_answer_are_kept_as_one_turn(tmp_path):
+    arguments = {"type": "object", "properties": {"code": {"type": "string"}, "days": {"type": "integer"}}}
+    calls = [{"name": "book", "arguments": {"code": code, "days": 2}} for code in ("7", "8")]
+    row = questions(1)[0] | {"tools": [{"name": "book", "parameters": arguments}], "reference": calls}
+    with ChatServer(lambda body: "no") as server:
+        etude(write_project(tmp_path, [row], model=served(server), tasks={"env": "call"}), "collect")
+    with listening(viewer_app(tmp_path)) as client:
+        for form in ({"call": 0, "0.0": "7", "0.1": "2"}, {"call": 0, "0.0": "8", "0.1": "2"}, {}):
+            client.post("/repair", params={"task": "train-0"}, data=form)
+    [turn] = etude(tmp_path, "repair", "show", "train-0")["solution"]["transcript"]["turns"]
+    assert [json.loads(call["arguments"]) for call in turn["tool_calls"]] == [call["arguments"] for call in calls]
 
 
 def test_a_task_that_has_left_train_takes_no_repair(client, folder):

@@ -19,9 +19,9 @@ from etude.core.words import counts, left_out, one_line, percent, some
 if TYPE_CHECKING:
     from etude.data.judge import Judged
     from etude.evaluate.check import Checked
-    from etude.evaluate.corrections import Regraded
     from etude.evaluate.drift import Traffic
     from etude.evaluate.judges import JudgeChecked
+    from etude.evaluate.objections import Regraded
     from etude.evaluate.stats import RunStats
 
 
@@ -34,7 +34,7 @@ def view(
     browser: Annotated[bool, typer.Option(help="Open the page in your browser, if run from a terminal.")] = True,
     json: Json = False,
 ) -> None:
-    """Read the results, search the attempts, and review the data, on a local web page."""
+    """Read the results, and review pairs and repairs, on a local web page."""
     with working(json):
         from etude.viewer.app import viewer_app
         from etude.web.app import Listener
@@ -126,7 +126,7 @@ def _checked(result: Checked) -> Iterator[str]:
     yield f"Cheats: {result.cheats_accepted} of {result.cheats_tried} accepted"
     yield f"Flaky: {some(result.flaky) or 'none'}"
     yield from _listed("Faults", [f"{fault.task_id}: {one_line(fault.reason, 300)}" for fault in result.faults])
-    yield from _corrections(result.corrections)
+    yield from _objections(result.objections)
     yield from _listed("Duplicates", [some(alike) for alike in result.duplicates])
     yield from _listed("Leaks between splits", [some(alike) for alike in result.leaks])
     if result.too_leaky:
@@ -138,16 +138,16 @@ def _checked(result: Checked) -> Iterator[str]:
         yield f"{result.remedy}."
 
 
-def _corrections(regraded: Sequence[Regraded]) -> Iterator[str]:
+def _objections(regraded: Sequence[Regraded]) -> Iterator[str]:
     tested = [one for one in regraded if one.agrees is not None]
     against = [one for one in tested if not one.agrees]
     if tested:
-        yield f"Verdicts that you corrected: the grader now agrees on {len(tested) - len(against)} of {len(tested)}"
+        yield f"Verdicts that you called wrong: the grader now agrees on {len(tested) - len(against)} of {len(tested)}"
     if against:
         yield from _listed("It does not agree on", [one.sentence() for one in against])
-        yield "Mend the reference or the grader, or withdraw the correction in `etude view`."
+        yield "Mend the reference or the grader, or withdraw the objection in `etude view`."
     if gone := [one.task_id for one in regraded if one.agrees is None]:
-        yield f"Corrections whose task is gone, or asks something else now: {some(gone)}"
+        yield f"Objections whose task is gone, or asks something else now: {some(gone)}"
 
 
 def _listed(title: str, lines: Sequence[str]) -> Iterator[str]:

@@ -16,8 +16,8 @@ from etude.core.interrupts import in_threads
 from etude.core.messages import Message
 from etude.core.tasks import Task, wording
 from etude.envs.builtin import BuiltIn
-from etude.evaluate.corrections import Regraded, regrade
 from etude.envs.openings import preview
+from etude.evaluate.objections import Regraded, regrade
 from etude.models.spending import Step, tokens_in
 from etude.project.context import ProjectContext
 from etude.rollout.grading import error_verdict, grade, grade_turns, play
@@ -79,19 +79,19 @@ class Checked:
     """Tasks that ask nearly the same, and lie in more than one split."""
     remedy: str
     """What to set, where the faults are so many that `improve` would stop."""
-    corrections: list[Regraded]
+    objections: list[Regraded]
     """The verdicts that a person has called wrong, each with today's."""
 
     @property
     def sound(self) -> bool:
-        return not self.faults and not self.too_leaky and all(one.agrees is not False for one in self.corrections)
+        return not self.faults and not self.too_leaky and all(one.agrees is not False for one in self.objections)
 
 
 def check(context: ProjectContext, repeats: int) -> Checked:
     if repeats < 1:
         raise InputError("repeats must be at least 1")
-    tasks, corrections = context.tasks, context.store.corrections.newest()
-    results, duplicates = _check(context, tasks, repeats, len(corrections)), _duplicates(context)
+    tasks, objections = context.tasks, context.store.objections.newest()
+    results, duplicates = _check(context, tasks, repeats, len(objections)), _duplicates(context)
     faults = [fault for result in results for fault in result.faults]
     leaks = _leaks(duplicates)
     own_groups = {task.id: Row.of(task).group for task in context.read_tasks} if leaks else {}
@@ -112,7 +112,7 @@ def check(context: ProjectContext, repeats: int) -> Checked:
         too_leaky=leaked > _MOST_LEAKED * held_out or any(own_groups[task.id] for task in chain(*leaks)),
         near_copies=[straddle.tasks for straddle in context.deal.straddling],
         remedy=_remedy(context.environment) if too_faulty(results, context.tasks) else "",
-        corrections=regrade(context, corrections),
+        objections=regrade(context, objections),
     )
 
 
@@ -187,11 +187,11 @@ def prompt_of(environment: Environment, task: Task) -> Sequence[Message]:
     return task.messages
 
 
-def _announce(context: ProjectContext, tasks: Sequence[Task], corrections: int) -> None:
-    """Only a judge makes the check call a model: once for a task's reference, and for each cheat and correction."""
+def _announce(context: ProjectContext, tasks: Sequence[Task], objections: int) -> None:
+    """Only a judge makes the check call a model: once for a task's reference, and for each cheat and objection."""
     if not (environment := context.environment).judged:
         return
-    cases = corrections
+    cases = objections
     for task in tasks:
         with suppress(Exception):  # which the check reports
             cases += bool(environment.solve(task)) + len(environment.cheats(task))
@@ -200,10 +200,10 @@ def _announce(context: ProjectContext, tasks: Sequence[Task], corrections: int) 
         context.provider.forecast.begin("check", lambda: [Step("check", cases, [call])])
 
 
-def _check(context: ProjectContext, tasks: Sequence[Task], repeats: int, corrections: int = 0) -> list[TaskCheck]:
+def _check(context: ProjectContext, tasks: Sequence[Task], repeats: int, objections: int = 0) -> list[TaskCheck]:
     if not tasks:
         return []
-    _announce(context, tasks, corrections)
+    _announce(context, tasks, objections)
     environment, others, results = context.environment, lenders(context.tasks), []
 
     def check_one(task: Task) -> TaskCheck:

@@ -21,7 +21,8 @@ def catalog(stored: Tasks, tasks: Sequence[Task], environment: Environment, vers
 
     def entry(task: Task) -> StoredTask:
         # A question names a task better than the passage that it shares, and a chat's last message than its first.
-        text = " · ".join(filter(None, sorted(task.subject[::-1], key=shared.__getitem__)))
+        cells = [cell for cell in reversed(task.subject) if cell]
+        text = " · ".join(sorted(cells, key=shared.__getitem__))
         return StoredTask(
             *(task.digest, task.id, one_line(text, TEXT), wording(task.subject)),
             *(_as_text(task.reference), task.split, task.source),

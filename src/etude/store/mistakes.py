@@ -1,4 +1,4 @@
-"""What is, or may be, wrong: the labels and fields that replies missed, disputed labels, and corrected verdicts."""
+"""What is, or may be, wrong: the labels and fields that replies missed, disputed labels, and objections to verdicts."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -97,7 +97,7 @@ class Disputes:
 
 
 @dataclass(frozen=True, slots=True)
-class Correction:
+class Objection:
     """A person's word that an attempt's verdict is wrong."""
 
     attempt: Attempt
@@ -105,24 +105,24 @@ class Correction:
     note: str
 
 
-class Corrections:
+class Objections:
     """They test the grader. The attempt keeps its verdict, and nothing is learned from them."""
 
     def __init__(self, database: Database, attempts: Attempts) -> None:
         self._database, self._attempts = database, attempts
 
     def put(self, attempt_id: str, outcome: Right, note: str) -> None:
-        self._database.execute("REPLACE INTO corrections VALUES (?, ?, ?)", attempt_id, outcome, note)
+        self._database.execute("REPLACE INTO objections VALUES (?, ?, ?)", attempt_id, outcome, note)
 
     def remove(self, attempt_id: str) -> None:
-        self._database.execute("DELETE FROM corrections WHERE attempt = ?", attempt_id)
+        self._database.execute("DELETE FROM objections WHERE attempt = ?", attempt_id)
 
-    def find(self, attempt_id: str) -> Correction | None:
+    def find(self, attempt_id: str) -> Objection | None:
         return next(iter(self._read("WHERE attempt = ?", attempt_id)), None)
 
-    def newest(self, limit: int = -1, offset: int = 0) -> list[Correction]:
+    def newest(self, limit: int = -1, offset: int = 0) -> list[Objection]:
         return self._read("ORDER BY rowid DESC LIMIT ? OFFSET ?", limit, offset)
 
-    def _read(self, which: str, *values: object) -> list[Correction]:
-        rows = list(self._database.rows(f"SELECT attempt, outcome, note FROM corrections {which}", *values))
-        return [Correction(self._attempts.get(attempt), outcome, note) for attempt, outcome, note in rows]
+    def _read(self, which: str, *values: object) -> list[Objection]:
+        rows = list(self._database.rows(f"SELECT attempt, outcome, note FROM objections {which}", *values))
+        return [Objection(self._attempts.get(attempt), outcome, note) for attempt, outcome, note in rows]

@@ -13,7 +13,7 @@ from etude.core.policy import Policy
 from etude.files.writing import keep_private
 from etude.store.attempts import Attempts, Reuses
 from etude.store.database import FILE, Database, decode, encode
-from etude.store.mistakes import Corrections, Disputes, Misses
+from etude.store.mistakes import Disputes, Misses, Objections
 from etude.store.policies import Gates, Policies
 from etude.store.replies import Completions, Predictions, Routes
 from etude.store.reviews import Pairs, Repairs, Scores
@@ -59,7 +59,7 @@ class Store:
         self.attempts = Attempts(database)
         self.checks = Checks(database)
         self.completions = Completions(database, self.attempts)
-        self.corrections = Corrections(database, self.attempts)
+        self.objections = Objections(database, self.attempts)
         self.disputes = Disputes(database, self.attempts)
         self.gates = Gates(database)
         self.groups = Groups(database)

@@ -25,7 +25,7 @@ CREATE TABLE decisions (
 CREATE INDEX decisions_by_pair ON decisions (pair);
 
 -- A person's word that a verdict is wrong. No rate, gate or learner reads it.
-CREATE TABLE corrections (
+CREATE TABLE objections (
     attempt TEXT NOT NULL UNIQUE REFERENCES attempts (id) ON DELETE CASCADE,
     outcome TEXT NOT NULL,  -- the right one
     note    TEXT NOT NULL

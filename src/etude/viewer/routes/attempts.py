@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from starlette.responses import HTMLResponse, Response
 
 from etude.core.attempts import Cause, Outcome
-from etude.evaluate.corrections import can_be_corrected
+from etude.evaluate.objections import can_be_objected_to
 from etude.store.attempts import Wanted
 from etude.viewer.overview import State
 from etude.viewer.rendering import page
@@ -50,8 +50,8 @@ def router(state: State) -> APIRouter:
                 task=store.tasks.of(attempt),
                 chain=store.attempts.matching(one.run, Wanted(one.task_id, one.chain), ROWS) if one.task_id else [],
                 scores=store.scores.all(attempt),
-                correctable=can_be_corrected(one),
-                correction=store.corrections.find(attempt),
+                can_object=can_be_objected_to(one),
+                objection=store.objections.find(attempt),
             )
 
     return routes

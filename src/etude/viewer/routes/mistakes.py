@@ -1,10 +1,10 @@
-"""Where the data may be wrong: the rows of a confusion or a field, disputed labels, and corrected verdicts."""
+"""Where the data may be wrong: the rows of a confusion or a field, disputed labels, and objections to verdicts."""
 
 from fastapi import APIRouter
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from etude.evaluate.corrections import can_be_corrected
+from etude.evaluate.objections import can_be_objected_to
 from etude.store.mistakes import Right
 from etude.viewer.disputes import disputed
 from etude.viewer.overview import State
@@ -30,22 +30,22 @@ def router(state: State) -> APIRouter:
             return page("disputes.html", disputed=disputed(store, at.size, at.offset), at=at)
 
     @routes.get("/verdicts")
-    def list_corrections(number: PageNumber = 1) -> Response:
+    def list_objections(number: PageNumber = 1) -> Response:
         with state.store() as store:
             at = Page(number, CONVERSATIONS)
-            rows = [(one, store.tasks.of(one.attempt.id)) for one in store.corrections.newest(at.size + 1, at.offset)]
-            return page("corrections.html", rows=rows, at=at)
+            rows = [(one, store.tasks.of(one.attempt.id)) for one in store.objections.newest(at.size + 1, at.offset)]
+            return page("objections.html", rows=rows, at=at)
 
     @routes.post("/attempts/{attempt}")
-    def correct(attempt: str, form: Form) -> Response:
+    def object_to(attempt: str, form: Form) -> Response:
         with state.store() as store, store.transaction():
-            if not can_be_corrected(one := found(store.attempts.find(attempt), "attempt")):
+            if not can_be_objected_to(one := found(store.attempts.find(attempt), "attempt")):
                 raise HTTPException(400, "the project's grader did not read this attempt, so it has no verdict to test")
             other: Right = "fail" if one.outcome == "pass" else "pass"
             if "withdraw" in form:
-                store.corrections.remove(attempt)
+                store.objections.remove(attempt)
             elif form.get("outcome") == other:
-                store.corrections.put(attempt, other, form.get("note", "").strip())
+                store.objections.put(attempt, other, form.get("note", "").strip())
             else:
                 raise not_a_form()
         return RedirectResponse(f"/attempts/{attempt}#verdict", 303)

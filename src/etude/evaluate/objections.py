@@ -1,4 +1,4 @@
-"""A person's corrections of verdicts as a test of the grader: today's grader on each reply, against their word."""
+"""A person's objections to verdicts as a test of the grader: today's grader on each reply, against their word."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ from etude.core.environment import Environment
 from etude.core.interrupts import in_threads
 from etude.core.tasks import Task, wording
 from etude.core.words import one_line
+from etude.envs.openings import started
 from etude.project.context import ProjectContext
 from etude.rollout.grading import error_verdict, grade, play
 from etude.sandbox.scratch import scratch
-from etude.store.mistakes import Correction, Right
+from etude.store.mistakes import Objection, Right
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,18 +38,18 @@ class Regraded:
         return said + (f". Your note: {one_line(self.note, 200)}" if self.note else "")
 
 
-def can_be_corrected(attempt: Attempt) -> bool:
+def can_be_objected_to(attempt: Attempt) -> bool:
     """Whether the project's grader read it, and so can be asked again."""
     return attempt.graded and attempt.origin in ("collected", "repair") and attempt.transcript.finish == "stop"
 
 
-def regrade(context: ProjectContext, corrections: Sequence[Correction]) -> list[Regraded]:
+def regrade(context: ProjectContext, objections: Sequence[Objection]) -> list[Regraded]:
     """Nothing is stored, so no rate and no gate changes."""
-    if not corrections:
+    if not objections:
         return []
-    environment, tasks = context.environment, _todays_tasks(context, [one.attempt for one in corrections])
+    environment, tasks = context.environment, _todays_tasks(context, [one.attempt for one in objections])
 
-    def again(one: Correction) -> Regraded:
+    def again(one: Objection) -> Regraded:
         attempt = one.attempt
         untested = Regraded(attempt.id, str(attempt.task_id), attempt.transcript.shown, one.outcome, one.note)
         if (task := tasks.get(attempt.id)) is None:
@@ -56,7 +57,7 @@ def regrade(context: ProjectContext, corrections: Sequence[Correction]) -> list[
         verdict = _verdict(environment, task, attempt.transcript)
         return replace(untested, task_id=task.id, outcome=verdict.outcome, feedback=verdict.feedback)
 
-    with in_threads(again, corrections) as results:
+    with in_threads(again, objections) as results:
         return list(results)
 
 
@@ -80,8 +81,7 @@ def _verdict(environment: Environment, task: Task, said: Transcript) -> Verdict:
     if said.conversations is None:
         return play(environment, task, said.turns)[1]
     try:
-        with scratch() as folder:
-            environment.start(task, folder)
+        with scratch() as folder, started(environment, task, folder):
             return grade(environment, task, replace(said, folder=folder))
     except Exception as error:
         return error_verdict(error)
