@@ -1,7 +1,7 @@
 """What the store knows about tasks: how they read, which were checked, and in which split they are."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etude.core.tasks import SPLITS, Split, assign_splits, wording
 from etude.core.words import one_line
@@ -64,7 +64,7 @@ class Tasks:
         columns = "digest, id, text, wording, reference, split, source, labels, fields"
         if (row := self._database.execute(f"SELECT {columns} FROM tasks WHERE digest = ?", digest)) is None:
             return None
-        return StoredTask(**dict(row) | {name: decode(row[name]) or () for name in ("labels", "fields")})
+        return replace(StoredTask(*row[:-2]), labels=decode(row["labels"]) or (), fields=decode(row["fields"]) or ())
 
     @reading_records()
     def of(self, attempt_id: str) -> StoredTask:

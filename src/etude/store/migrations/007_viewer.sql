@@ -23,6 +23,7 @@ CREATE TABLE decisions (
     status TEXT NOT NULL
 );
 CREATE INDEX decisions_by_pair ON decisions (pair);
+CREATE INDEX pairs_by_status ON pairs (status);
 
 -- A person's word that a verdict is wrong. No rate, gate or learner reads it.
 CREATE TABLE objections (
