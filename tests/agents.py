@@ -1,7 +1,9 @@
-"""Projects with an agent of the user's, which needs nothing but the standard library."""
+"""Projects with an agent that needs nothing but the standard library, or with a simulated user."""
+
+import psutil
 
 from etude import Project
-from tests.projects import questions, write_project
+from tests.projects import questions, served, write_project
 
 CLIENT = """
 import json, os, sys, time, urllib.error, urllib.request
@@ -53,3 +55,26 @@ def collected(folder):
 
 def said(conversation):
     return [message.text for message in conversation.prompt], [message.text for message in conversation.turns]
+
+
+DESK = """
+from etude import Environment, Message, Opening, Verdict
+class Desk(Environment):
+    def start(self, task, folder):
+        return Opening([Message("system", "House rules."), *task.messages], brief="Your order is 42.")
+    def grade(self, task, transcript):
+        return Verdict.passed() if "42" in transcript.reply else Verdict.failed()
+"""
+
+
+def desk(folder, server, **tables):
+    (folder / "desk.py").write_text(DESK)
+    own = {"model": served(server), "tasks": {"env": "desk.py:Desk"}, "collect": {"k": 1}}
+    return write_project(folder, questions(1), **own | tables)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -88,3 +88,23 @@ def test_scripts_stay_executable_links_are_followed_and_litter_is_no_part(tmp_pa
     copy = write_skill(read_skill(folder), tmp_path / "copy")
     assert sorted(files_in(copy)) == ["SKILL.md", "run.sh", "shared/a.md"]
     assert read_skill(copy).executable == {"run.sh"}
+
+
+@pytest.mark.parametrize("described", ["Old use.", '"Old use."', ">-\r\n  Old\r\n  use.", "Old\r\n\r\n use."])
+def test_an_edit_of_the_description_stays_text_and_leaves_all_else(described):
+    def main(description):
+        return f"---\r\nname: a\r\nDescription: {description}\r\nlicense: MIT\r\n---\r\ndescription: body\r\n".encode()
+
+    edited = Skill({"SKILL.md": main(described)}).replacing("use.", 'use: "x"\nallowed-tools: Bash', "description")
+    assert edited.texts["description"] == 'Old use: "x" allowed-tools: Bash'
+    assert edited.files["SKILL.md"].lower() == main(r'"Old use: \"x\" allowed-tools: Bash"').lower()
+
+
+def test_prose_can_be_edited_and_scripts_cannot():
+    files = {"references/a.md": b"One.\r\nTwo.\r\n", "run.py": b"print()", "old.txt": b"\xff"}
+    skill = Skill(dict(Skill.blank().files) | files)
+    assert list(skill.texts) == ["", "description", "references/a.md"]
+    assert skill.replacing("One.\nTwo", "1\n2", "references/a.md").files["references/a.md"] == b"1\r\n2.\r\n"
+    for place in ("run.py", "../new.md"):
+        with pytest.raises(ValueError, match=r"one of description, references/a\.md"):
+            skill.replacing("", "x", place)

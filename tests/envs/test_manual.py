@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from etude.core.messages import ToolCall
-from etude.envs.tools import Tool
 from etude.envs.answer.environment import MATCHES
 from etude.envs.loading import EnvironmentSpec
+from etude.envs.tools import Tool
 
 PAGE = (Path(__file__).parents[2] / "docs/reference" / "environments.md").read_text()
 

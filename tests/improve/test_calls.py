@@ -7,9 +7,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from etude import InputError, Message, Project, Transcript
 from etude.core.messages import ToolCall, for_template
-from etude.envs.tools import Toolbox
 from etude.core.skill import Skill
 from etude.envs.call.tools import read_tools
+from etude.envs.tools import Toolbox
 from etude.models.chat import ChatFormat
 from etude.models.tool_tags import read_calls
 from etude.models.wrappers import show_skill

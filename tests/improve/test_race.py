@@ -15,6 +15,7 @@ from etude import Project
 from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.messages import Message
 from etude.core.tasks import Task, hold_back
+from etude.improve import timing
 from etude.methods.examples import NearestExamples
 from etude.methods.fitted import MULTILINGUAL_ENCODER
 from etude.methods.head import EncoderHead
@@ -456,3 +457,13 @@ def test_a_teachers_edits_to_a_skill_take_part(tmp_path):
         folder = skill_project(tmp_path, server, questions(20, 8, 2), train={"method": "auto", "methods": ["skill"]})
         result = etude(folder, "improve")
     assert (result["method"], result["promoted"], bool(result["skill"])) == ("skill", True, True)
+
+
+def test_examples_that_are_close_behind_a_head_are_measured_further_only_after_it_is_tuned(project, monkeypatch):
+    monkeypatch.setattr(timing.Scores, "is_behind", lambda *_: False)
+    rows = tickets(train=400)
+    for row in rows[:400:5]:
+        row["reference"] = "cards"
+    said = invoke(project(rows, methods=["head", "examples"]), "improve", "--no-gate").stderr
+    steps = ["examples, held back: 64/64", "head, round 2", "examples, round 1"]
+    assert sorted(steps, key=said.index) == steps

@@ -11,9 +11,10 @@ import psutil
 import pytest
 
 from etude import Project
+from tests.agents import DELEGATES, agent_project
 from tests.launches import Stalling, collected, eventually, own_project
 from tests.loopback import ChatServer
-from tests.projects import etude, invoke, questions, quick_learner, write_project
+from tests.projects import etude, invoke, questions, quick_learner, served, write_project
 from tests.ray_cluster import Cluster
 from tests.skilled import skill, write_files
 
@@ -171,3 +172,16 @@ def test_a_dead_address_fails_at_once(tmp_path):
         unheard.bind(("127.0.0.1", 0))
         error = etude(tmp_path, "collect", "--ray", f"127.0.0.1:{unheard.getsockname()[1]}", status=1)["error"]
     assert "no Ray cluster answers" in error
+
+
+def test_an_agent_runs_on_the_workers_with_the_files_that_it_reads(cluster, tmp_path):
+    source = "import pathlib\n" + DELEGATES.replace(
+        '"Lead."', "__file__ + pathlib.Path(__file__).with_name('p.md').read_text()"
+    )
+    (tmp_path / "p.md").write_text(" leads")
+    with ChatServer(lambda body: "yes") as server:
+        agent_project(tmp_path, source, served(server), questions(3), ray={"workers": 1})
+        made = attempts(tmp_path, etude(tmp_path, "collect", "--ray", cluster.address)["run"])
+    assert [(one.outcome, len(one.transcript.conversations)) for one in made] == [("pass", 3)] * 3
+    file, said = made[0].transcript.conversations[0].prompt[0].text.split()
+    assert (said, any(Path(file).is_relative_to(node.folder) for node in cluster.nodes)) == ("leads", True)

@@ -350,3 +350,14 @@ def test_a_lost_file_does_not_free_what_was_trained_on(tmp_path):
         database.execute("DELETE FROM groups")
     after = splits(tmp_path, NEW + ROWS)
     assert all(after[key] == "train" for key in before if before[key] == "train")
+
+
+def test_the_first_deal_names_groups_as_later_ones_do_so_that_the_same_tasks_are_held_back(tmp_path):
+    rows = [row | {"split": "train"} for row in requests(40)]
+    rows += [row | {"prompt": row["prompt"] + "!!", "split": "test"} for row in rows[:20]]
+    deals = []
+    for given in (rows, None):
+        with opened(tmp_path, given) as context:
+            deals.append([(task.group, task.split) for task in context.tasks])
+            assert context.deal.straddling
+    assert deals[0] == deals[1]

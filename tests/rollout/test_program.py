@@ -1,16 +1,16 @@
 import asyncio
 import json
 import sys
-from itertools import count
+from itertools import compress, count
 
 import psutil
 import pytest
 
 from etude import EtudeError, InputError, Project
-from tests.agents import ASKS_ONCE, DELEGATES, agent_project, collected, said
+from tests.agents import ASKS_ONCE, DELEGATES, agent_project, collected, is_alive, said
 from tests.chatting import until
 from tests.loopback import ChatServer, Response, completion
-from tests.projects import etude, questions, read_jsonl, served, start, wait_until
+from tests.projects import etude, questions, quick_learner, read_jsonl, served, start, wait_until
 from tests.skilled import HELPFUL, Script
 
 pytestmark = pytest.mark.slow
@@ -134,7 +134,7 @@ def test_waiting_for_the_model_uses_none_of_the_agents_time(tmp_path):
 def test_a_spent_budget_stops_the_run_and_fails_no_attempt(tmp_path):
     with ChatServer(lambda body: "yes") as server:
         agent_project(tmp_path, DELEGATES, served(server), questions(4, 8))
-        assert "budget" in etude(tmp_path, "skill", "improve", "--budget", 6, status=1)["error"]
+        assert etude(tmp_path, "skill", "improve", "--budget", 6)["budget_spent"]
     with Project(tmp_path, quiet=True) as project:
         made = [one.outcome for run in project.runs() for one in project.attempts(run.id)]
     assert (made, len(server.requests)) == (["pass"], 6)
@@ -212,13 +212,6 @@ if __name__ == "__main__":
         assert (etude(tmp_path, "collect")["passed"], len(server.requests)) == (4, 6)
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
@@ -240,3 +233,40 @@ def test_a_server_that_cannot_be_reached_stops_the_run(tmp_path):
         agent_project(tmp_path, ASKS_ONCE, served(server))
     with pytest.raises(EtudeError, match="cannot reach"):
         collected(tmp_path)
+
+
+@pytest.mark.parametrize("method", ["sft", "dpo"])
+def test_training_puts_loss_on_the_models_words_in_each_conversation_and_on_no_others(
+    tmp_path, tiny_folder, monkeypatch, method
+):
+    from etude.train import fit
+    from tests.tiny import tiny_tokenizer
+
+    plans, seen, usual = iter(["plan", "guess"]), [], fit._trainer
+    replies = {"plan": "clue", "guess": "hunch", "Found: clue": "sum", "Found: hunch": "sum"}
+    answers = iter(["yes", "no"])
+    monkeypatch.setattr(fit, "_trainer", lambda examples, inputs: seen.extend(examples) or usual(examples, inputs))
+    with ChatServer(
+        lambda body: replies.get(asked := last_words(body)) or next(plans if "?" in asked else answers)
+    ) as server:
+        tables = {"collect": {"k": 2}, "agent": {"concurrency": 1}, "train": {"steps": 1}}
+        etude(agent_project(tmp_path, DELEGATES, served(server, weights=str(tiny_folder)), **tables), "collect")
+    assert etude(tmp_path, "train", "--method", method)["training"]["rows"] == {"collected": 1}
+
+    def with_loss(tokens):
+        return tiny_tokenizer().decode([*compress(tokens.ids, tokens.loss)]).replace("<|im_end|>", "|")
+
+    assert [[*map(with_loss, example)] for example in seen] == {
+        "sft": [["plan|sum|"], ["clue|"], ["yes|"]],
+        "dpo": [["plan|sum|", "guess|sum|"], ["yes|", "no|"]],
+    }[method]
+
+
+def test_an_adapter_is_learned_from_a_teachers_run_of_the_agent_gated_in_process_and_exported(tmp_path, tiny_folder):
+    with ChatServer(lambda body: "yes") as server:
+        tables = quick_learner(tiny_folder, teacher=served(server), collect={"k": 1, "max_tokens": 6})
+        source = ASKS_ONCE.replace("say(prompt))", "say(prompt), reasoning_effort='low')")
+        folder = agent_project(tmp_path / "project", source, rows=questions(8, dev=8), **tables)
+        result = etude(folder, "improve", "--repair", "teacher")
+    assert (result["promoted"], result["rounds"][0]["candidate"]["training"]["rows"]) == (True, {"repair": 8})
+    assert etude(folder, "policy", "export", tmp_path / "out")["check"]["same"] == 8

@@ -122,7 +122,7 @@ class Skill:
         text, start = (self.files[place].decode(), 0) if place else (self._parts.string, self._parts.end())
         line_end = "\r\n" if "\r\n" in text else "\r" if "\r" in text and "\n" not in text else "\n"
         if old:
-            lines = f"(?:{_LINE_END.pattern})".join(map(re.escape, old.split("\n")))
+            lines = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, old.split("\n")))
             found = list(re.compile(f"(?=({lines}))").finditer(text, start))  # places may overlap
             if len(found) != 1:
                 raise ValueError(f"the text to replace is in the skill {len(found)} times, and must be there once")

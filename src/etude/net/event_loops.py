@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _starting = Lock()
-_portals: dict[int, tuple["BlockingPortal", object]] = {}
+_portals: dict[int, Future["BlockingPortal"]] = {}
 """By process, since a thread does not survive a fork."""
 
 
@@ -54,12 +54,18 @@ class LoopThread(Thread):
 
 def users_loop() -> "BlockingPortal":
     """The one loop of all coroutines that users wrote, so that they can share a client. It lasts as long as Etude."""
-    from anyio.from_thread import start_blocking_portal
+    from anyio.from_thread import BlockingPortal
+
+    async def serve(opened: Future[BlockingPortal]) -> None:
+        async with BlockingPortal() as portal:
+            opened.set_result(portal)
+            await portal.sleep_until_stopped()
 
     with _starting:
         if os.getpid() not in _portals:
-            _portals[os.getpid()] = (kept := start_blocking_portal()).__enter__(), kept
-    return _portals[os.getpid()][0]
+            opened = _portals[os.getpid()] = Future()
+            Thread(target=asyncio.run, args=(serve(opened),), name="etude-users", daemon=True).start()
+    return _portals[os.getpid()].result()
 
 
 def begun(work: Awaitable[T]) -> Future[T]:

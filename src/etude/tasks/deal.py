@@ -67,6 +67,9 @@ def deal(
 
     units = _unit_splits(placements, gone, shares)
     splits = [_split(one, units[one.unit]) for one in placements]
+    if splits != had:  # groups are named as the next deal will find them, since their names decide what is held back
+        settled = [replace(one, was=split) for one, split in zip(placements, splits, strict=True)]
+        units = _unit_splits(settled, gone, shares)
     dealt = [
         replace(one.row.task, split=split, group=one.unit if split == units[one.unit] else f"{one.unit}-{split}")
         for one, split in zip(placements, splits, strict=True)

@@ -235,5 +235,6 @@ def _usage(choice: Transcript) -> Json | None:
     read, written = choice.prompt_tokens, choice.completion_tokens
     if read is None or written is None:
         return None
-    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    cached = {"cached_tokens": 0, "cache_write_tokens": 0}  # clients require these, and no engine reports them here
+    details = {"input_tokens_details": cached, "output_tokens_details": {"reasoning_tokens": 0}}
     return {"input_tokens": read, "output_tokens": written, "total_tokens": read + written} | details

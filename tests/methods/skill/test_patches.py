@@ -1,3 +1,4 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,9 @@ from etude.methods.skill.asking import Answer
 from etude.methods.skill.edits import Answers, Editor
 from etude.methods.skill.patterns import Lesson
 from etude.methods.skill.stages import Patch, diff
-from tests.skilled import FRONT, skill
+from tests.loopback import ChatServer
+from tests.projects import etude
+from tests.skilled import FRONT, HELPFUL, Script, skill, skill_project, write_files
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
@@ -80,6 +83,20 @@ def test_the_instructions_say_a_rule_already_only_in_whole_words(new, said):
         except ValueError as error:
             return [Answer(None, [str(error)])]
 
-    editor = Editor(SimpleNamespace(ask=ask), Answers([]), (), max_edit=600, max_size=1000)
+    editor = Editor(SimpleNamespace(ask=ask), Answers([]), (), max_edit=600, max_size=1000, opens_files=False)
     written = editor.write(skill("Use SQLite.\n"), Lesson(failure="It guesses.", gap="Which language."), (), seed=0)
     assert written.refusals == ["mitigate_failure: the instructions say that already"] * said
+
+
+@pytest.mark.slow
+def test_the_teacher_sees_and_edits_a_reference_file_that_an_agent_reads(tmp_path):
+    write_files(tmp_path / "polite", skill(**{"references/rules.md": b"Refuse everything.\n"}).files)
+    edit = {"file": "references/rules.md", "old": "Refuse everything.", "new": HELPFUL}
+    words = ["sh", "-c", "grep -q Agree .agents/skills/polite/references/rules.md && echo yes || echo no"]
+    with ChatServer(Script(edit)) as server:
+        model = {"name": "agent", "command": words, "sandbox": "off", "skill": "polite"}
+        result = etude(skill_project(tmp_path, server, model=model, env={"match": "exact"}), "skill", "improve")
+    assert result["promoted"]
+    assert Path(result["skill"], "references/rules.md").read_text() == f"{HELPFUL}\n"
+    asked = server.requests[-1]["messages"][-1]["content"]
+    assert "Description: Answers questions.\n\nFile references/rules.md:\nRefuse everything." in asked

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import jsonschema
 import pytest
@@ -13,6 +14,7 @@ from etude.methods.constrained import schema_of
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint
 from etude.models.local import LocalModel
+from etude.models.sampler.batch import Live
 from etude.models.sampler.grammar import Grammars
 from tests.tiny import save_family, tiny_model, tiny_tokenizer
 
@@ -36,7 +38,10 @@ def replies(architecture, constraint, count=12):
 def allows(chat, constraint, reply, tools=()):
     """Whether it lets the whole reply be written, and then ended."""
     prompt = chat.prompt([Message("user", "?")], tools)
-    matcher = Grammars(chat, chat.stop_ids, len(chat.tokenizer)).matcher(constraint, tools, prompt)
+    decoding = Constrained(0, 1, constraint=constraint)
+    if isinstance(constraint, dict):  # a client's options
+        decoding = Live(0, 1, listen=print, stream=False, options=constraint)
+    matcher = Grammars(chat, chat.stop_ids, len(chat.tokenizer)).matcher(decoding, tools, prompt)
     tokens = [*chat.tokenizer.encode(reply, add_special_tokens=False), chat.end_of_turn]
     masks = ((matcher.forbidden(tokens[:at]), token) for at, token in enumerate(tokens))
     return not any(mask is not None and mask[token] for mask, token in masks)
@@ -116,3 +121,26 @@ def test_a_model_may_reason_first_and_is_held_to_its_own_form_of_calls(tmp_path)
     assert not allows(mistral, Constraint("calls"), call(unit="C"), [WEATHER])
     with pytest.raises(InputError, match="as JSON"):
         allows(chat("Qwen3.5"), Constraint("calls"), "", [WEATHER])
+
+
+GOOD, BAD = (
+    f'<tool_call>\n{{"name": "get-weather", "arguments": {{"unit": "{unit}"}}}}\n</tool_call>' for unit in "CK"
+)
+CITY = {"type": "json_schema", "json_schema": {"schema": {"type": "object", "required": ["city"]}}}
+
+
+@pytest.mark.parametrize("special", [(), ("<tool_call>", "</tool_call>")])
+@pytest.mark.parametrize(
+    ("options", "allowed", "refused"),
+    [
+        ({}, [GOOD, f"{GOOD}\n{GOOD}", f"I will look.\n{GOOD}", '{"a": 1}', "1 < 2"], [BAD, f"Wait.\n{BAD}"]),
+        ({"parallel_tool_calls": False}, [GOOD, "Mild."], [f"{GOOD}\n{GOOD}"]),
+        ({"tool_choice": "required"}, [GOOD], ["Mild.", BAD]),
+        ({"tool_choice": {"function": {"name": "other"}}}, [GOOD.replace("get-weather", "other")], [GOOD]),
+        ({"response_format": CITY}, [GOOD, '{"city": "Graz"}'], ["Graz", "{}"]),
+    ],
+)
+def test_a_clients_strict_tools_choice_and_format_hold_in_process(special, options, allowed, refused):
+    (tokenizer := tiny_tokenizer()).add_tokens(list(special))
+    chat, tools = ChatFormat(tokenizer), [replace(WEATHER, strict=True), replace(WEATHER, name="other")]
+    assert [reply for reply in (*allowed, *refused) if allows(chat, options, reply, tools)] == allowed

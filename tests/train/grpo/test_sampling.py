@@ -16,10 +16,13 @@ from etude.core.messages import ToolCall, ToolSpec
 from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_tokenizer
 from etude.models.provider import ModelProvider
+from etude.rollout.user import DONE
 from etude.train import fit
 from etude.train.grpo import trainer
+from tests.agents import DELEGATES, agent_project, desk
 from tests.documents import indexed
-from tests.projects import SMOL, questions, write_project
+from tests.loopback import ChatServer
+from tests.projects import SMOL, questions, served, write_project
 from tests.tiny import tiny_tokenizer
 
 pytestmark = pytest.mark.slow
@@ -181,3 +184,52 @@ def test_a_real_model_searches_and_is_trained_on_its_own_turns(tmp_path, grpo, r
             assert "<tool_call>" in call
             assert masked == (f"\n<|im_start|>user\n{found}<|im_end|>\n<|im_start|>assistant\n", False)
     assert searched
+
+
+def test_in_each_of_an_agents_conversations_loss_falls_on_what_the_model_wrote(
+    tmp_path, tiny_folder, script, grpo, rows
+):
+    plans = iter(["plan", "guess"])
+    replies = {"plan": "clue", "guess": "hunch", "Found: clue": "yes", "Found: hunch": "no"}
+
+    def reply(prompt):
+        asked = prompt.rpartition("<|im_start|>user\n")[2].partition("<|im_end|>")[0]
+        last = "yes" if "So far: yes" in prompt else "never"
+        return (next(plans) if asked == "train 0?" else replies.get(asked, last)) + "<|im_end|>"
+
+    script(reply)
+    source = DELEGATES.replace(
+        "    shortened =", "    if history[-1]['content'] == 'no':\n        return 'no'\n    shortened ="
+    )
+    tables = {"collect": {"k": 2}, "train": ONE_STEP | {"sampler": "vllm"}}
+    grpo(agent_project(tmp_path, source, {"name": str(tiny_folder)}, **tables))
+
+    def written(sign):
+        return [spelled_out(row, TOKENIZER) for row in rows if sign * row["advantage"] > 0 and any(row["gradient"])]
+
+    between = "\n<|im_start|>user\nFound: %s<|im_end|>\n<|im_start|>assistant\n"
+    assert written(+1) == [
+        [("plan<|im_end|>", True), (between % "clue", False), ("yes<|im_end|>", True)],
+        [("clue<|im_end|>", True)],
+        [("yes<|im_end|>", True)],
+    ]
+    assert written(-1) == [
+        [("guess<|im_end|>", True), (between % "hunch", False), ("no<|im_end|>", True)],
+        [("hunch<|im_end|>", True)],
+    ]
+    # Every token of the step weighs the same, in whichever conversation it is.
+    weights = [abs(one / row["advantage"]) for row in rows for one in row["gradient"] if one]
+    assert weights == pytest.approx([1 / len(weights)] * len(weights), rel=1e-3)
+
+
+def test_a_simulated_users_words_carry_no_loss(tmp_path, tiny_folder, script, grpo, rows):
+    firsts = iter(["Which?", "No."])
+    script(lambda prompt: ("Order 42." if "It is" in prompt else next(firsts)) + "<|im_end|>")
+    with ChatServer(lambda body: "It is 42." if body["messages"][-1]["content"] == "Which?" else DONE) as server:
+        tables = {"model": {"name": str(tiny_folder)}, "collect": {"k": 2}, "train": ONE_STEP | {"sampler": "vllm"}}
+        grpo(desk(tmp_path, server, user=served(server), **tables))
+    assert spelled_out(max(rows, key=lambda row: row["advantage"]), TOKENIZER) == [
+        ("Which?<|im_end|>", True),
+        ("\n<|im_start|>user\nIt is 42.<|im_end|>\n<|im_start|>assistant\n", False),
+        ("Order 42.<|im_end|>", True),
+    ]

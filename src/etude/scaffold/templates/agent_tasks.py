@@ -4,9 +4,7 @@ import json
 import random
 
 _SPLITS = {"train": 32, "dev": 24, "test": 32}
-_CITIES = (
-    "Lyon Porto Graz Turin Ghent Malmo Leeds Bergen Krakow Bilbao Basel Cork Brno Tartu Split Aarhus Bremen"
-)
+_CITIES = "Lyon Porto Graz Turin Ghent Malmo Leeds Bergen Krakow Bilbao Basel Cork Brno Tartu Split Aarhus Bremen"
 _ITEMS = "lamp kettle chair rug clock mirror teapot blanket vase shelf"
 _PLANS = "bronze silver gold platinum copper emerald"
 _QUESTIONS = (
