@@ -1,4 +1,5 @@
 """The conversations of one log file, streamed from its lines, the items of its array, or its indented documents.
+OpenCode's database is read too, and its sessions are numbered like lines.
 
 Unlike a task file, a log is not refused for one bad record: that is counted, with its reason, and reading goes on.
 """
@@ -7,6 +8,7 @@ import codecs
 import io
 import json
 import re
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from typing import Any, BinaryIO, Literal, cast
 from etude.files.text import MAX_RATIO, GzipError, InflatesError, inflated, suffix_of
 from etude.logs.content import MALFORMED, RefusedError, parse
 from etude.logs.conversation import Conversation, Roles
-from etude.logs.formats import Format, format_of
+from etude.logs.formats import Format, format_of, opencode
 from etude.logs.formats.reader import Reader
 from etude.logs.summary import Tally
 
@@ -28,6 +30,7 @@ MAX_RECORD = 500_000_000
 _HEAD = 2**20
 _PASSAGE = 4000
 _ARRAY = re.compile(rb"\[\s*[\[{\]]")
+_SQLITE = b"SQLite format 3\0"
 _GAP = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -51,9 +54,13 @@ class _Fault:
 _Located = tuple[int, Any]
 """A line's number, and the value or the fault that starts there."""
 
-_Layout = Literal["lines", "array", "documents", "prose", "binary"]
+_Layout = Literal["lines", "array", "documents", "prose", "binary", "database"]
 
 _TOO_LONG = _Fault(f"a record of over {MAX_RECORD // 10**6} MB; the rest of the file is unread")
+_OTHER_DATABASE = _Fault(
+    "a database that Etude cannot read. For OpenCode, name the output of `opencode export SESSION`; for Cursor, its "
+    "agent-transcripts folder"
+)
 
 
 def read_piece(piece: Piece, name: str, roles: Roles, tally: Tally) -> Iterator[Conversation]:
@@ -138,13 +145,19 @@ def read_records(piece: Piece) -> Iterator[_Located]:
         with _opened(piece.path) as stream:
             if not piece.whole:
                 stream.seek(piece.start)
-            located = _READERS[_layout(stream, piece.path)](stream) if piece.whole else _lines(stream, piece)
+                located = _lines(stream, piece)
+            elif (layout := _layout(stream, piece.path)) == "database":
+                located = enumerate(opencode.exports(piece.path), 1)
+            else:
+                located = _READERS[layout](stream)
             for number, value in located:
                 yield number, value
     except InflatesError:
         yield number, _Fault(f"a gzip file that inflates over {MAX_RATIO} times; unpack it to have the rest read")
     except GzipError:
         yield number, _Fault("a broken gzip file; the rest of it is unread")
+    except sqlite3.Error as error:
+        yield number, _OTHER_DATABASE if str(error).startswith("no such") else _Fault(f"cannot be read: {error}")
     except OSError as error:
         yield number, _Fault(f"cannot be read: {error.strerror}")
 
@@ -172,7 +185,7 @@ def _layout(stream: BinaryIO, path: Path) -> _Layout:
     first, _, rest = head.partition(b"\r" if cr_alone else b"\n")
     lines: _Layout = "documents" if cr_alone else "lines"
     if b"\0" in head[:16]:
-        return "binary"
+        return "database" if head.startswith(_SQLITE) else "binary"
     if _ARRAY.match(head):
         return lines if rest and not isinstance(_value(first), _Fault) else "array"
     if not head.startswith(b"{"):

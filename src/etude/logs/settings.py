@@ -63,7 +63,7 @@ def in_scope(messages: Sequence[Message], scope: Scope) -> Sequence[Message]:
 
 
 def find_files(paths: Sequence[str | os.PathLike[str]], base: Path = Path()) -> list[Path]:
-    """Each once, and no other. A named file is taken whatever its suffix; a folder gives the JSON files below it."""
+    """Each once, and no other. A named file is taken whatever its suffix; a folder gives the logs below it."""
     found: dict[Path, Path] = {}
     for path in paths:
         files = [file for match in _matches(os.fspath(path), base) for file in _files(match)]
@@ -84,7 +84,7 @@ def _matches(path: str, base: Path) -> list[Path]:
 
 
 def _is_log(file: Path) -> bool:
-    return suffix_of(file) in _SUFFIXES and file.name != SUMMARY and file.is_file()
+    return (suffix_of(file) in _SUFFIXES or file.match("opencode*.db")) and file.name != SUMMARY and file.is_file()
 
 
 def _files(path: Path) -> Iterator[Path]:

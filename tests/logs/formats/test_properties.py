@@ -81,6 +81,40 @@ def codex(ask, arguments, result, reply):
     ]
 
 
+def gemini(ask, arguments, result, reply):
+    answer = {"functionResponse": {"id": "c", "name": "f", "response": {"output": result}}}
+    call = {"id": "c", "name": "f", "args": arguments, "status": "success", "result": [answer]}
+    entries = [
+        {"type": "user", "content": [{"text": ask}]},
+        {"type": "gemini", "content": "", "thoughts": [{"subject": "", "description": "Hm."}], "toolCalls": [call]},
+        {"type": "user", "content": [answer]},
+        {"type": "gemini", "content": reply},
+        {"type": "info", "content": "Saved."},
+    ]
+    lines = [entry | {"id": str(n), "timestamp": "t"} for n, entry in enumerate(entries)]
+    return [{"sessionId": "s", "projectHash": "p"}, *lines, {"$patch": {"removeIds": ["4"]}}, {"$rewindTo": "4"}]
+
+
+def opencode(ask, arguments, result, reply):
+    state = {"status": "completed", "input": arguments, "output": result}
+    said = [
+        ("user", {"type": "text", "text": ask}),
+        ("assistant", {"type": "tool", "callID": "c", "tool": "f", "state": state}),
+        ("assistant", {"type": "text", "text": reply}),
+    ]
+    return [{"info": {"id": "ses_1"}, "messages": [{"info": {"role": role}, "parts": [part]} for role, part in said]}]
+
+
+def cursor(ask, arguments, result, reply):
+    call = {"fToolCall": {"args": arguments, "result": {"success": {"content": result}}}}
+    events = [
+        {"type": "user", "message": {"role": "user", "content": [{"type": "text", "text": ask}]}},
+        {"type": "tool_call", "subtype": "completed", "call_id": "c", "tool_call": call},
+        {"type": "assistant", "message": {"role": "assistant", "content": [{"type": "text", "text": reply}]}},
+    ]
+    return [event | {"session_id": "s"} for event in events]
+
+
 def otel(*exchange):
     def span(sent, reply):
         attributes = {"gen_ai.input.messages": sent, "gen_ai.output.messages": [reply]}
@@ -115,6 +149,9 @@ WRITERS = {
     "openai": lambda *exchange: [{"messages": chats(*exchange), "tools": TOOLS, "reward": 1, "task_id": 1}],
     "claude_code": claude_code,
     "codex": codex,
+    "gemini": gemini,
+    "opencode": opencode,
+    "cursor": cursor,
     "otel": otel,
     "direction": direction,
     "messages": chats,

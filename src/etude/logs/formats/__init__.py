@@ -12,9 +12,12 @@ from etude.logs.formats import (
     bare,
     claude_code,
     codex,
+    cursor,
     direction,
     doc,
+    gemini,
     openai,
+    opencode,
     otel,
     sharegpt,
     swe_agent,
@@ -35,15 +38,19 @@ class Format:
 
 
 # The first claim wins. A record that holds a whole conversation can carry any other key, such as a span's id, so those
-# formats come first. Several of them have a `messages` key, and the plainest is the last.
+# formats come first. Several of them have a `messages` key, and the plainest is the last. So has a whole
+# recording of Gemini's.
 FORMATS = (
     Format("sharegpt", sharegpt.claims, each_record(sharegpt.read)),
     Format("atif", atif.claims, each_record(atif.read)),
     Format("telegram", telegram.claims, each_record(telegram.read)),
     Format("swe_agent", swe_agent.claims, each_record(swe_agent.read)),
     Format("amp", amp.claims, each_record(amp.read)),
+    Format("opencode", opencode.claims, each_record(opencode.read)),
+    Format("gemini", gemini.claims, gemini.Recording, spans_records=True),
     Format("anthropic", anthropic.claims, each_record(anthropic.read)),
     Format("openai", openai.claims, each_record(openai.read)),
+    Format("cursor", cursor.claims, cursor.Session, spans_records=True),
     Format("claude_code", claude_code.claims, claude_code.Session, spans_records=True),
     Format("codex", codex.claims, codex.Rollout, spans_records=True, groups_replies=False),
     Format("otel", otel.claims, otel.Traces, spans_records=True),
