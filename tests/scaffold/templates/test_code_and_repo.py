@@ -1,10 +1,14 @@
 import json
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from etude import Project
 from etude.core.errors import InputError
 from etude.core.progress import Progress
+from etude.envs.repo.runner import Runner
 from etude.files.cache import folder_digests
 from etude.project.context import ProjectContext
 from etude.rollout.grading import grade_turns
@@ -17,6 +21,36 @@ LIBRARY = {
     "pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload\n",
     "tests/test_else.py": "def test_else():\n    assert True\n",
 }
+
+STOPPED_AT_THE_LAST_RUN = """
+import os, sys, time
+from pathlib import Path
+from etude.core.interrupts import await_ready
+from etude.core.progress import Progress
+from etude.envs.repo.runner import Runner
+from etude.scaffold.init import InitOptions, init
+
+project, library, number = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+run = Runner.run
+
+def stopping(runner, checkout, changes):
+    if 'NotImplementedError("untested")' in changes.get("words.py", ""):
+        await_ready(lambda seconds: time.sleep(seconds) or len(list(project.rglob("manifest.json"))) == 3)
+        os.kill(os.getpid(), number)
+        await_ready(time.sleep)
+    return run(runner, checkout, changes)
+
+Runner.run = stopping
+init(project, InitOptions("repo", library), Progress())
+"""
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The changes with which the tests were really run."""
+    made, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *given: made.append(given[2]) or run(*given))
+    return made
 
 
 @pytest.fixture
@@ -62,6 +96,51 @@ def test_a_repository_that_gives_no_tasks_is_explained(library, tmp_path):
     with pytest.raises(InputError, match="No module named 'missing_package'"):
         init(tmp_path / "project", InitOptions("repo", library), Progress())
     assert not (tmp_path / "project").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_init_runs_only_what_is_owed(library, runs, stop):
+    project = library / "project"
+    command = [sys.executable, "-c", STOPPED_AT_THE_LAST_RUN, project, library, str(stop.value)]
+    assert subprocess.run(command, capture_output=True, timeout=120).returncode == -stop
+    assert not (project / "etude.toml").exists()
+    started = init(project, InitOptions("repo", library, model="other"), Progress())
+    assert started.tasks == 1
+    assert ['NotImplementedError("untested")' in changes["words.py"] for changes in runs] == [True]
+    assert init(project, InitOptions("repo", library, model="other"), Progress()) == started
+    assert len(runs) == 1
+
+
+@pytest.mark.slow
+def test_an_edited_repository_is_run_anew(library, tmp_path, runs):
+    project = tmp_path / "project"
+    init(project, InitOptions("repo", library), Progress())
+    (library / "tests/test_else.py").write_text("import words\ndef test_else():\n    assert words.untested()\n")
+    with pytest.raises(InputError, match=r"tasks\.jsonl already exists"):
+        init(project, InitOptions("repo", library), Progress())
+    (project / "tasks.jsonl").unlink()
+    assert init(project, InitOptions("repo", library), Progress()).tasks == 2
+    assert len(runs) == 8
+
+
+@pytest.mark.slow
+def test_a_run_during_an_edit_is_not_kept(library, tmp_path, runs):
+    class Editing(Progress):
+        def bar(self, *given):
+            (library / "tests/test_else.py").write_text(LIBRARY["tests/test_else.py"])
+            return super().bar(*given)
+
+    for progress in (Editing(), Progress()):
+        init(tmp_path / "project", InitOptions("repo", library), progress)
+    assert [bool(changes) for changes in runs] == [False, False, True, True, True, True]
+
+
+def test_another_project_is_refused_before_any_run(library, tmp_path, runs):
+    (tmp_path / "etude.toml").write_text('[env]\nrepository = "other"\n')
+    with pytest.raises(InputError, match="already exists"):
+        init(tmp_path, InitOptions("repo", library), Progress())
+    assert not runs
 
 
 @pytest.mark.real_model

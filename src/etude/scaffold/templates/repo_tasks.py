@@ -1,13 +1,19 @@
-"""Tasks from a tested Python repository: blank one function, and keep the task if tests then fail."""
+"""Tasks from a tested Python repository: blank one function, and keep the task if tests then fail.
+
+Each run of the tests is a stage in the project's cache, so the same command goes on where it was stopped.
+"""
 
 import json
 import math
+import os
+import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
@@ -20,6 +26,8 @@ from etude.envs.repo.functions import Blank, blanks
 from etude.envs.repo.guards import is_configuration, is_test
 from etude.envs.repo.problem import Checkout, RepoSettings
 from etude.envs.repo.runner import Runner
+from etude.files.cache import Stage, StageCache, file_digest
+from etude.files.writing import STATE, remove_if_empty, saving
 from etude.project.config import FILE
 from etude.scaffold.starts import path_from
 
@@ -28,6 +36,37 @@ _MAX_FILE = 40_000
 """Characters. The model is shown the whole file."""
 _SUITE_SECONDS = 600
 _FEW_GROUPS = 5
+_STAGE, _PRODUCER = "repo-tests", "1"
+
+
+class _Runs:
+    """What runs of the tests found, for as long as the repository's files and its Python's packages are the same."""
+
+    def __init__(self, checkout: Checkout, folder: Path) -> None:
+        self.checkout, self._cache = checkout, folder / STATE / "cache"
+        self._new = [place for place in (self._cache, *self._cache.parents) if not place.exists()]
+        self._stamps = _stamps(checkout)
+        self.python = Runner(RepoSettings(), folder).interpreter(checkout)
+        packages = (found for place in self.python.readable for found in Path(place).glob("*/*-packages/*-info"))
+        files = {name: _content(checkout.root / name) for name in checkout.names}
+        self._state = digest(files, str(self.python.path), sorted(package.name for package in packages))
+
+    def once(self, change: object, run: Callable[[], object]) -> Any:
+        """The JSON value that `run` gives. It is not kept if the repository was edited meanwhile."""
+        found = StageCache(self._cache).run(
+            Stage(_STAGE, _PRODUCER, self._state, change),
+            lambda artifacts, _: (artifacts / "run.json").write_text(json.dumps(run())),
+            lambda artifacts: json.loads((artifacts / "run.json").read_bytes()),
+            lambda _: _stamps(self.checkout) == self._stamps,
+        )
+        return found.value
+
+    def forget(self) -> None:
+        """After a failure, whose cure may lie outside the repository. It leaves no folder that it made."""
+        shutil.rmtree(self._cache / _STAGE, ignore_errors=True)
+        with suppress(OSError):
+            for place in self._new:
+                remove_if_empty(place)
 
 
 def repo_files(
@@ -36,17 +75,35 @@ def repo_files(
     """The project's files by name, and notes for the user."""
     if source is None:
         raise InputError("--template repo makes its tasks from a repository. Name one with --from DIR")
-    if (folder / FILE).exists():
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    source = source.expanduser().resolve()
+    if (folder / FILE).exists() and not _is_project_of(folder, source):
         raise InputError(f"{folder / FILE} already exists, and Etude will not overwrite it. Choose another folder")
     try:
-        checkout = Checkout(source.expanduser().resolve(), without=[folder])
-        passing, timeout = _baseline(checkout, folder)
+        runs = _Runs(Checkout(source, without=[folder]), folder)
     except ValueError as error:
         raise InputError(str(error)) from None
+    try:
+        with saving(folder):
+            return _files(folder, runs, model, progress)
+    except InputError:
+        runs.forget()
+        raise
+
+
+def _files(folder: Path, runs: _Runs, model: str, progress: Progress) -> tuple[dict[str, str], Sequence[str]]:
+    checkout = runs.checkout
+    passing, timeout = _baseline(runs, folder)
     functions = sorted(_blanks(checkout), key=lambda blank: (not blank.documented, digest(blank.path, blank.name)))
     tried = sorted(functions[:_MAX_FUNCTIONS], key=lambda blank: (blank.path, blank.name))
     runner = Runner(RepoSettings(timeout=timeout), folder)
-    if not (tasks := _tasks(tried, runner, checkout, passing, progress)):
+
+    def tests_for(blank: Blank) -> Any:
+        change = (blank.path, blank.blanked, passing, timeout)
+        return runs.once(change, partial(_tests_for, runner, checkout, passing, blank))
+
+    if not (tasks := _tasks(tried, tests_for, progress)):
         raise InputError(
             f"no test of {checkout.root} fails when one of its {len(tried)} functions is blanked. Add tests"
         )
@@ -57,22 +114,47 @@ def repo_files(
     return files, list(_notes(tasks, len(passing), len(tried), len(functions)))
 
 
-def _baseline(checkout: Checkout, folder: Path) -> tuple[list[str], int]:
+def _is_project_of(folder: Path, repository: Path) -> bool:
+    """Any other is refused before the tests run."""
+    try:
+        named = tomlkit.parse((folder / FILE).read_text(encoding="utf-8")).unwrap()["env"]["repository"]
+    except (LookupError, OSError, TypeError, ValueError):
+        return False
+    return bool(named == path_from(folder, repository))
+
+
+def _content(path: Path) -> object:
+    return str(path.readlink()) if path.is_symlink() else (file_digest(path), os.access(path, os.X_OK))
+
+
+def _stamps(checkout: Checkout) -> list[int] | None:
+    try:
+        return [path.stat().st_ctime_ns for path in checkout.files]
+    except OSError:
+        return None
+
+
+def _baseline(runs: _Runs, folder: Path) -> tuple[list[str], int]:
     """The tests that pass twice on the untouched repository, and a time limit that leaves them room."""
-    runner = Runner(RepoSettings(timeout=_SUITE_SECONDS), folder)
-    began = time.monotonic()
-    first, second = (runner.run(checkout, {}) for _ in range(2))
-    seconds = (time.monotonic() - began) / 2
-    again = set(second.report.passed if second.report else ())
-    passed = first.report.passed if first.report else []
-    if not (passing := [test for test in passed if test in again and is_test(test.partition("::")[0])]):
-        errors = first.report.errors if first.report else ()
-        why = f"{errors[0].kind}: {errors[0].message}" if errors else first.ending.output.strip()[-500:]
+    run = partial(_untouched, Runner(RepoSettings(timeout=_SUITE_SECONDS), folder), runs.checkout)
+    first, second = (runs.once(turn, run) for turn in range(2))
+    again = set(second["passed"])
+    if not (passing := [test for test in first["passed"] if test in again and is_test(test.partition("::")[0])]):
         raise InputError(
-            f"no test of {checkout.root} passes in the sandbox, with {runner.interpreter(checkout).path} -m pytest. "
-            f"Give the repository a .venv with all that its tests need. {first.ending.limit or why}"
+            f"no test of {runs.checkout.root} passes in the sandbox, with {runs.python.path} -m pytest. "
+            f"Give the repository a .venv with all that its tests need. {first['fault']}"
         )
+    seconds = (first["seconds"] + second["seconds"]) / 2
     return passing, 60 * math.ceil(seconds * 5 / 60)
+
+
+def _untouched(runner: Runner, checkout: Checkout) -> dict[str, object]:
+    began = time.monotonic()
+    run = runner.run(checkout, {})
+    errors = run.report.errors if run.report else ()
+    why = f"{errors[0].kind}: {errors[0].message}" if errors else run.ending.output.strip()[-500:]
+    passed = run.report.passed if run.report else []
+    return {"passed": passed, "fault": run.ending.limit or why, "seconds": time.monotonic() - began}
 
 
 def _blanks(checkout: Checkout) -> Iterator[Blank]:
@@ -86,13 +168,10 @@ def _blanks(checkout: Checkout) -> Iterator[Blank]:
 
 
 def _tasks(
-    tried: Sequence[Blank], runner: Runner, checkout: Checkout, passing: Sequence[str], progress: Progress
+    tried: Sequence[Blank], tests_for: Callable[[Blank], list[str]], progress: Progress
 ) -> list[dict[str, object]]:
     tasks = []
-    with (
-        in_threads(partial(_tests_for, runner, checkout, passing), tried) as found,
-        progress.bar("functions", len(tried)) as advance,
-    ):
+    with in_threads(tests_for, tried) as found, progress.bar("functions", len(tried)) as advance:
         for blank, tests in zip(tried, found, strict=True):
             if tests:
                 tasks.append(_task(blank, tests))
