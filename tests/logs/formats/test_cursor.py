@@ -140,6 +140,12 @@ def test_a_resumed_session_goes_on_and_another_begins_anew(said):
     ]
 
 
+def test_a_prompt_with_an_image_stays_with_its_reply(said):
+    prompt = says("user", "Name it")
+    prompt["message"]["content"].append({"type": "image", "data": "AAAA"})
+    assert said([prompt, *ran("a")]) == [[("human", "Name it\n[image]"), ("agent", ""), ("environment", "A")]]
+
+
 def test_claude_codes_events_stay_its_own(read, tally):
     answer = says("assistant", "Hello")
     answer["message"]["id"] = "msg_1"

@@ -66,6 +66,12 @@ def test_each_step_is_a_reply(read):
     ]
 
 
+@pytest.mark.parametrize(("kind", "warned"), [("step-finish", False), ("hologram", True)])
+def test_a_new_kind_of_part_is_reported(read, kind, warned):
+    [conversation] = read([session(message("assistant", text("Built"), {"type": kind}))])
+    assert bool(conversation.caveat) == warned
+
+
 def test_what_the_harness_adds_is_the_environments(said):
     files = [{"type": "file", "mime": mime, "url": "data:AAAA"} for mime in ("text/plain", "image/png")]
     record = session(

@@ -32,7 +32,8 @@ def claims(record: Record) -> bool:
     if "session_id" not in record or not _CLAUDE_CODES.isdisjoint(record):
         return bool(kind == "turn_ended")
     if kind in ("user", "assistant"):
-        return "id" not in record["message"] and all(part["type"] == "text" for part in record["message"]["content"])
+        message = record["message"]
+        return "id" not in message and not any(part["type"].startswith("tool_") for part in message["content"])
     return kind in _EVENTS and "subtype" in record
 
 

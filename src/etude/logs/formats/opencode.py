@@ -11,6 +11,9 @@ from etude.logs.content import Record, RefusedError, text_of, tool_call, unpacke
 from etude.logs.conversation import INTERRUPTION, Conversation, Roles, take_back
 
 _USERS_COMMAND = "The following tool was executed by the user"
+_WORDS = ("text", "reasoning", "tool", "file", "subtask")
+_BOOKKEEPING = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "compaction")
+_NEW_PART = "OpenCode wrote a kind of part that Etude does not know. Such parts are left out."
 _INLINED = ("text/plain", "application/x-directory")
 """Attachments whose content is in the synthetic parts beside them."""
 
@@ -31,9 +34,11 @@ def read(record: Record, _roles: Roles) -> list[Conversation]:
     asker: Speaker = "agent" if session.get("parentID") else "human"
     undone = (unpacked(session.get("revert")) or {}).get("messageID")
     messages: list[Message] = []
-    undone_from, commanded = None, False
+    undone_from, commanded, caveat = None, False, ""
     for stored in record["messages"]:
         info, parts = unpacked(stored["info"]), list(map(unpacked, stored["parts"]))
+        if any(part["type"] not in _WORDS + _BOOKKEEPING for part in parts):
+            caveat = _NEW_PART
         if undone and undone == info.get("id", stored.get("id")):
             undone_from = len(messages)
         if info["role"] == "user":
@@ -44,7 +49,7 @@ def read(record: Record, _roles: Roles) -> list[Conversation]:
             commanded = False
     requests = 0 if undone_from is None else sum(one.speaker == "human" for one in messages[undone_from:])
     threads = [messages, take_back(messages, requests)]
-    return [Conversation(tuple(thread), group=str(session["id"])) for thread in threads]
+    return [Conversation(tuple(thread), group=str(session["id"]), caveat=caveat) for thread in threads]
 
 
 def exports(path: Path) -> Iterator[Record]:
