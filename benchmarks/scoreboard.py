@@ -121,13 +121,14 @@ def shuffled(data, folder, seeds):
     for seed in range(seeds):
         dice = random.Random(seed)
         four = dice.sample(intents, 4)
-        drawn = dice.sample([row for row in rows if row["category"] in four], 200)
+        drawn = dice.sample([row for row in rows if row["category"] in four], 100)
         labels = dice.sample([row["category"] for row in drawn], len(drawn))
         mixed = [{"text": row["text"], "category": label} for row, label in zip(drawn, labels, strict=True)]
         shutil.rmtree(project := folder / str(seed), ignore_errors=True)
         settings = {
             "train.methods": ["head", "constrained", "examples"],
-            "tasks.splits": {"train": 0.7, "dev": 0.3, "test": 0},
+            "tasks.splits": {"train": 0.6, "dev": 0.4, "test": 0},
+            "collect.max_tokens": 12,
         }
         with Project.create(project, tasks=mixed, model=SMALL, settings=settings, quiet=True) as opened:
             result = opened.improve()

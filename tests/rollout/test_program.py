@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import sys
 from itertools import compress, count
 
@@ -7,7 +8,7 @@ import psutil
 import pytest
 
 from etude import EtudeError, InputError, Project
-from tests.agents import ASKS_ONCE, DELEGATES, agent_project, collected, is_alive, said
+from tests.agents import ASKS_ONCE, CLIENT, DELEGATES, agent_project, collected, is_alive, said
 from tests.chatting import until
 from tests.loopback import ChatServer, Response, completion
 from tests.projects import etude, questions, quick_learner, read_jsonl, served, start, wait_until
@@ -60,6 +61,15 @@ def test_attempts_that_run_at_once_never_mix(run):
         texts = [text for conversation in one.transcript.conversations for text in said(conversation)[1]]
         assert (len(texts), {text.split()[-1] for text in texts}) == (5, {one.task_id.removeprefix("train-") + "?"})
     assert len(made) == 16
+
+
+def test_a_library_that_reads_the_key_as_it_is_imported_gets_each_attempts_own(run, tmp_path_factory, monkeypatch):
+    (site := tmp_path_factory.mktemp("site")).joinpath("early.py").write_text(CLIENT + ASKS_ONCE)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    made = run("from early import run", rows=questions(3))
+    assert [(one.outcome, said(one.transcript.conversations[0])[0][1]) for one in made] == [
+        ("pass", f"train {number}?") for number in range(3)
+    ]
 
 
 def test_a_key_dies_with_its_attempt(run, tmp_path):
@@ -265,7 +275,7 @@ def test_training_puts_loss_on_the_models_words_in_each_conversation_and_on_no_o
 def test_an_adapter_is_learned_from_a_teachers_run_of_the_agent_gated_in_process_and_exported(tmp_path, tiny_folder):
     with ChatServer(lambda body: "yes") as server:
         tables = quick_learner(tiny_folder, teacher=served(server), collect={"k": 1, "max_tokens": 6})
-        source = ASKS_ONCE.replace("say(prompt))", "say(prompt), reasoning_effort='low')")
+        source = "def run(prompt):\n    return ask(say(prompt), reasoning_effort='low')['content']"
         folder = agent_project(tmp_path / "project", source, rows=questions(8, dev=8), **tables)
         result = etude(folder, "improve", "--repair", "teacher")
     assert (result["promoted"], result["rounds"][0]["candidate"]["training"]["rows"]) == (True, {"repair": 8})

@@ -190,9 +190,10 @@ class ModelProvider:
         )
 
     def is_served(self, *policies: Policy) -> bool:
-        """Whether any of them can change behind its name: a model on a server, or an agent command."""
-        teachers = [self.teacher_of(policy) for policy in policies if policy.fallback]
-        return any(policy.base_url or policy.command or self.on_vllm(policy) for policy in (*policies, *teachers))
+        """Whether any of them, or the simulated user, can change behind its name: a model on a server, or a command."""
+        others = [self.teacher_of(policy) for policy in policies if policy.fallback]
+        others += [self.policy(self.user)] if self.user else []
+        return any(policy.base_url or policy.command or self.on_vllm(policy) for policy in (*policies, *others))
 
     def rule(self, policy: Policy) -> "Rule":
         """Of one with a fallback."""

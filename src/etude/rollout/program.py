@@ -35,6 +35,7 @@ from etude.web.guards import Access, bearer
 from etude.web.routes import model_routes
 
 _HOST = "127.0.0.1"
+_KEY_AT_IMPORT = "sk-etude-none"
 _NO_TRACES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
 """That SDK would send each attempt to OpenAI, under the attempt's key."""
 
@@ -49,7 +50,7 @@ async def open_program(
     routes.get("/v1/models")(lambda: {"object": "list", "data": [{"id": POLICY, "object": "model"}]})
     async with (
         endpoint.listener.serving(create_app([routes])),
-        program.launcher(endpoint.variables("none")) as launcher,
+        program.launcher(endpoint.variables(_KEY_AT_IMPORT)) as launcher,
     ):
         yield partial(ProgramAgent, endpoint, launcher, program.settings.timeout, policy, table, plan)
 
@@ -58,6 +59,8 @@ class _Endpoint:
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
         self._attempts: dict[str, _Calls] = {}
+        self.key_is_kept = False
+        """Whether a library reads the key as it is imported, so that each attempt has to import it anew."""
 
     def variables(self, key: str) -> dict[str, str]:
         url = f"{self.listener.url}/v1"
@@ -66,8 +69,9 @@ class _Endpoint:
         return own | dict.fromkeys(("no_proxy", "NO_PROXY"), direct) | _NO_TRACES
 
     def attempt_of(self, request: Request) -> "_Calls":
-        if calls := self._attempts.get(bearer(request.headers)):
+        if calls := self._attempts.get(key := bearer(request.headers)):
             return calls
+        self.key_is_kept |= key == _KEY_AT_IMPORT
         raise HTTPException(401, "this key is no running attempt's. Send the one that OPENAI_API_KEY holds")
 
     @contextmanager
@@ -96,7 +100,8 @@ class ProgramAgent:
             raise InputError("this environment offers tools, and an [agent] brings its own. Remove one or the other")
         prompt, calls = await laid_out(opening, folder), _Calls(self, seed)
         with self.endpoint.key_for(calls) as key:
-            launcher = replace(self.launcher, variables=self.endpoint.variables(key))
+            forks = None if self.endpoint.key_is_kept else self.launcher.forks
+            launcher = replace(self.launcher, variables=self.endpoint.variables(key), forks=forks)
             running = asyncio.create_task(launcher.run(as_text(prompt), folder))
             ends: list[asyncio.Future[Any]] = [running, calls.stopped]
             try:
@@ -105,6 +110,8 @@ class ProgramAgent:
                 running.cancel()
                 await asyncio.wait([running])
         failure = None if running.cancelled() else running.exception()
+        if forks and self.endpoint.key_is_kept:
+            raise CrashError("a library of the agent kept the key with which it was imported")  # so it is tried again
         if calls.stopped.done():
             finish, said = calls.stopped.result()
         elif isinstance(failure, CrashError):
