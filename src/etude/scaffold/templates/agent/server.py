@@ -11,13 +11,13 @@ server = MCPServer("shop", log_level="ERROR")
 
 @server.tool(structured_output=False)
 def get_order(order_id: str) -> str:
-    """Look up an order."""
+    """An order's item, status and customer_id."""
     return json.dumps(RECORDS["orders"].get(order_id, "There is no such order."))
 
 
 @server.tool(structured_output=False)
 def get_customer(customer_id: str) -> str:
-    """Look up a customer."""
+    """A customer's city and plan. Takes the customer_id of an order."""
     return json.dumps(RECORDS["customers"].get(customer_id, "There is no such customer."))
 
 
