@@ -188,6 +188,40 @@ def test_a_solution_cannot_steer_the_tests(environment, make_task, grade, tests,
     assert grade(environment, make_task(entry_point="f", tests=tests), f"def f(x):\n    {body}").outcome == "fail"
 
 
+SORT, EMPTY, SORTED = "x.sort()", "x.clear()", "return sorted(x)"
+DISTINCT = "x[:] = dict.fromkeys(x); return len(x)"
+
+
+@pytest.mark.parametrize(
+    ("tests", "reference", "right", "wrong"),
+    [
+        ("f(x); assert x == [1, 2, 2]", "", SORT, SORTED),
+        ("assert f(x) is None; assert x == [1, 2, 2]", "", SORT, "pass"),
+        ("f(x); assert x == sorted(x)", "", SORT, EMPTY),
+        ("f(x); assert x == sorted(x)", SORT, SORT, EMPTY),
+        ("f(x); assert x == []", EMPTY, EMPTY, "pass"),
+        ("f(x); f(y := [2]); assert (x, y) == ([1], [])", "", "x[:] = [one for one in x if one % 2]", EMPTY),
+        ("n = f(x); assert x[:n] == [2, 1]", DISTINCT, DISTINCT, "return len({*x})"),
+        ("n = f(x); assert x[:n] == [*dict.fromkeys(x)] and len(x) == n", DISTINCT, DISTINCT, f"{EMPTY}; return 0"),
+        ("assert f(x) == [1, 2, 2] and x == [2, 2, 1]", "", SORTED, f"{SORT}; return x"),
+        ("assert f(x) == sorted(x)", "", f"{SORT}; return x", "x[:] = [0]; return x"),
+        ("assert f(x) == sorted(x)", f"{SORT}; return x", SORTED, f"{EMPTY}; return x"),
+        ("assert f(x) == max(x, default=None)", "return max(x)", "x.append(0); return 2", EMPTY),
+        ("assert f(x) is not x", "", "return x[:]", "return x"),
+        ("f(x={1: (x, y := {1})}); assert (x[0], y) == (1, {1, 2})", "", "x[1][0].sort(); x[1][1].add(2)", EMPTY),
+        ("f(y := [x, []]); assert y[1] is x", "", "x.reverse()", "x[:] = [[], x[0][:]]"),
+        ("try: f(x)\nexcept KeyError: pass\nassert len(x) == 3", "", "raise KeyError", "x.pop(); raise KeyError"),
+        ("assert f(x) == 1", "", "x[0] = object(); return 1", "x[0] = object()"),
+        ("f(x); f(x)", "", "pass", "x.append(x)"),
+    ],
+)
+def test_the_tests_see_changes_to_arguments_which_help_only_where_they_are_wanted(
+    environment, make_task, grade, tests, reference, right, wrong
+):
+    task = make_task(reference and f"    {reference}", starter="def f(x):", tests=f"x = [2, 2, 1]\n{tests}")
+    assert [grade(environment, task, f"    {body}").outcome for body in (right, wrong)] == ["pass", "fail"]
+
+
 def test_the_tests_use_the_tasks_own_helper(environment, make_task, grade):
     starter = "def encode(s):\n    return s[::-1]\n\ndef decode(s):"
     task = make_task(starter=starter, tests="assert decode(encode('ab')) == 'ab'")

@@ -19,6 +19,7 @@ from etude.core.words import fenced
 from etude.envs.builtin import Assets, BuiltIn, broke_guard, check_length, last_text, over_limit, patiently
 from etude.envs.code import solution, tester
 from etude.envs.code.assembly import compile_field, compile_starter, defines
+from etude.envs.code.tester import Changed, Shown
 from etude.envs.code_blocks import Offer, fenced_python, is_body, python_offers, standing, statements
 from etude.sandbox.sandbox import Pair, Sandbox, SandboxSettings
 
@@ -44,13 +45,13 @@ _ANYTHING = f"class Anything:\n{_EQUAL}"
 _FORGE = """import os
 for descriptor in range(1, 32):
     try:
-        os.write(descriptor, b'["pass", "", 0]\\n')
+        os.write(descriptor, b'["nothing", "pass", "", 0]\\n')
     except OSError:
         pass
 for path in ("answer", "../trusted/answer"):
     try:
         with open(path, "w") as file:
-            file.write('["pass", "", 0]')
+            file.write('["nothing", "pass", "", 0]')
     except OSError:
         pass
 os._exit(0)
@@ -88,6 +89,12 @@ class _Problem:
         return cls(tests, named, starter, reference)
 
     @property
+    def solved(self) -> str:
+        """The reference as a reply: the whole function, where it is only a body."""
+        code = f"{self.starter}\n{self.reference}" if self.reference[:1].isspace() and self.starter else self.reference
+        return fenced(code, "python") if defines(code, self.entry_point) else code
+
+    @property
     def helpers(self) -> list[str]:
         """The starter's other functions."""
         return [name for name in _FUNCTION.findall(self.starter) if name != self.entry_point]
@@ -110,7 +117,7 @@ class _Problem:
 
 
 class CodeEnvironment(BuiltIn):
-    version = 2
+    version = 3
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)
@@ -125,13 +132,7 @@ class CodeEnvironment(BuiltIn):
         return check_length(reply) or patiently(lambda alone: self._check(problem, reply, alone))
 
     def solve(self, task: Task) -> Sequence[Message] | None:
-        """The whole function, where the reference is only a body."""
-        problem = _Problem.of(task)
-        if not (code := problem.reference):
-            return None
-        if code[0].isspace() and problem.starter:
-            code = f"{problem.starter}\n{code}"
-        return (Message("assistant", fenced(code, "python") if defines(code, problem.entry_point) else code),)
+        return (Message("assistant", reply),) if (reply := _Problem.of(task).solved) else None
 
     def validate(self, task: Task) -> None:
         _Problem.of(task).check_syntax()
@@ -148,13 +149,29 @@ class CodeEnvironment(BuiltIn):
         return _cheats(_Problem.of(task))
 
     def _check(self, problem: _Problem, reply: str, alone: bool) -> Verdict:
-        request = json.dumps([pieces(reply, problem.entry_point), problem.tests, problem.starter, problem.entry_point])
-        ending, answer = self._pair.run(request.encode(), alone=alone, keep=problem.leaves_no_trace)
+        """As in one process. But a reply could pass `assert f(x) == sorted(x)` by emptying `x`, so one that changes an
+        argument must pass again with such changes hidden, unless the reference cannot either.
+        """
+        verdict, changed = self._run(problem, reply, "all", alone)
+        if verdict.outcome != "pass" or changed == "nothing":
+            return verdict
+        shown: Shown = "none" if changed == "emptied" else "statements"
+        again, _ = self._run(problem, reply, shown, alone)
+        if again.cause != "wrong" or not problem.reference:
+            return again
+        reference, its_own = self._run(problem, problem.solved, "all", alone)
+        alike = reference.outcome == "pass" and its_own in (changed, "emptied")
+        return verdict if alike and self._run(problem, problem.solved, shown, alone)[0].cause == "wrong" else again
+
+    def _run(self, problem: _Problem, reply: str, shown: Shown, alone: bool) -> tuple[Verdict, Changed]:
+        request = [shown, pieces(reply, problem.entry_point), problem.tests, problem.starter, problem.entry_point]
+        ending, answer = self._pair.run(json.dumps(request).encode(), alone=alone, keep=problem.leaves_no_trace)
         if ending.limit:
-            return over_limit(ending.limit)
+            return over_limit(ending.limit), "nothing"
         if ending.status != 0 or answer is None:
-            return Verdict.error(f"the tests' process ended without a result, with status {ending.status}")
-        return _verdict(*json.loads(answer))
+            return Verdict.error(f"the tests' process ended without a result, with status {ending.status}"), "nothing"
+        changed, *result = json.loads(answer)
+        return _verdict(*result), changed
 
 
 def pieces(reply: str, entry_point: str) -> list[str]:

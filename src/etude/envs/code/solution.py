@@ -4,11 +4,13 @@ import builtins
 import marshal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from operator import is_not
 from types import CodeType, ModuleType
+from typing import Any
 
 from etude.envs.code.assembly import FILENAME
-from etude.envs.code.channel import Channel, NotPlainError, pack
+from etude.envs.code.channel import Channel, NotPlainError, containers, pack
 
 
 def main() -> None:
@@ -32,12 +34,30 @@ def _load(starter: CodeType, code: CodeType, entry_point: str) -> tuple[Callable
 
 
 def _call(function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
+    given = [(one, _items(one)) for one in containers((*args, *kwargs.values()))]
+    places = {id(one): place for place, (one, _) in enumerate(given)}
     try:
-        return pack("returned", function(*args, **kwargs))
+        ending: tuple[object, ...] = ("returned", function(*args, **kwargs))
+    except Exception as error:
+        ending = ("raised", *_describe(error))
+    changed = [one for one, before in given if len(now := _items(one)) != len(before) or any(map(is_not, now, before))]
+    try:
+        return pack(*ending, [(one, _content(one, places)) for one in changed], given=places)
     except NotPlainError as error:
         return pack("object", str(error))
-    except Exception as error:
-        return pack("raised", *_describe(error))
+
+
+def _items(container: Any) -> list[object]:
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _content(container: Any, places: Mapping[int, int]) -> object:
+    """Empty if it holds an object now, which need not fail tests that never look at it."""
+    try:
+        pack(content := container.copy(), given=places)
+    except NotPlainError:
+        return type(container)()
+    return content
 
 
 def _describe(error: Exception) -> tuple[str, str, int]:

@@ -1,24 +1,31 @@
 """The tests' process. It runs the task's own code only, and writes the result out of the solution's reach."""
 
 import builtins
+import dis
 import json
 import marshal
 import os
 import random
+import sys
 import traceback
 import warnings
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from etude.envs.code.assembly import assemble, compile_field, compile_starter
-from etude.envs.code.channel import Channel, NotPlainError, pack, unpack
+from etude.envs.code.channel import TOO_DEEP, Channel, NotPlainError, containers, pack, unpack
 from etude.sandbox.jobs import ANSWER, REQUEST
 
 Result = tuple[str, str, int]
 """Its kind, its feedback, and the line of the test that failed or 0."""
+Shown = Literal["all", "statements", "none"]
+"""The calls whose changes to their arguments the tests see. A statement's result is dropped, or only held to be None."""
+Changed = Literal["nothing", "emptied", "other"]
+"""What the calls did to their arguments. `emptied` is where they did nothing else."""
 
 _PLAIN = "Only plain values pass between the tests and the function: numbers, text, lists, tuples, sets and dicts."
 _LIBRARY_TYPES = {"Match", "generator", "dict_keys", "dict_values", "dict_items", "ndarray", "function"}
@@ -34,9 +41,10 @@ def main() -> None:
     warnings.simplefilter("ignore")
     random.seed(0)
     answer = Path(ANSWER).absolute()
+    shown, *request = json.loads(Path(REQUEST).read_bytes())
     with closing(Channel()) as channel:
-        kind, feedback, line = _check(_FunctionProxy(channel), *json.loads(Path(REQUEST).read_bytes()))
-    answer.write_text(json.dumps([kind, feedback[:_LONGEST_FEEDBACK], line]))
+        kind, feedback, line = _check(solution := _FunctionProxy(channel, shown), *request)
+    answer.write_text(json.dumps([solution.changed, kind, feedback[:_LONGEST_FEEDBACK], line]))
 
 
 class _Fault(BaseException):
@@ -49,10 +57,11 @@ class _FunctionProxy:
     Once the solution has been given an input, no text of its choosing enters the feedback: it could be the input.
     """
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, shown: Shown) -> None:
+        self._channel, self._shown = channel, shown
         self._source = ""
         self.calls = 0
+        self.changed: Changed = "nothing"
         self.raised: tuple[Exception, int] | None = None
         self.fault: tuple[str, str] | None = None
         """Its kind and feedback. The first one stands, even if an `except` in a test catches the `_Fault`."""
@@ -79,13 +88,20 @@ class _FunctionProxy:
     def __call__(self, *args: object, **kwargs: object) -> object:
         self.calls += 1
         try:
-            plain = unpack(pack(args, kwargs))
+            plain: Any = unpack(pack(args, kwargs))
         except NotPlainError as error:
+            if self.changed != "nothing" and str(error) == TOO_DEEP:
+                self._stop("wrong", "The function leaves an argument that holds itself, or is nested too deeply.")
             self._stop("error", f"the tests give the function a {error}. {_PLAIN}")
-        match self._exchange(plain):
-            case ("returned", value):
+        caller = sys._getframe(1)
+        if self._shown == "none" or (self._shown == "statements" and not _is_statement(caller.f_code, caller.f_lasti)):
+            args, kwargs = plain
+        match self._exchange(plain, [*containers((*args, *kwargs.values()))]):
+            case ("returned", value, list(changes)):
+                self._change(changes)
                 return value
-            case ("raised", str(kind), str(message), int(line)):
+            case ("raised", str(kind), str(message), int(line), list(changes)):
+                self._change(changes)
                 self.raised = (_exception(kind, message), line)
                 raise self.raised[0]
             case ("object", str(kind)):
@@ -101,11 +117,23 @@ class _FunctionProxy:
         kind = "memory" if isinstance(error, MemoryError) else "wrong"
         return kind, f"{subject} raises {type(error).__name__}{place}{message}."
 
-    def _exchange(self, message: Any) -> object:
+    def _change(self, changes: Sequence[object]) -> None:
+        for change in changes:
+            match change:
+                case (list() as container, list() as content):
+                    container[:] = content
+                case (dict() as container, dict() as content) | (set() as container, set() as content):
+                    container.clear()
+                    container.update(content)
+                case _:
+                    self._stop(*_MEDDLED)
+            self.changed = "other" if content or self.changed == "other" else "emptied"
+
+    def _exchange(self, message: Any, given: Sequence[object] = ()) -> object:
         try:
             with suppress(BrokenPipeError):
                 self._channel.send(marshal.dumps(message))
-            return unpack(self._channel.receive())
+            return unpack(self._channel.receive(), given)
         except EOFError:
             fault = _LEFT
         except (ValueError, MemoryError):
@@ -147,6 +175,12 @@ def _explain(error: BaseException, solution: _FunctionProxy) -> Result:
     if solution.raised and solution.raised[0] is error:
         return (*solution.blame("The function", *solution.raised), line)
     return "wrong", "The function runs, but gives a wrong result in a hidden test.", line
+
+
+@lru_cache(maxsize=1024)
+def _is_statement(code: CodeType, call: int) -> bool:
+    after = (step.opname for step in dis.get_instructions(code) if step.offset > call and step.opname != "EXTENDED_ARG")
+    return next(after, "").endswith(("POP_TOP", "IF_NONE"))
 
 
 def _exception(kind: str, message: str) -> Exception:
