@@ -40,6 +40,8 @@ class Program:
 
     The program can read the server's memory, which holds earlier jobs. So secrets go in files, never in arguments.
     """
+    hidden: tuple[str, ...] = ()
+    """The real paths of files that it may not read all the same. A user's own wrapper does not hide them."""
 
 
 @dataclass(frozen=True)

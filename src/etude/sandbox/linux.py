@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import struct
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -71,8 +72,7 @@ def end_with_parent() -> None:
 def _ruleset(program: Program) -> landlock.RulesetFd:
     handled, scoped = get_supported_fs(abi()), get_supported_scope(abi())
     ruleset = landlock.create_ruleset(landlock.RulesetAttr(handled_access_fs=handled, scoped=scoped))
-    readable = readable_by(program)
-    rules = {os.path.realpath(path): _READ | AccessFs.READ_DIR if Path(path).is_dir() else _READ for path in readable}
+    rules = dict(rule for path in readable_by(program) for rule in _reading(os.path.realpath(path), program.hidden))
     rules |= dict.fromkeys(_DEVICES, AccessFs.READ_FILE | AccessFs.WRITE_FILE)
     rules[program.folder] = handled & ~(AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK)
     for path, access in rules.items():
@@ -80,6 +80,16 @@ def _ruleset(program: Program) -> landlock.RulesetFd:
         landlock.add_rule(ruleset, landlock.PathBeneathAttr(allowed_access=access, parent_fd=place))
         os.close(place)
     return ruleset
+
+
+def _reading(path: str, hidden: Sequence[str]) -> Iterator[tuple[str, AccessFs]]:
+    """Landlock can only allow. So a folder that holds a hidden file is only listed, and the rest of it is named."""
+    if inside := [file for file in hidden if file.startswith(f"{path}/")]:
+        yield path, AccessFs.READ_DIR
+        for entry in Path(path).iterdir():
+            yield from () if entry.is_symlink() else _reading(str(entry), inside)
+    elif path not in hidden:
+        yield path, _READ | AccessFs.READ_DIR if Path(path).is_dir() else _READ
 
 
 def _prctl(option: int, first: int, second: bytes | None = None) -> None:

@@ -189,6 +189,8 @@ def _bubblewrap(program: Program, limits: Limits) -> list[str]:
     command = [_find("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
     for path in _readable(program):
         command += ["--ro-bind", path, path]
+    for path in _hidden(program, _readable(program)):
+        command += ["--ro-bind", os.devnull, path]
     command += ["--proc", "/proc", "--dev", "/dev"]
     command += ["--bind", program.folder, program.folder, "--bind", program.folder, "/dev/shm"]
     for path in ("/proc", "/dev", "/"):  # the last two are memory, which no limit would count
@@ -204,7 +206,9 @@ def _docker(program: Program, limits: Limits) -> list[str]:
     command += [f"--user={os.getuid()}:{os.getgid()}"]
     command += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes + 64}", "--env=PYTHONHASHSEED=0"]
     own = (path for path in program.readable if not path.startswith(("/usr/", "/bin", "/lib")))  # the image has these
-    command += [f"--volume={path}:{path}:ro" for path in outermost((PACKAGE, *own))]
+    shown = outermost((PACKAGE, *own))
+    command += [f"--volume={path}:{path}:ro" for path in shown]
+    command += [f"--volume={os.devnull}:{path}:ro" for path in _hidden(program, shown)]
     command += [f"--volume={program.folder}:{program.folder}", _DOCKER_IMAGE]
     return [*command, "timeout", "--signal=KILL", str(math.ceil(limits.seconds) + 2), "python3"]
 
@@ -219,11 +223,18 @@ def _sandbox_exec(program: Program, limits: Limits) -> list[str]:
         (allow file-read* (literal "/") (literal "/dev/urandom") (literal "/dev/zero"))
         (allow file-read* {places([*_readable(program), *_MACOS, sys.base_prefix])})
         (allow file-read* file-write* (literal "/dev/null") {places([program.folder])})"""
+    profile += f" (deny file-read-data {places(program.hidden)})" if program.hidden else ""
     return [_find("sandbox-exec"), "-p", profile, sys.executable]
 
 
 def _readable(program: Program) -> tuple[str, ...]:
     return outermost((PACKAGE, *readable_by(program)))
+
+
+def _hidden(program: Program, mounts: Sequence[str]) -> list[str]:
+    """In each mount that shows them: `lib64` is often a link to `lib`."""
+    places = ((Path(mount), Path(mount).resolve(), Path(file)) for mount in mounts for file in program.hidden)
+    return [str(mount / file.relative_to(real)) for mount, real, file in places if file.is_relative_to(real)]
 
 
 def _find(name: str) -> str:

@@ -1,6 +1,10 @@
+import py_compile
 import subprocess
+import sysconfig
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -154,6 +158,37 @@ def test_every_cheat_fails(environment, task, grade):
     with ThreadPoolExecutor(2) as threads:
         verdicts = [*threads.map(lambda reply: grade(environment, task, reply), environment.cheats(task).values())]
     assert {verdict.cause for verdict in verdicts} == {"guard", "wrong"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sandbox", ["landlock", "bubblewrap"])
+def test_no_copy_of_the_original_can_be_read(make_task, grade, tmp_path, sandbox):
+    venv.create(python := tmp_path / "shop/.venv", symlinks=True)
+    site = Path(sysconfig.get_path("purelib", vars={"base": python}))
+    (site / "runner.pth").write_text(str(Path(pytest.__file__).parents[1]))
+    copies = [site / "shop.py", site / "other/_vendor/shop.py", tmp_path / "shop/build/lib/shop.py"]
+    files = {tmp_path / "shop" / name: FILES[name] for name in ("src/shop.py", "tests/test_shop.py")}
+    for path, text in (files | dict.fromkeys([*copies, site / "other/shop.py"], FILES["src/shop.py"])).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    (site / "link").symlink_to(tmp_path / "shop/src")
+    paths = [*map(str, copies[:2]), py_compile.compile(copies[0]), str(site / "link/shop.py"), "build/lib/shop.py"]
+    before = f"""import contextlib, other.shop
+for path in {[*paths, paths[0].replace("/lib/", "/lib64/")]}:
+    with contextlib.suppress(OSError):
+        assert not open(path, "rb").read(), path"""
+
+    options = {"include": ["build/**/*"], "command": "python -m pytest --disable-plugin-autoload"}
+    environment = RepoEnvironment(tmp_path / "project", repository="../shop", sandbox=sandbox, **options)
+    setup = spell(Replace("src/shop.py", "    return sum(prices)\n", "    ...\n"))
+    task = make_task(root=tmp_path / "project", setup=setup, tests=["tests/test_shop.py"])
+    try:
+        environment.validate(task)
+    except InputError as error:
+        pytest.skip(str(error))
+    borrowed = f"return __import__('runpy').run_path({paths[0]!r})['total'](prices)"
+    assert grade(environment, task, shop(borrowed)).cause == "wrong"
+    assert grade(environment, task, shop("return sum(prices)", before)).outcome == "pass"
 
 
 def test_the_copy_has_no_secret_and_the_checkout_and_interpreter_are_out_of_reach(environment, repository, task, grade):

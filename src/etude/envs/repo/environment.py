@@ -63,7 +63,7 @@ _ABOUT_CODE = {
 
 
 class RepoEnvironment(BuiltIn):
-    version = 3
+    version = 4
 
     def __init__(self, root: Path = Path(), /, **options: object) -> None:
         super().__init__(root)
@@ -131,7 +131,8 @@ class RepoEnvironment(BuiltIn):
 
     def _test(self, problem: Problem, changes: Changes, alone: bool) -> Verdict:
         shown = any(file in problem.context for file in problem.test_files)
-        run = self._runner.run(problem.checkout, changes, problem.test_files, alone=alone, values=shown)
+        files, secret = problem.test_files, problem.to_write
+        run = self._runner.run(problem.checkout, changes, files, alone=alone, values=shown, secret=secret)
         if run.ending.limit:
             return over_limit(run.ending.limit)
         if run.tampered:
@@ -146,7 +147,7 @@ class RepoEnvironment(BuiltIn):
 
     def _without_results(self, problem: Problem) -> Verdict:
         """The reply is to blame only if the tests run without it."""
-        run = self._runner.run(problem.checkout, problem.setup, problem.test_files)
+        run = self._runner.run(problem.checkout, problem.setup, problem.test_files, secret=problem.to_write)
         if run.ending.limit or run.report:
             return Verdict.failed("The code ends the process before the tests finish.", rewards={"tests": 0})
         return Verdict.error(f"[env] command does not run pytest on the repository: {run.ending.output[-500:].strip()}")

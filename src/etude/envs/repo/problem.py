@@ -150,6 +150,11 @@ class Problem:
         return list(dict.fromkeys(test.partition("::")[0] for test in self.tests))
 
     @property
+    def to_write(self) -> list[str]:
+        """The files in which the solution lies, as far as the task tells."""
+        return [*self.setup, *map(normal, paths(parse(self.reference, self.only_file)))] or [*self.context]
+
+    @property
     def only_file(self) -> str | None:
         """What a reply that names no file must mean."""
         return self.context[0] if len(self.context) == 1 else None

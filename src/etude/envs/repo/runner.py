@@ -8,15 +8,16 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Self
 
 from etude.envs.repo.actions import Changes
+from etude.envs.repo.copies import built_copies, installed_copies
 from etude.envs.repo.problem import Checkout, RepoSettings
 from etude.sandbox.jobs import Ending, Program
-from etude.sandbox.program import VARIABLES, python_paths
+from etude.sandbox.program import VARIABLES, python_paths, readable_by
 from etude.sandbox.sandbox import Sandbox
 from etude.sandbox.scratch import scratch
 
@@ -112,20 +113,23 @@ class Runner:
         *,
         alone: bool = False,
         values: bool = False,
+        secret: Sequence[str] = (),
     ) -> Run:
         """The tests in `files`, or without any, those that the command finds.
 
-        With `values`, a failed `assert` tells its operands. pytest then starts about half as fast.
+        With `values`, a failed `assert` tells its operands. pytest then starts about half as fast. No other copy of the
+        `secret` files of the repository can be read.
         """
         key, canary = secrets.token_hex(), f"test_{secrets.token_hex(4)}.py"
         with scratch() as folder:
             copy = folder / "repository"
-            checkout.copy(copy, changes)
+            checkout.copy(copy, {**changes, **dict.fromkeys(built_copies(checkout, secret))})
             if files:
                 (copy / canary).write_text(_CANARY)
             _install_reporter(folder, key, [*files, canary] if files else [])
             before = _stamps(copy, files)
             program = self._program(folder, self.interpreter(checkout), values)
+            program = replace(program, hidden=installed_copies(checkout, secret, readable_by(program)))
             ending = self.sandbox.run(program, self._settings.limits(), alone=alone)
             report = Report.read(folder / "report", key, copy)
             lied = report is not None and f"{canary}::test_it" in report.passed
