@@ -292,7 +292,7 @@ class Project:
             return held_to(evaluate_split(self._context.for_grading(), policy, split, k, ray, seed), fail_under)
         if split not in ("dev", "all"):
             raise InputError("every row of a task file is evaluated, so give either the file or a split")
-        return held_to(evaluate_file(self._context.for_grading(), policy, Path(tasks), k, ray, seed), fail_under)
+        return held_to(evaluate_file(self._context, policy, Path(tasks), k, ray, seed), fail_under)
 
     def compare(self, baseline: str, candidate: str, *, require: str | None = None, seed: int = 0) -> GateResult:
         """The gate's test on dev. It is recorded, and counts as one of the baseline's tests.

@@ -1,4 +1,5 @@
 import asyncio
+import io
 
 import datasets
 import numpy
@@ -6,6 +7,7 @@ import pandas
 import pytest
 
 from etude import EtudeError, InputError, Project, Verdict
+from etude.models.provider import ModelProvider
 from tests.loopback import ChatServer
 from tests.projects import etude, invoke, questions, quick_learner, write_project
 
@@ -103,6 +105,33 @@ def test_a_global_that_changes_after_create_changes_the_grader(create):
         assert project.collect().passed == 3
         names["MOST"] = 2
         assert project.collect().passed == 0
+
+
+@pytest.mark.slow
+def test_a_file_that_the_function_reads_changes_the_grader_and_no_model_is_asked_again(create, tmp_path):
+    def cell(right):
+        key.write_text(right)
+        with create(reward=lambda task, reply: reply == key.read_text()) as project:
+            return project.collect()
+
+    key = tmp_path / "key.txt"
+    first, same, other, again = cell("yes"), cell("yes"), cell("no"), cell("no")
+    assert [(one.passed, one.model_calls) for one in (first, same, other, again)] == [(3, 3), (3, 0), (0, 0), (0, 0)]
+    assert first.run == same.run != other.run == again.run
+    with Project(tmp_path, quiet=True) as project:
+        assert project._context.grader == project.run(other.run).settings["grader"]
+    assert cell("yes").passed == 3
+
+
+@pytest.mark.slow
+def test_a_librarys_object_changes_the_grader_of_another_task_file_too(create, tmp_path, monkeypatch):
+    monkeypatch.setattr(ModelProvider, "is_served", lambda *_: False)  # or each evaluation would ask anew
+    key = io.StringIO("1")
+    (other := tmp_path / "other.jsonl").write_text('{"question": "Why?", "most": 1}\n')
+    with create(reward=lambda task, reply: key.getvalue() == "1") as project:
+        assert project.eval(tasks=other).pass_at[1].value == 1
+        key.write("0")
+        assert project.eval(tasks=other).pass_at[1].value == 0
 
 
 def test_rows_with_references_need_no_function_and_read_alike_in_any_form(create, tmp_path):

@@ -69,7 +69,7 @@ def evaluate_file(project: ProjectContext, policy: str, file: Path, k: int, ray:
         context.reward = project.reward
         context.dealt = [replace(task, split=None) for task in grouped(context.read_tasks)]
         context.deal, context.guards = Deal(context.dealt, ()), []
-        return evaluate_split(context, policy, "all", k, ray, seed, file=file.name)
+        return evaluate_split(context.for_grading(), policy, "all", k, ray, seed, file=file.name)
 
 
 def check_floor(floor: float | None) -> None:

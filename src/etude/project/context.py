@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from etude.collect.collector import Collector
+from etude.collect.reuse import verdicts_hold
 from etude.core.environment import Environment
 from etude.core.errors import InputError
 from etude.core.hashing import digest
@@ -36,6 +37,7 @@ class ProjectContext:
         self.progress = RecordedProgress(progress, lambda: self.store)
         self.reward: Reward | None = None
         """The function that grades, where the project was created with one in this process."""
+        self._overturned: set[str] = set()
         self.configured = bool(config) or (self.folder / FILE).exists() or not (self.folder / STATE).is_dir()
         """False for a folder that holds imported attempts and no `etude.toml`. What needs no tasks works there."""
         if self.configured:
@@ -79,15 +81,24 @@ class ProjectContext:
         return environment
 
     def for_grading(self) -> Self:
-        """Call it before work that grades. A notebook may have changed what the function uses, and so the grader."""
-        if not self.configured or self.config.tasks.env != FUNCTION:
-            return self
-        assert isinstance(self.environment, FunctionEnvironment)
-        if (now := function_digest(self.environment.required_reward())) != self.spec.options["digest"]:
+        """Call it before work that grades. A notebook may have changed what the function uses, and so the grader.
+
+        No digest covers a file or a library's object, so the function must also repeat the verdicts that it has given.
+        """
+        if self.configured and self.config.tasks.env == FUNCTION:
+            self._digest_reward()
+            runs = [run.id for run in self.store.runs.all() if run.settings.get("grader") == self.grader]
+            if runs and not verdicts_hold(self.store, runs, self.environment, self.tasks + self.guards, self.progress):
+                self._overturned.add(self.grader)
+                self._digest_reward()
+        return self
+
+    def _digest_reward(self) -> None:
+        if isinstance(self.environment, FunctionEnvironment):
+            now = function_digest(self.environment.required_reward())
             self.spec = replace(self.spec, options={**self.spec.options, "digest": now})
             for stale in ("_graders", "collector"):
                 vars(self).pop(stale, None)
-        return self
 
     @cached_property
     def read_tasks(self) -> list[Task]:
@@ -123,7 +134,7 @@ class ProjectContext:
 
     def read_again(self) -> None:
         """After `etude.toml` has changed in how replies are graded, or the teacher has said more."""
-        kept = {"folder", "progress", "reward", "configured", "store", "judge", "provider"}
+        kept = {"folder", "progress", "reward", "_overturned", "configured", "store", "judge", "provider"}
         kept |= {"read_tasks", "read_guards", "deal", "dealt"}
         for stale in vars(self).keys() - kept:
             del vars(self)[stale]
@@ -193,7 +204,12 @@ class ProjectContext:
         files = {path for task in (*self.read_tasks, *self.guards) for path in self.environment.files(task)}
         opinion = [self.judge.version] if self.environment.judged else []
         read = [source_digest(Path(path)) for path in sorted(files)]
-        return [digest(code, read, *opinion) for code in (self.spec.digest(), *self.spec.former_digests())]
+        grader, *former = (digest(code, read, *opinion) for code in (self.spec.digest(), *self.spec.former_digests()))
+        if self.config.tasks.env == FUNCTION:  # one whose verdicts were overturned is followed by its own digest
+            used = {run.settings.get("grader") for run in self.store.runs.all()}
+            while grader in self._overturned or digest(grader) in used:
+                grader = digest(grader)
+        return [grader, *former]
 
     @property
     def grader(self) -> str:
@@ -202,7 +218,8 @@ class ProjectContext:
 
     @cached_property
     def collector(self) -> Collector:
-        grader, *former = self.for_grading()._graders
+        self._digest_reward()
+        grader, *former = self._graders
         return Collector(self.store, self.environment, grader, self.provider, self.progress, former=set(former))
 
     @property
