@@ -19,6 +19,7 @@ from etude.data.pairs import make_pairs
 from etude.data.targets import unverified_targets, verified_targets
 from etude.files.cache import Stage
 from etude.methods.method import CollectThenLearn, Options, held_back_steps, learn
+from etude.models.artifacts import CHAT_SETTINGS
 from etude.models.provider import ModelProvider
 from etude.models.spending import Step
 from etude.project.context import ProjectContext
@@ -136,6 +137,7 @@ class WeightLearner:
 
         def produce(artifacts: Path, work: Path) -> None:
             (artifacts / "training.json").write_bytes(_TRAINING.dump_json(train(artifacts, work), indent=2))
+            (artifacts / CHAT_SETTINGS).write_text(json.dumps(self.provider.table(parent).chat_identity))
 
         def load(artifacts: Path) -> Candidate:
             training = _TRAINING.validate_json((artifacts / "training.json").read_bytes())

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from filelock import FileLock
 
@@ -13,6 +14,8 @@ from etude.core.errors import EtudeError
 from etude.core.hashing import short_id
 from etude.files.cache import file_digest, folder_digests
 from etude.files.writing import copy_folder, make_folder, saving
+
+CHAT_SETTINGS = "chat_settings.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,11 @@ class Adapters(Artifacts):
     """One ordinary PEFT folder for each LoRA adapter."""
 
     noun: str = "adapter"
+
+    def chat_settings(self, name: str) -> dict[str, Any] | None:
+        """Those that it was trained with. An adapter of release 0.1.0 does not say."""
+        path = self.folder(name) / CHAT_SETTINGS
+        return json.loads(path.read_bytes()) if path.is_file() else None
 
     def _digest(self, folder: Path) -> str:
         # The rest of the configuration holds a path, and the names of the layers in an order that varies.

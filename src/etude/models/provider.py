@@ -185,7 +185,7 @@ class ModelProvider:
         return (
             not policy.head
             and model.load_adapters
-            and self._settings(policy) is model
+            and self._configured(policy) is model
             and policy.model in (model.name, model.weights)
         )
 
@@ -219,12 +219,12 @@ class ModelProvider:
             return None
         if policy.command:
             return self.command(policy).settings.skills_folder
-        if policy.base_url is None:
-            if self.on_vllm(policy):
-                return [self.model.base_url, self._own_options(self.policy(self.model))]
-            return ({"four_bit": True} if self._settings(policy).four_bit else {}) | self.chat_identity(policy) or None
         settings = self._settings(policy)
-        return settings.extra_body if settings.tool_calls == "native" else [settings.extra_body, settings.tool_calls]
+        if policy.base_url is None and not self.on_vllm(policy):
+            return ({"four_bit": True} if settings.four_bit else {}) | self.chat_identity(policy) or None
+        body = settings.extra_body
+        sent = body if settings.tool_calls == "native" else [body, settings.tool_calls]
+        return sent if policy.base_url else [settings.base_url, sent]
 
     def chat_identity(self, policy: Policy) -> dict[str, object]:
         """For an id: how messages become tokens in this process, as far as that is not the plainest way.
@@ -314,6 +314,11 @@ class ModelProvider:
     @asynccontextmanager
     async def _open(self, policy: Policy, exact: bool) -> AsyncIterator[Model]:
         settings, meter = self._settings(policy), self.meter(policy)
+        if settings.chat_identity != self._configured(policy).chat_identity:
+            self.progress.warn(
+                "The adapter keeps the chat_template_kwargs and tool_calls that it was trained with. "
+                "To use those of etude.toml, go back to the base model with `etude policy rollback`, and improve again."
+            )
         if policy.command:
             yield MeteredModel(self.command(policy), meter)
         elif self.on_vllm(policy):
@@ -336,6 +341,11 @@ class ModelProvider:
         return self._loaded.keeping()
 
     def _settings(self, policy: Policy) -> ModelSettings:
+        """An adapter keeps the prompts that it was trained on, which are those that the gate tested."""
+        trained = self.adapters.chat_settings(policy.adapter) if policy.adapter else None
+        return self._configured(policy) if trained is None else self._configured(policy).with_chat(trained)
+
+    def _configured(self, policy: Policy) -> ModelSettings:
         tables = self.tables
         if policy.base_url is None:
             return next((table for table in tables if policy.model in (table.name, table.weights)), self.model)

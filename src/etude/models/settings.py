@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -73,6 +74,14 @@ class ModelSettings(Settings):
     def chat_identity(self) -> dict[str, object]:
         """For an id: what is set of how messages become tokens in this process."""
         return self.model_dump(include={_KWARGS, "tool_calls"}, exclude_defaults=True)
+
+    def with_chat(self, identity: Mapping[str, Any]) -> Self:
+        """With another's `chat_identity`."""
+        arguments, body = identity.get(_KWARGS, {}), dict(self.extra_body)
+        if self.base_url and arguments != self.chat_template_kwargs:
+            body = {key: one for key, one in (body | {_KWARGS: arguments}).items() if one or key != _KWARGS}
+        own = {_KWARGS: arguments, "tool_calls": identity.get("tool_calls", "native"), "extra_body": body}
+        return self.model_copy(update=own)
 
     @model_validator(mode="before")
     @classmethod
