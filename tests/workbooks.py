@@ -15,8 +15,8 @@ class Raw(str):
     """A cell's XML after its reference, such as ` t="e"><v>#N/A</v>`."""
 
 
-def workbook(sheets, merged=(), hidden=()):
-    """`sheets` has each sheet's rows, or its XML. `merged` are ranges of every sheet."""
+def workbook(sheets, merged=(), hidden=(), calculate=False):
+    """`sheets` has each sheet's rows, or its XML. `merged` are ranges of every sheet. `calculate` is on opening."""
     merges = "".join(f'<mergeCell ref="{cells}"/>' for cells in merged)
     listed, links, parts = "", "", {}
     for number, (name, rows) in enumerate(sheets.items(), 1):
@@ -27,11 +27,12 @@ def workbook(sheets, merged=(), hidden=()):
         parts[f"xl/worksheets/sheet{number}.xml"] = (
             f"<worksheet {_MAIN}><sheetData>{data}</sheetData><mergeCells>{merges}</mergeCells></worksheet>"
         )
+    listed = f"<sheets>{listed}</sheets>" + '<calcPr fullCalcOnLoad="1"/>' * calculate
     styles = "".join(f'<xf numFmtId="{number}"/>' for number in (0, *_FORMATS.values()))
     book = f'<Relationship Id="r" Type="{_LINKS}/officeDocument" Target="xl/workbook.xml"/>'
     parts |= {
         "_rels/.rels": f"<Relationships>{book}</Relationships>",
-        "xl/workbook.xml": f'<workbook {_MAIN} xmlns:r="{_LINKS}"><sheets>{listed}</sheets></workbook>',
+        "xl/workbook.xml": f'<workbook {_MAIN} xmlns:r="{_LINKS}">{listed}</workbook>',
         "xl/_rels/workbook.xml.rels": f"<Relationships>{links}</Relationships>",
         "xl/styles.xml": f"<styleSheet {_MAIN}><cellXfs>{styles}</cellXfs></styleSheet>",
     }

@@ -48,17 +48,26 @@ def test_cells_become_the_text_that_a_user_expects(save):
 
 
 @pytest.mark.parametrize(
-    ("cell", "told"),
+    ("cell", "on_opening", "answer"),
     [
-        ("><f>6*7</f><v/>", True),
-        ("><f>6*7</f>", True),
-        ("><f>6*7</f><v>42</v>", False),
-        (' t="str"><f>""</f><v/>', False),
+        ("><f>6*7</f><v/>", False, None),
+        ("><f>6*7</f>", False, None),
+        ('><f t="shared" si="0"/>', False, None),
+        ("><f>6*7</f><v>0</v>", True, None),
+        ("><f>6*7</f><v>42</v>", True, "42"),
+        ("><f>6*0</f><v>0</v>", False, "0"),
+        (' t="str"><f>""</f><v/>', False, ""),
     ],
 )
-def test_formulas_without_a_saved_value_are_pointed_out(save, cell, told):
-    path = save({"Sheet1": [NAMES, *SUMS, ["Which?", Raw(cell)]]})
-    assert ("never calculated" in " ".join(notes_on(path))) == told
+def test_a_formula_that_was_never_calculated_is_refused_unless_its_sheet_is_left_out(save, cell, on_opening, answer):
+    sheets = {"Plain": [NAMES, *SUMS], "Sums": [NAMES, *SUMS, ["Which?", Raw(cell)]]}
+    assert len(column(save(sheets, hidden=["Sums"], calculate=on_opening), "answer")) == len(SUMS)
+    path = save(sheets, calculate=on_opening)
+    if answer is None:
+        with pytest.raises(InputError, match='sheet "Sums", cell B26: the formula was never calculated'):
+            column(path, "answer")
+    else:
+        assert (column(path, "answer")[-1] or "") == answer
 
 
 def test_merged_cells_in_a_title_a_header_and_a_column(save):
@@ -109,17 +118,24 @@ def test_sheets_that_are_named_for_splits_give_them(save, names, splits):
     assert column(save({name: [NAMES, row] for name, row in zip(names, SUMS, strict=False)}), "split") == splits
 
 
-@pytest.mark.parametrize("span", [1, 2])
-def test_an_opendocument_sheet(tmp_path, span):
-    kind = f'table:number-rows-spanned="{span}" office:value-type="string"'
-    cell = f"<table:table-cell {kind}><text:p>{{}}</text:p></table:table-cell>"
-    rows = "".join(f"<table:table-row>{(cell * 2).format(*row)}</table:table-row>" for row in [NAMES, SUMS[3]])
+def test_an_opendocument_sheet_with_merged_cells(tmp_path):
+    def cell(text, more=""):
+        return f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+
+    covered = "<table:covered-table-cell/>"
+    rows = [
+        ("", cell("question") + cell("note") + cell("answer") + cell("group")),
+        ('table:number-rows-repeated="2"', cell("Same?", 'table:number-columns-repeated="2"') + cell(1) + cell("a")),
+        ("", cell("Two?", 'table:number-columns-repeated="2"') + cell(2) + cell("b", 'table:number-rows-spanned="2"')),
+        ("", cell("Three?") + cell("n") + cell(3) + covered),
+        ("", cell("Four?") + cell("n") + cell(4)),
+    ]
+    table = "".join(f"<table:table-row {more}>{cells}</table:table-row>" for more, cells in rows)
     with zipfile.ZipFile(tmp_path / "b.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest/>")
-        archive.writestr("content.xml", f'<content><table:table table:name="Sums">{rows}</table:table></content>')
-    assert column(tmp_path / "b.ods", "answer") == ["6"]
-    assert ("merged over several rows" in " ".join(notes_on(tmp_path / "b.ods"))) == (span > 1)
+        archive.writestr("content.xml", f'<content><table:table table:name="Sums">{table}</table:table></content>')
+    assert [one or "" for one in column(tmp_path / "b.ods", "group")] == ["a", "a", "b", "b", ""]
 
 
 def test_two_different_tables_are_refused(save):

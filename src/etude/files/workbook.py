@@ -2,11 +2,10 @@
 
 import datetime
 import io
-import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -16,6 +15,7 @@ from etude.core.errors import InputError
 from etude.core.words import some
 from etude.files.grid import SAMPLE, Record, count_titles, find_header, read_grid
 from etude.files.rows import Note, Part, Row, column_key, read_parts, split_named, words_in
+from etude.files.sheet_xml import Span, merged_cells, uncalculated_formulas
 from etude.files.text import FREE_BYTES, MAX_RATIO
 
 if TYPE_CHECKING:
@@ -32,20 +32,6 @@ _DIGITS = 15
 """All that a spreadsheet shows, so that 0.1 + 0.2 is 0.3."""
 _ABOUT = {"about", "cover", "guide", "guidelines", "help", "info", "legend", "lookup", "notes", "pivot", "readme"}
 _FEW_ROWS = 10
-_BLOCK, _LONGEST_CELL = 1 << 20, 1 << 16
-# What calamine reads as empty without a sign: the files that can hold it, its XML, and what to tell the user.
-_UNREAD = [
-    (
-        "xl/worksheets/",
-        re.compile(rb'<c (?![^<>]*t="str")[^<>]*+><f[ >][^<]*+</f>(?:<v ?/>|<v></v>)?</c>'),
-        "has formulas that were never calculated, which count as empty. Open it in a spreadsheet, and save it",
-    ),
-    (
-        "content.xml",
-        re.compile(rb'number-rows-spanned="(?!1")'),
-        "has cells that are merged over several rows, which count only for the first. Save it as .xlsx",
-    ),
-]
 
 
 class TypedText(str):
@@ -62,7 +48,7 @@ class TypedText(str):
 
 def read_workbook(stream: BinaryIO, name: str, note: Note) -> Iterator[Row]:
     """Cells become the text that a CSV file would have."""
-    sheets, hidden = _read_sheets(stream, name, note)
+    sheets, hidden = _read_sheets(stream, name)
     taken = _choose(sheets, name) if sheets else []
     parts = [Part(_quoted(sheet), split_named(sheet.name), partial(_rows, sheet, name, note)) for sheet in taken]
     others = [_quoted(sheet) for sheet in sheets if sheet not in taken] + [f'"{one}" (hidden)' for one in hidden]
@@ -78,9 +64,16 @@ class _Sheet:
     records: list[Record]
     errors: list[tuple[int, str]]
     """Each cell such as #N/A, with its row from 0."""
+    uncalculated: str | None
+    """The first cell with a formula and no value."""
 
 
 def _rows(sheet: _Sheet, name: str, note: Note) -> Iterator[Row]:
+    if sheet.uncalculated:
+        raise InputError(
+            f"{name}, sheet {_quoted(sheet)}, cell {sheet.uncalculated}: the formula was never calculated, so it has "
+            "no value. Open the file in a spreadsheet, calculate it, and save it."
+        )
     place, titles = f"{name}, sheet {_quoted(sheet)}, row", count_titles(sheet.records)
     if sheet.errors:
         row, error = sheet.errors[0]
@@ -126,15 +119,14 @@ def _quoted(sheet: _Sheet) -> str:
     return f'"{sheet.name}"'
 
 
-def _read_sheets(stream: BinaryIO, name: str, note: Note) -> tuple[list[_Sheet], list[str]]:
+def _read_sheets(stream: BinaryIO, name: str) -> tuple[list[_Sheet], list[str]]:
     """Those that are visible and not empty, and the names of the hidden ones."""
     import python_calamine as calamine
 
     sheets, hidden, cells = [], [], 0
     try:
         data = _within_limit(stream, name)
-        for fault in _unread(data):
-            note(f"{name} {fault}.")
+        formulas, spans = _unread(data)
         data.seek(0)
         with calamine.load_workbook(data) as book:
             for about in book.sheets_metadata:
@@ -148,7 +140,7 @@ def _read_sheets(stream: BinaryIO, name: str, note: Note) -> tuple[list[_Sheet],
                         sheet, merged = book.get_sheet_by_name(about.name, load_merged_cells=False), []
                     if (cells := cells + sheet.height * sheet.width) > MAX_CELLS:
                         raise InputError(f"{name} spans more than {MAX_CELLS:,} cells. {_SMALLER}.")
-                    sheets.append(_as_text(sheet, merged))
+                    sheets.append(_as_text(sheet, merged or spans.get(about.name, []), formulas.get(about.name)))
     except calamine.PasswordError:
         raise InputError(f"{name} is locked with a password. Save an open copy of it.") from None
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
@@ -170,24 +162,14 @@ def _within_limit(stream: BinaryIO, name: str) -> io.BytesIO:
     return data
 
 
-def _unread(data: io.BytesIO) -> Iterator[str]:
-    def holds(member: str, pattern: re.Pattern[bytes]) -> bool:
-        with archive.open(member) as file:
-            end = b""
-            while block := file.read(_BLOCK):
-                if pattern.search(end + block):
-                    return True
-                end = block[-_LONGEST_CELL:]
-        return False
-
-    if zipfile.is_zipfile(data):
-        with zipfile.ZipFile(data) as archive:
-            for place, pattern, fault in _UNREAD:
-                if any(member.startswith(place) and holds(member, pattern) for member in archive.namelist()):
-                    yield fault
+def _unread(data: io.BytesIO) -> tuple[Mapping[str, str], Mapping[str, list[Span]]]:
+    if not zipfile.is_zipfile(data):
+        return {}, {}
+    with zipfile.ZipFile(data) as archive:
+        return uncalculated_formulas(archive), merged_cells(archive)
 
 
-def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> _Sheet:
+def _as_text(sheet: "CalamineSheet", merged: list[Span], uncalculated: str | None) -> _Sheet:
     """A cell that is merged over several rows holds for each of them."""
     from python_calamine import CellError
 
@@ -204,7 +186,7 @@ def _as_text(sheet: "CalamineSheet", merged: list[tuple[tuple[int, int], tuple[i
         if first in records and 0 <= (at := column - left) < sheet.width:
             for record in filter(None, map(records.get, range(first, min(last + 1, top + sheet.height)))):
                 record.cells[at] = records[first].cells[at]
-    return _Sheet(sheet.name, list(records.values()), errors)
+    return _Sheet(sheet.name, list(records.values()), errors, uncalculated)
 
 
 def _cell(value: object) -> str:
