@@ -5,6 +5,7 @@ from etude.core.messages import ToolSpec
 from etude.core.progress import Progress
 from etude.core.settings import checked
 from etude.methods.weights import WeightLearner
+from etude.models.artifacts import CHAT_SETTINGS
 from etude.models.chat import ChatFormat
 from etude.models.provider import ModelProvider
 from etude.models.settings import ModelSettings
@@ -46,19 +47,22 @@ def test_they_reach_the_template_and_the_ids_only_when_they_are_set(root, table)
 def test_an_adapter_keeps_those_that_it_was_trained_with(root, tmp_path):
     def opened(**keys):
         model = {"name": str(root / "model")} | keys
-        return Project(write_project(tmp_path, questions(2, 2), model=model, train={"steps": 1}), quiet=True)
+        tables = {"collect": {"k": 1, "max_tokens": 2}, "train": {"steps": 1}}
+        return Project(write_project(tmp_path, questions(2, 2), model=model, **tables), quiet=True)
 
     with opened(tool_calls="tags", **OWN) as project:
-        trained = project.promote(project.improve(method="references", gate=False).candidate)
-        request = project._context.provider.request_options(project._context.lineage.current())
+        project.promote(project.improve(method="sft", gate=False).candidate)
+        request = project._context.provider.request_options(adapted := project._context.lineage.current())
     with opened() as project:
         provider, lineage = project._context.provider, project._context.lineage
         own, base = (provider.checkpoint(policy) for policy in (lineage.current(), lineage.base))
         assert (own.template_options, own.tool_tags, base.template_options, base.tool_tags) == (OFF, True, {}, False)
-        assert (project.policy().id, provider.request_options(adapted := lineage.current())) == (trained.id, request)
+        assert provider.request_options(adapted) == request
     vllm = SERVER | {"weights": adapted.model, "load_adapters": True, "extra_body": {"chat_template_kwargs": {"a": 1}}}
     provider = ModelProvider(ModelSettings(**vllm), None, tmp_path, Progress())
     assert provider.request_options(adapted) == [SERVER["base_url"], [OWN, "tags"]]
+    (provider.adapters.folder(adapted.adapter) / CHAT_SETTINGS).unlink()  # as release 0.1.0 left it
+    assert provider.checkpoint(adapted).template_options == {"a": 1}
 
 
 def test_a_server_is_sent_them(tmp_path):

@@ -23,7 +23,7 @@ from etude.sandbox.jobs import ANSWER, REQUEST
 Result = tuple[str, str, int]
 """Its kind, its feedback, and the line of the test that failed or 0."""
 Shown = Literal["all", "statements", "none"]
-"""The calls whose changes to their arguments the tests see. A statement's result is dropped, or only held to be None."""
+"""The calls whose changes to their arguments the tests see. A statement's result is dropped, or must be None."""
 Changed = Literal["nothing", "emptied", "other"]
 """What the calls did to their arguments. `emptied` is where they did nothing else."""
 

@@ -17,7 +17,7 @@ def installed_copies(checkout: Checkout, files: Iterable[str], readable: tuple[s
     modules = [place / name for name in _import_paths(checkout, files) for place in _places(readable)]
     compiled = (one for path in modules for one in path.parent.glob(f"__pycache__/{escape(path.stem)}.*.pyc"))
     found = (*modules, *(path.with_suffix(".pyc") for path in modules), *compiled)
-    return tuple(sorted({os.path.realpath(path) for path in found if os.path.isfile(path)}))
+    return tuple(sorted({os.path.realpath(path) for path in found if os.access(path, os.R_OK)}))
 
 
 def built_copies(checkout: Checkout, files: Sequence[str]) -> list[str]:
