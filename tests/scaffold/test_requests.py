@@ -10,6 +10,8 @@ from etude.core.attempts import Transcript
 from etude.core.messages import Message
 from etude.envs.answer.environment import AnswerEnvironment
 from etude.models.fallback import job_of
+from etude.models.sampler.batch import Live
+from etude.models.wire import ChatRequest, Dialect
 from etude.project.teacher import StandIns
 from etude.tasks.teachers_form import labels_in, settings_for_replies
 from tests.chatting import chatting, rate
@@ -85,11 +87,40 @@ def test_each_kind_of_log_gives_the_same_row(tmp_path, record):
     assert (settings["tasks"]["system"], row["messages"], row["reference"]) == (SYSTEM, chat(QUESTION)[1:], "cards")
 
 
-@pytest.mark.parametrize("form", [{"type": "json_object"}, None])
-def test_it_names_a_logs_options_that_would_change_new_replies(tmp_path, form):
-    record = {"request": {"messages": chat(QUESTION), "response_format": form, "user": "u"}, "response": CHOICES}
-    result, _ = started(tmp_path, "log.jsonl", json.dumps(record) + "\n")
-    assert any("requests set response_format, which" in note for note in result["notes"]) == bool(form)
+SCHEMA = {"name": "topic", "schema": {"type": "object"}}
+FORM = {"response_format": {"type": "json_schema", "json_schema": SCHEMA}}
+
+
+@pytest.mark.parametrize(
+    ("logged", "sent"),
+    [
+        (FORM | {"stop": ["."], "user": "u", "logit_bias": None}, FORM | {"stop": ["."]}),
+        (
+            {"text": {"format": {"type": "json_schema"} | SCHEMA}, "reasoning": {"effort": "low"}},
+            FORM | {"reasoning_effort": "low"},
+        ),
+        ({"stop_sequences": ["."], "tool_choice": {"type": "any"}}, {"stop": ["."], "tool_choice": "required"}),
+    ],
+)
+def test_the_teacher_is_asked_with_a_logs_options_except_for_a_client(tmp_path, logged, sent):
+    record = {"request": {"model": "large", "messages": chat(QUESTION)} | logged, "response": CHOICES}
+    with ChatServer(lambda body: "cards") as server:
+        started(tmp_path, "log.jsonl", json.dumps(record) + "\n", "--model", "large", "--base-url", server.url)
+        with Project(tmp_path / "new", quiet=True) as project:
+            project.ask(QUESTION, policy="teacher")
+            teacher = project._context.config.teacher
+    [own] = server.requests
+    live = Live(0, 9, listen=print, stream=False, options={})
+    passed_on = ChatRequest(teacher, [], [], live, 0).body(Dialect())
+    assert ({key: own.get(key) for key in sent}, passed_on.keys() & sent, "user" in own) == (sent, set(), False)
+
+
+@pytest.mark.parametrize("stops", [["a", "b", "c"], [[None]] * 3], ids=["they differ", "TOML cannot hold them"])
+def test_no_request_is_left_to_be_bought_without_its_options(tmp_path, stops):
+    asks = [{"request": {"messages": chat(f"Card {at}?"), "stop": stop}} for at, stop in enumerate(stops)]
+    records = [asks[0], *(one | {"response": CHOICES} for one in asks[1:])]
+    started(tmp_path, "log.jsonl", "".join(json.dumps(one) + "\n" for one in records))
+    assert [row.get("reference") for row in read_jsonl(tmp_path / "new/requests.jsonl")] == ["cards"] * 2
 
 
 def test_of_a_log_it_takes_one_job_and_buys_only_what_lacks_a_whole_reply(tmp_path):

@@ -222,7 +222,7 @@ class ModelProvider:
         settings = self._settings(policy)
         if policy.base_url is None and not self.on_vllm(policy):
             return ({"four_bit": True} if settings.four_bit else {}) | self.chat_identity(policy) or None
-        body = settings.extra_body
+        body = settings.job_body | settings.extra_body
         sent = body if settings.tool_calls == "native" else [body, settings.tool_calls]
         return sent if policy.base_url else [settings.base_url, sent]
 

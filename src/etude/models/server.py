@@ -47,7 +47,7 @@ class ServerModel:
     ) -> None:
         if settings.base_url is None:
             raise InputError(f"set base_url to call {settings.name} on a server")
-        check_extra_body(settings.extra_body)
+        check_extra_body(settings.job_body | settings.extra_body)
         self._settings = settings
         self._progress = progress
         self._backoff = backoff or Backoff()

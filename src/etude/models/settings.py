@@ -45,6 +45,8 @@ class ModelSettings(Settings):
     """Where that server sees `.etude/adapters`, if under another path."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Keys to add to every request, or to leave out of it."""
+    job_body: dict[str, Any] = Field(default_factory=dict)
+    """Keys to add only to Etude's own requests, and not to a client's that `serve` passes on."""
     concurrency: int = Field(default=16, ge=1, le=4096)
     """The most requests, or runs of `command`, at once."""
     timeout: float = Field(default=600, gt=0)
@@ -127,7 +129,7 @@ class ModelSettings(Settings):
         if (self.load_adapters and not self.weights) or (self.adapters_path and not self.load_adapters):
             raise ValueError("load_adapters needs base_url and weights, and adapters_path needs load_adapters = true")
         if self.base_url is None:
-            if stray := [name for name in ("api_key_env", "weights", "extra_body") if getattr(self, name)]:
+            if stray := [name for name in ("api_key_env", "weights", "extra_body", "job_body") if getattr(self, name)]:
                 raise ValueError(f"{stray[0]} applies to a server; set base_url too, or remove it")
             return self
         url = urlsplit(self.base_url)

@@ -112,8 +112,9 @@ class ChatRequest:
 
     def body(self, dialect: Dialect) -> Json:
         """`extra_body` wins, except over a client's own template arguments. No key that the user set is left out."""
-        decoding, extra_body = self.decoding, self.settings.extra_body
+        decoding = self.decoding
         live = decoding if isinstance(decoding, Live) else None
+        extra_body = ({} if live else self.settings.job_body) | self.settings.extra_body
         options = live.options if live else {}
         optional = {
             "seed": self.seed,

@@ -162,12 +162,13 @@ def _with_teacher(
     files: Mapping[str, str], known: Mapping[str, Any], model: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
     """And a note, if it is left to the user. A model on a server is the teacher, since a student runs in process."""
-    teacher = dict(model) if "base_url" in model else dict(known)
+    job = {key: one for key, one in known.items() if key == "job_body"}
+    teacher = dict(model) | job if "base_url" in model else dict(known)
     files = _with_model(files, {} if "base_url" in model else model)
     if "base_url" in teacher:
         return files | {FILE: f"{files[FILE]}\n{tomlkit.dumps({'teacher': teacher})}"}, []
     example = {"name": teacher.get("name") or "NAME", "base_url": "https://HOST/v1", "api_key_env": "VARIABLE"}
-    lines = "".join(f"# {line}\n" for line in tomlkit.dumps({"teacher": example}).splitlines())
+    lines = "".join(f"# {line}\n" for line in tomlkit.dumps({"teacher": example | job}).splitlines())
     return files | {FILE: f"{files[FILE]}\n{lines}"}, [f"Name the model to replace under [teacher] in {FILE}."]
 
 

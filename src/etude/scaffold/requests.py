@@ -4,9 +4,11 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from etude.clean.redact import Redactor
 from etude.core.conversations import calls_in
@@ -31,7 +33,7 @@ REQUESTS = "requests.jsonl"
 _ASKED = ("request", "request_body", "requestbody", "body", "kwargs")
 _ANSWERED = ("response", "response_body", "responsebody", "response_obj")
 _OF_A_TEACHER = {"name", "base_url", "api_key_env", "extra_body", "concurrency", "timeout", "max_retries", "tool_calls"}
-_OPTIONS = "response_format text tool_choice stop stop_sequences logit_bias reasoning reasoning_effort thinking"
+_OPTIONS = ("response_format", "tool_choice", "stop", "logit_bias", "reasoning_effort", "thinking")
 _CUT_OFF = ("length", "max_tokens", "incomplete", "content_filter")
 _MOST_AGAIN = 3
 _RECORDED = 0.9
@@ -44,6 +46,8 @@ class Exchange:
     reply: Message | None
     """None where there was no whole one."""
     model: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The request's keys that shape a reply, as Chat Completions spells them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,12 +106,6 @@ def from_log(table: Table) -> Recorded:
         except (RefusedError, *MALFORMED):
             unreadable.append(row.where)
     notes = [f"Left out {len(unreadable):,} rows that hold no chat request. The first: {at}." for at in unreadable[:1]]
-    keys = {key for row in table.rows for key, value in (_request_in(row.values) or {}).items() if value}
-    if lost := sorted(keys.intersection(_OPTIONS.split())):
-        notes.append(
-            f"The log's requests set {', '.join(lost)}, which distill does not send. "
-            "So that new replies are like the logged ones, add that to extra_body under [teacher]."
-        )
     return _recorded(exchanges, table.path.name, notes)
 
 
@@ -119,8 +117,12 @@ def _recorded(exchanges: Sequence[Exchange], source: str, notes: list[str]) -> R
     [(job, count)] = Counter(jobs).most_common(1)
     own = [one for one, other in zip(exchanges, jobs, strict=True) if other == job]
     [(teacher, _)] = Counter(one.model for one in own if one.reply).most_common(1) or [(own[0].model, 0)]
+    options = _shared_options(own)
+    usable = [one for one in own if one.options == options or (one.reply and one.model == teacher)]
+    if not usable:
+        raise InputError(f"{source} holds no reply, and its requests' options cannot be sent again. Log replies too")
     redactor, replies = Redactor(), defaultdict[tuple[Message, ...], list[Message]](list)
-    for one in own:
+    for one in usable:
         said = redactor.messages([one.reply]) if one.reply and one.model == teacher else ()
         replies[redactor.messages(one.prompt)].extend(said)
 
@@ -128,6 +130,10 @@ def _recorded(exchanges: Sequence[Exchange], source: str, notes: list[str]) -> R
     notes.append(f"{source} has {len(replies):,} distinct requests of one job, and replies to {len(firsts):,}.")
     if count < len(exchanges):
         notes.append(f"Left out {len(exchanges) - count:,} requests with another system prompt or other tools.")
+    if unsendable := len(own) - len(usable):
+        notes.append(f"Left out {unsendable:,} requests without a reply, whose options cannot be sent again.")
+    if options:
+        notes.append(f"The teacher is asked with the log's {', '.join(options)}, as job_body under [teacher] says.")
     if redactor.counts:
         notes.append(f"Took out {redactor.counts.total():,} secrets and addresses.")
     tables: dict[str, dict[str, Any]] = {"tasks": {"env": "call"}} if own[0].tools else {}
@@ -140,7 +146,19 @@ def _recorded(exchanges: Sequence[Exchange], source: str, notes: list[str]) -> R
         tables["tasks"]["system"] = system
     rows = _rows({prompt[bool(system) :]: said for prompt, said in replies.items()}, own[0].tools)
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-    return Recorded("".join(lines), tables | {"teacher": {"name": teacher}}, notes)
+    tables["teacher"] = {"name": teacher} | ({"job_body": options} if options else {})
+    return Recorded("".join(lines), tables, notes)
+
+
+def _shared_options(exchanges: Sequence[Exchange]) -> dict[str, Any]:
+    """Those of all, as far as TOML can hold them: it has no null."""
+    shared = {}
+    for key, value in exchanges[0].options.items():
+        if all(one.options.get(key) == value for one in exchanges):
+            with suppress(TypeError, ValueError):
+                tomlkit.item(value)
+                shared[key] = value
+    return shared
 
 
 def _shared_system(prompts: Sequence[Sequence[Message]]) -> str | None:
@@ -209,4 +227,19 @@ def _exchange(cells: Mapping[str, Any]) -> Exchange:
             openai.add_message(said, item, roles)
     whole = said and ending not in _CUT_OFF and (said[-1].answer or said[-1].tool_calls)
     model = str(request.get("model") or response.get("model") or "")
-    return Exchange(asked.messages, asked.tools, said[-1] if whole else None, model)
+    return Exchange(asked.messages, asked.tools, said[-1] if whole else None, model, _options(request))
+
+
+def _options(request: Mapping[str, Any]) -> dict[str, Any]:
+    form, choice = _object_in(_object_in(request, ["text"]), ["format"]), request.get("tool_choice")
+    if form.get("type") == "json_schema":
+        form = {"type": "json_schema", "json_schema": {key: one for key, one in form.items() if key != "type"}}
+    match choice:
+        case {"name": name}:
+            choice = {"type": "function", "function": {"name": name}}
+        case {"type": "auto" | "none" | "any" as kind}:
+            choice = "required" if kind == "any" else kind
+    effort = _object_in(request, ["reasoning"]).get("effort")
+    spelled = {"response_format": form, "stop": request.get("stop_sequences"), "reasoning_effort": effort}
+    given = {**request, **{key: one for key, one in spelled.items() if one}, "tool_choice": choice}
+    return {key: given[key] for key in _OPTIONS if given.get(key) and given[key] not in ("auto", {"type": "text"})}
