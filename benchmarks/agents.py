@@ -132,9 +132,7 @@ def gain(folder):
         etude("init", folder, "--template", "agent")
     measured = etude("-C", folder, "improve")
     result, [made] = measured.result, measured.result["rounds"]
-    print(
-        f"{made['solved']} train tasks solved in {made['collection']['attempts']} attempts; promoted: {result['promoted']}"
-    )
+    print(f"solved {made['solved']} in {made['collection']['attempts']} attempts; promoted: {result['promoted']}")
     for name, part in (("dev", result["gate"]["dev"]), ("test", result["test"])):
         rates = f"{part['before']:.1%} -> {part['after']:.1%} of {part['n']}"
         print(f"  {name}: {rates}; the fixed tasks had failed as {part['fixed_from']}")

@@ -17,7 +17,7 @@ from etude.rollout.engine import Chain, Rollout
 from etude.rollout.grading import play
 from etude.rollout.settings import Plan
 from etude.rollout.user import DONE
-from tests.agents import collected, desk, is_alive
+from tests.agents import DESK, collected, desk, is_alive
 from tests.chatting import until
 from tests.loopback import ChatServer, Response, completion
 from tests.projects import etude, questions, served, start, wait_until, write_project
@@ -277,3 +277,10 @@ def test_whatever_goes_wrong_with_the_user_is_an_error(tmp_path, failure):
 def test_a_brief_needs_a_model_to_play_it(tmp_path):
     with converse(print) as server, pytest.raises(InputError, match=r"\[user\] table"):
         collected(desk(tmp_path, server))
+
+
+def test_an_attempt_in_which_the_user_has_told_something_is_not_retried(tmp_path):
+    with converse(lambda last: "It is 42." if last == "Which order?" else DONE) as server:
+        desk(tmp_path, server, user=served(server, name="person"), collect={"k": 1, "retries": 2})
+        (tmp_path / "desk.py").write_text(DESK.replace('"42" in', '"43" in'))
+        assert [one.outcome for one in collected(tmp_path)] == ["fail"]

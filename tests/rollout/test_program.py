@@ -2,12 +2,16 @@ import asyncio
 import json
 import os
 import sys
+from contextlib import closing
 from itertools import compress, count
 
 import psutil
 import pytest
 
 from etude import EtudeError, InputError, Project
+from etude.core.progress import Progress
+from etude.data.repairs import repairer
+from etude.project.context import ProjectContext
 from tests.agents import ASKS_ONCE, CLIENT, DELEGATES, agent_project, collected, is_alive, said
 from tests.chatting import until
 from tests.loopback import ChatServer, Response, completion
@@ -105,7 +109,7 @@ def run(prompt):
 
 
 WINDOW = Response(400, {"error": {"message": "This is over the maximum context length."}})
-CARRIES_ON = "try:\n        ask(say(prompt))\n    except OSError:\n        return 'yes'"
+CARRIES_ON = "try:\n        ask(say(prompt))\n    except OSError:\n        return ask(say('less'))['content']"
 
 
 @pytest.mark.parametrize(
@@ -117,7 +121,8 @@ CARRIES_ON = "try:\n        ask(say(prompt))\n    except OSError:\n        retur
         ("ask(say(prompt)); return 'yes'", [completion("a", finish_reason="length")], "fail", "cut_off", "token limit"),
         ("ask(say(prompt)); ask(say('more'))", ["a", WINDOW], "fail", "cut_off", "token limit"),
         ("ask(say(prompt), max_tokens=1); return 'yes'", [completion("a", finish_reason="length")], "pass", None, ""),
-        (CARRIES_ON, [WINDOW], "pass", None, ""),
+        (CARRIES_ON, [WINDOW, "yes"], "pass", None, ""),
+        ("ask(say(prompt)); ask(say(prompt), logprobs=True)", ["a"], "error", None, "does not support logprobs"),
         (CARRIES_ON, [Response(503)], "error", None, "status 503"),
         ("raise KeyError('no key')", [], "error", None, "KeyError: 'no key'"),
     ],
@@ -155,15 +160,45 @@ def test_attempts_are_kept_for_another_grader_and_not_for_another_agent(tmp_path
     with ChatServer(lambda body: "Yes, it is.") as server:
         agent_project(tmp_path, source, served(server))
         (tmp_path / "helper.py").write_text(
-            "import pathlib\nPROMPT = pathlib.Path(__file__).with_name('p.md').read_text()"
+            "import pathlib\nPROMPT = pathlib.Path(__file__).parent.joinpath('texts', 'p.md').read_text()"
         )
-        (tmp_path / "p.md").write_text("First.")
+        (tmp_path / "texts").mkdir()
+        (tmp_path / "texts/p.md").write_text("First.")
         assert collected(tmp_path)[0].outcome == "pass"
         agent_project(tmp_path, source, served(server), env={"match": "exact"})
         [regraded] = collected(tmp_path)
         assert (regraded.outcome, len(regraded.transcript.conversations), len(server.requests)) == ("fail", 1, 1)
-        (tmp_path / "p.md").write_text("Second.")
+        (tmp_path / "texts/p.md").write_text("Second.")
         assert said(collected(tmp_path)[0].transcript.conversations[0])[0][0] == "Second."
+
+
+def test_an_agent_that_never_asks_the_model_is_refused_each_time(run):
+    for _ in range(2):
+        with pytest.raises(InputError, match="answers without asking"):
+            run("def run(prompt): return 'yes'")
+
+
+def test_calls_get_new_ids_though_the_history_stays_as_long(tmp_path):
+    source = """
+def run(prompt):
+    tools = [{"function": {"name": "look"}}]
+    return [ask(say(text), tools=tools)["tool_calls"][0]["id"] for text in "aab"]
+"""
+    with ChatServer(lambda body: '<tool_call>{"name": "look"}</tool_call>') as server:
+        [made] = collected(agent_project(tmp_path, source, served(server, tool_calls="tags")))
+    assert len(set(json.loads(made.transcript.reply))) == 3
+
+
+def test_a_teachers_solutions_keep_their_calls_under_a_new_grader_and_are_made_anew_for_another_agent(tmp_path):
+    def solution(source, **tables):
+        agent_project(tmp_path, source, served(server), teacher=served(server, name="teacher"), **tables)
+        with closing(ProjectContext(tmp_path, Progress())) as context:
+            [solved] = repairer(context).solve(context.learnable, "teacher")
+        return said(solved.transcript.conversations[0])[0][0], len(server.requests)
+
+    with ChatServer(lambda body: "yes") as server:
+        assert solution(ASKS_ONCE) == solution(ASKS_ONCE, env={"match": "exact"}) == ("Be brief.", 1)
+        assert solution(ASKS_ONCE.replace("brief", "kind")) == ("Be kind.", 2)
 
 
 def test_the_race_improves_the_instructions_of_an_agent_whose_model_is_served(tmp_path):

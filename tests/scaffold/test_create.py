@@ -123,6 +123,13 @@ def test_a_file_that_the_function_reads_changes_the_grader_and_no_model_is_asked
     assert cell("yes").passed == 3
 
 
+def test_a_function_whose_verdicts_vary_stays_the_same_grader(create):
+    flips = io.StringIO("110" + "01" * 50)
+    with create(reward=lambda task, reply: flips.read(1) == "1") as project:
+        first, again = project.collect(), project.collect()
+    assert (again.run, again.passed, flips.tell() > 3) == (first.run, 2, True)
+
+
 @pytest.mark.slow
 def test_a_librarys_object_changes_the_grader_of_another_task_file_too(create, tmp_path, monkeypatch):
     monkeypatch.setattr(ModelProvider, "is_served", lambda *_: False)  # or each evaluation would ask anew

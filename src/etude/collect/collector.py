@@ -13,7 +13,7 @@ from etude.collect.solutions import REPAIR, Solutions
 from etude.collect.watch import Crashes, ErrorWatch
 from etude.core.attempts import Attempt, Cause
 from etude.core.environment import Environment
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, InputError
 from etude.core.hashing import derive_seed
 from etude.core.policy import Policy
 from etude.core.progress import Progress
@@ -74,7 +74,7 @@ class Collector:
 
     @property
     def solutions(self) -> Solutions:
-        return Solutions(self.store, self.environment, self.grader, self.progress)
+        return Solutions(self.store, self.environment, self.grader, self.progress, self.provider.harness)
 
     def ungraded(self) -> "Collector":
         """For replies that are wanted whatever they say."""
@@ -126,6 +126,11 @@ class Collector:
                             advance()
                         if needed:
                             complete(self._make(request, tasks, needed, advance, repair=kind == REPAIR))
+            if self.provider.agent and self.store.attempts.lack_calls(run):
+                raise InputError(
+                    "the agent answers without asking [model], so its attempts say nothing of that. "
+                    "Have it take its address and key from OPENAI_BASE_URL and OPENAI_API_KEY"
+                )
             if kind == "collect" and not tags:
                 self._queue_repairs(run, tasks)
             collection = self.summary(run, policy, len(tasks))

@@ -27,7 +27,7 @@ from etude.envs.tools import Toolbox
 from etude.models.wrappers import show_skill, without_examples
 from etude.rollout.agents import ToolError, call_tool
 from etude.rollout.engine import Scratches, after
-from etude.rollout.grading import error_verdict, grade, grade_attempt
+from etude.rollout.grading import error_verdict, grade_attempt
 from etude.rollout.workspace import command_prompt
 from etude.store.attempts import Head
 from etude.store.runs import Run
@@ -128,32 +128,6 @@ class Regrader:
         if self.command:
             return command_prompt(opening), tools
         return without_examples(show_skill(self.skill, opening.messages) if self.skill else opening.messages), tools
-
-
-def verdicts_hold(
-    store: Store, runs: Sequence[str], environment: Environment, tasks: Sequence[Task], progress: Progress
-) -> bool:
-    """Whether the runs' replies to these tasks still get their outcomes and scores, from a grader of replies alone."""
-    by_digest = {task.digest: task for task in tasks}
-    replies: dict[object, tuple[Task, Transcript, Verdict]] = {}
-    for one in (one for run in runs for one in store.attempts.of_run(run)):
-        if one.graded and one.verdict and (task := by_digest.get(str(one.task_digest))):
-            said = replace(one.transcript, prompt=task.messages)
-            replies[task.digest, said.reply, one.outcome, one.verdict.score] = task, said, one.verdict
-
-    def holds(stored: tuple[Task, Transcript, Verdict]) -> bool:
-        task, said, then = stored
-        return (now := grade(environment, task, said)).outcome == then.outcome and now.score == then.score
-
-    with (
-        in_threads(holds, [*replies.values()], _THREADS) as results,
-        progress.bar("confirm verdicts", len(replies)) as advance,
-    ):
-        for held in results:
-            if not held:
-                return False
-            advance()
-    return True
 
 
 def conditions(settings: Mapping[str, Any]) -> str:

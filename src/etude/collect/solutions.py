@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from pydantic_core import to_jsonable_python
+
 from etude.core.attempts import Attempt, Transcript, Verdict
 from etude.core.environment import Environment
 from etude.core.interrupts import in_threads
@@ -12,6 +14,7 @@ from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.tasks import Task
 from etude.rollout.grading import error_verdict, play
+from etude.store.runs import Run
 from etude.store.store import Store
 
 Source = Literal["teacher", "reference", "person"]
@@ -28,13 +31,15 @@ class Solutions:
     environment: Environment
     grader: str
     progress: Progress
+    harness: Mapping[str, object]
+    """The agent or the simulated user through which a teacher's attempts are made today."""
 
     def find(self, tasks: Sequence[Task], sources: Sequence[Source] = SOURCES) -> list[Attempt]:
         """For each task, the newest from the first source that has one. Those of an earlier grader are graded again."""
         runs = [run for run in self.store.runs.all() if run.kind == REPAIR]
         found: dict[str | None, Attempt] = {}
         for source in sources:
-            own = [run for run in runs if run.settings["source"] == source]
+            own = [run for run in runs if run.settings["source"] == source and self._may_count(run)]
             todays = [run.id for run in own if run.settings["grader"] == self.grader]
             fresh = dict(self._newest([task for task in tasks if task.id not in found], todays))
             others = [task for task in tasks if task.id not in found and task.id not in fresh]
@@ -78,6 +83,15 @@ class Solutions:
                         store.attempts.add(made)
             store.runs.finish(run, {"solutions": store.tallies.totals(run).passed})
         return verdicts
+
+    def _may_count(self, run: Run) -> bool:
+        """What a teacher said to an agent or a user cannot be played again, and holds only for that very one."""
+        if run.settings["source"] != "teacher":
+            return True
+        match run.settings.get("request"):
+            case [_, {"agent": _} | {"user": _} as harness]:
+                return harness == to_jsonable_python(self.harness) and run.settings["grader"] == self.grader
+        return not self.harness
 
     def _newest(self, tasks: Sequence[Task], runs: Sequence[str]) -> Iterator[tuple[str, Attempt]]:
         for task in tasks if runs else ():

@@ -62,6 +62,12 @@ class Transcript:
         return (self,) if self.conversations is None else self.conversations
 
     @property
+    def all_turns(self) -> tuple[Message, ...]:
+        """For a reader: those of each conversation in order, and then the program's answer if that is another."""
+        said = tuple(turn for one in self.conversations or () for turn in one.turns)
+        return said if said[-1:] == self.turns else (*said, *self.turns)
+
+    @property
     def reply(self) -> str:
         """The model's final answer, without its reasoning."""
         return next((turn.answer for turn in reversed(self.turns) if turn.role == "assistant"), "")
@@ -178,9 +184,13 @@ class Attempt:
 
     @property
     def can_be_retried(self) -> bool:
-        """Whether it failed with a reply to give feedback on. A user's agent cannot be made to go on."""
+        """Whether it failed with a reply to give feedback on.
+
+        A user's agent cannot be made to go on. And a retry would know what a simulated user has told, without asking.
+        """
         said = self.transcript
-        return self.outcome == "fail" and not self.crashed and bool(said.turns) and said.conversations is None
+        alone = said.conversations is None and all(turn.role != "user" for turn in said.turns)
+        return self.outcome == "fail" and not self.crashed and bool(said.turns) and alone
 
 
 @dataclass(frozen=True, slots=True)

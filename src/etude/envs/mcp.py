@@ -10,7 +10,14 @@ from typing import Any, TextIO
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import INVALID_PARAMS, EmbeddedResource, TextContent, TextResourceContents
+from mcp.types import (
+    CONNECTION_CLOSED,
+    INVALID_PARAMS,
+    REQUEST_TIMEOUT,
+    EmbeddedResource,
+    TextContent,
+    TextResourceContents,
+)
 
 from etude.core.environment import McpServer
 from etude.core.errors import AttemptError, gist
@@ -58,12 +65,17 @@ async def _session(server: McpServer, folder: Path, complaints: TextIO) -> Async
 
 
 async def _call(server: McpServer, client: Client, name: str, arguments: dict[str, Any]) -> object:
-    """What the tool itself refuses is told to the model. A server that has failed is a ConnectionError."""
+    """What the tool itself refuses is told to the model. A server that is gone is a ConnectionError.
+
+    Its other errors may or may not be the model's doing, as may those that a function's author did not foresee.
+    """
     try:
         result = await client.call_tool(name, arguments)
     except Exception as error:
         if isinstance(error, MCPError) and error.code == INVALID_PARAMS:
             raise ValueError(error.message) from None
+        if isinstance(error, MCPError) and error.code not in (CONNECTION_CLOSED, REQUEST_TIMEOUT):
+            raise
         raise ConnectionError(f"the MCP server {server.name} failed in {name}: {_reason(error)}") from None
     text = "\n".join(map(_text, result.content))
     if result.is_error:

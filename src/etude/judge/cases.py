@@ -34,7 +34,7 @@ class Case:
     def of(cls, transcript: Transcript, rubric: str, task: Task | None, reference: str = "") -> Self:
         """A task's own `rubric` field is added to the project's."""
         own = rubric_text(task.fields.get("rubric")) if task else ""
-        return cls((*transcript.prompt, *transcript.turns), "\n".join(filter(None, [rubric, own])), reference)
+        return cls((*transcript.prompt, *transcript.all_turns), "\n".join(filter(None, [rubric, own])), reference)
 
     @cached_property
     def key(self) -> str:

@@ -27,13 +27,13 @@ def apply_rules(transcript: Transcript, verdict: Verdict | None) -> tuple[str, O
         return "error", Opinion(None, verdict.feedback if verdict else "", environment_fault=True)
     if verdict and cause == "guard":
         return "guard", Opinion(0.0, f"It broke the guard {verdict.details.get('guard', 'of its environment')}.")
-    if outcome == "fail" and (line := _outage(transcript.turns)):
+    if outcome == "fail" and (line := _outage(transcript.all_turns)):
         return "outage", Opinion(None, f"Its last tool call met an outage: {line}", environment_fault=True)
     if transcript.cut_off or cause == "cut_off":
         return "cut_off", Opinion(0.0, "It was cut off.")
     if outcome != "pass" and not any(turn.answer or turn.tool_calls for turn in _own(transcript.turns)):
         return "empty", Opinion(0.0, "The reply is empty.")
-    if _goes_in_circles(transcript.turns):
+    if _goes_in_circles(transcript.all_turns):
         return "repeated", Opinion(0.0, "It repeats an action that keeps getting the same result.")
     return None
 

@@ -160,7 +160,7 @@ class _Work:
 
 def _blaming_fairly(opinion: Opinion, attempt: Attempt) -> Opinion:
     """The environment can be at fault only for an attempt that did not pass, and in which it took part."""
-    took_part = any(turn.speaker == "environment" for turn in attempt.transcript.turns)
+    took_part = any(turn.speaker == "environment" for turn in attempt.transcript.all_turns)
     return replace(opinion, environment_fault=opinion.environment_fault and took_part and attempt.outcome != "pass")
 
 

@@ -35,7 +35,7 @@ class AgentProgram:
     def digest(self) -> str:
         """Of its files as they were when first asked for. Attempts of another are never reused."""
         files = {os.path.relpath(file, self.root): source_digest(file) for file in self.files}
-        return digest(self.settings.command, self.settings.function, files)
+        return digest(self.settings.command, self.settings.function, self.settings.timeout, files)
 
     @cached_property
     def files(self) -> list[Path]:
@@ -103,8 +103,11 @@ class AgentProgram:
         ]
 
     def _named_in(self, file: Path) -> list[Path]:
-        names = (text for text in texts_in(file) if text.endswith(_READ_BY_AGENTS) and not Path(text).is_absolute())
-        return [file.parent / name for name in names if self._is_file(file.parent, name)]
+        """Beside it, or in a folder there that it names too."""
+        texts = {text for text in texts_in(file) if len(text) < _LONGEST_NAME and not Path(text).is_absolute()}
+        folders = [file.parent, *(path for path in file.parent.iterdir() if path.name in texts and path.is_dir())]
+        names = [text for text in texts if text.endswith(_READ_BY_AGENTS)]
+        return [folder / name for folder in folders for name in names if self._is_file(folder, name)]
 
     @staticmethod
     def _is_file(folder: Path, name: str) -> bool:

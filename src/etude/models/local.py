@@ -23,6 +23,7 @@ from etude.models.sampler.grammar import Grammars
 from etude.models.sampler.packing import suits_onednn
 from etude.models.sampler.plain import PlainSampler
 from etude.models.sampler.shared import SharedSampler
+from etude.models.tool_tags import turn_number
 
 _GATHER_SECONDS = 0.02
 _LEAST_CAPACITY = 256
@@ -80,7 +81,7 @@ class LocalModel:
         self, messages: Sequence[Message], tools: Sequence[ToolSpec], decoding: Decoding, seeds: Sequence[int]
     ) -> list[Completion]:
         samples = await self.draw(self._chat.prompt(messages, tools), decoding, seeds, tools)
-        return [self.completion(sample, tools, len(messages)) for sample in samples]
+        return [self.completion(sample, messages, tools) for sample in samples]
 
     async def draw(
         self, prompt: tuple[int, ...], decoding: Decoding, seeds: Sequence[int], tools: Sequence[ToolSpec] = ()
@@ -101,7 +102,8 @@ class LocalModel:
         await asyncio.gather(*requests.values())
         return samples
 
-    def completion(self, sample: Sample, tools: Sequence[ToolSpec], turn: int) -> Completion:
+    def completion(self, sample: Sample, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Completion:
+        turn = turn_number(messages, sample.decoding, sample.seed)
         return Completion(
             self._chat.reply(sample.tokens[:-1] if sample.stopped else sample.tokens, tools, turn, sample.prompt),
             cut_off=not sample.stopped,

@@ -9,7 +9,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from etude.core.hashing import derive_seed
 from etude.core.messages import Message, ToolCall, ToolSpec
+from etude.core.sampling import Decoding
+from etude.models.sampler.batch import Live
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _CLOSING = re.compile(r"</(?=(?:tool_call|think)>)")
@@ -68,6 +71,11 @@ def read_calls(text: str, turn: int) -> Message:
     if close and not words:
         words = answer.partition("<tool_call>")[0].removesuffix("\n")  # `write_calls` adds the last line break
     return Message("assistant", thinking + close + words, tool_calls=calls)
+
+
+def turn_number(messages: Sequence[Message], decoding: Decoding, seed: int) -> int:
+    """For the ids of a reply's calls. A client may shorten its history, and takes no id twice."""
+    return derive_seed(seed, [one.text for one in messages]) if isinstance(decoding, Live) else len(messages)
 
 
 def as_call(function: Mapping[str, object], call_id: str) -> ToolCall:

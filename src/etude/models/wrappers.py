@@ -10,7 +10,7 @@ from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Constrained, Constraint, Decoding, Meter, Model
 from etude.core.skill import Skill
 from etude.models.sampler.batch import Live
-from etude.models.tool_tags import flatten, read_calls, spell_unanswered
+from etude.models.tool_tags import flatten, read_calls, spell_unanswered, turn_number
 
 _CONSTRAINT = "constraint.json"
 
@@ -111,7 +111,10 @@ class TaggedTools(Wrapper):
     ) -> list[Completion]:
         sent = (messages, tools) if self.native else (flatten(messages, tools), ())
         completions = await self.model.sample(*sent, decoding, seeds)
-        return [_with_calls(one, len(messages)) if tools and not one.message.tool_calls else one for one in completions]
+        return [
+            _with_calls(one, turn_number(messages, decoding, seed)) if tools and not one.message.tool_calls else one
+            for one, seed in zip(completions, seeds, strict=True)
+        ]
 
 
 def _with_calls(completion: Completion, turn: int) -> Completion:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from etude.collect.collector import Collector
-from etude.collect.reuse import verdicts_hold
+from etude.collect.recheck import verdicts_hold
 from etude.core.environment import Environment
 from etude.core.errors import InputError
 from etude.core.hashing import digest
@@ -88,7 +88,7 @@ class ProjectContext:
         if self.configured and self.config.tasks.env == FUNCTION:
             self._digest_reward()
             runs = [run.id for run in self.store.runs.all() if run.settings.get("grader") == self.grader]
-            if runs and not verdicts_hold(self.store, runs, self.environment, self.tasks + self.guards, self.progress):
+            if runs and not verdicts_hold(self.store, runs, self.environment, self.tasks + self.guards):
                 self._overturned.add(self.grader)
                 self._digest_reward()
         return self

@@ -31,6 +31,7 @@ from etude.sandbox.scratch import require_room
 from etude.web.app import Listener, create_app
 from etude.web.chat import POLICY, Answer, Chat, Piece
 from etude.web.choices import choices_of, reply_to
+from etude.web.errors import refusal
 from etude.web.guards import Access, bearer
 from etude.web.routes import model_routes
 
@@ -46,7 +47,7 @@ async def open_program(
 ) -> AsyncIterator[Callable[[Model], Agent]]:
     """Yields what makes an agent of a model. All of them share one port."""
     endpoint = _Endpoint(Listener(_HOST, 0, Access()))
-    routes = model_routes(endpoint.attempt_of)
+    routes = model_routes(endpoint.attempt_of, lambda request: endpoint.attempt_of(request).reading())
     routes.get("/v1/models")(lambda: {"object": "list", "data": [{"id": POLICY, "object": "model"}]})
     async with (
         endpoint.listener.serving(create_app([routes])),
@@ -164,6 +165,15 @@ class _Calls:
             self._stop("length", cut.turns[-1])
         return Answer(agent.policy, choices)
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """A request that Etude cannot serve says nothing of the policy."""
+        try:
+            yield
+        except Exception as error:
+            self._fail(RefusedError(f"the agent's request was refused: {refusal(error).message}"))
+            raise
+
     def ending_after(self, failure: CrashError) -> tuple[Finish, Message]:
         if self._outgrown and not self.conversations:
             raise WindowError("the agent's first request does not fit the model's window")
@@ -192,8 +202,7 @@ class _Calls:
             self._outgrown = True
             raise WindowError(f"{error} (context_length_exceeded: this is over the maximum context length)") from None
         except Exception as error:
-            if not (self._closed or self.stopped.done()):
-                self.stopped.set_exception(error)
+            self._fail(error)
             raise HTTPException(401, "this key's attempt has ended") from None
         finally:
             self._open.remove(call)
@@ -203,6 +212,10 @@ class _Calls:
     def _start_clock(self) -> None:
         late = f"The agent was stopped after {self._agent.timeout:g} s. If it needs longer, raise [agent] timeout."
         self._clock = self._loop.call_later(self._seconds_left, self._stop, "timeout", _notice(late))
+
+    def _fail(self, error: Exception) -> None:
+        if not (self._closed or self.stopped.done()):
+            self.stopped.set_exception(error)
 
     def _stop(self, finish: Finish, said: Message) -> None:
         if not self.stopped.done():

@@ -155,6 +155,10 @@ class Attempts:
         sql = f"SELECT {columns} FROM attempts WHERE run = ? ORDER BY 2, 3, 4"
         return (AttemptSummary(*row) for row in self._database.rows(sql, run))
 
+    def lack_calls(self, run: str) -> bool:
+        """Whether an agent has answered in the run, and never once asked the model."""
+        return bool(self._database.value("SELECT min(conversations = '[]') FROM attempts WHERE run = ?", run))
+
     def last_made(self, runs: Iterable[str]) -> datetime | None:
         sql = "SELECT max(created) FROM attempts WHERE run IN (SELECT value FROM json_each(?))"
         created = self._database.value(sql, encode(list(runs)))

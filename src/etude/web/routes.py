@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import replace
 from typing import Protocol
 
@@ -43,22 +43,31 @@ class _Format(Protocol):
     def failure(self, body: Json) -> Json: ...
 
 
-def model_routes(answerer_for: Callable[[Request], Answerer]) -> APIRouter:
+def model_routes(
+    answerer_for: Callable[[Request], Answerer],
+    reading: Callable[[Request], AbstractContextManager[object]] = nullcontext,
+) -> APIRouter:
+    """A request is read within `reading`, which so learns of those that are refused before they get to be answered."""
     routes, histories = APIRouter(), OrderedDict[tuple[str, str], list[Json]]()
 
     @routes.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
-        answerer, body = answerer_for(request), await parsed(request, ChatBody)
-        chat, usage = _in_episode(body.chat(), request), bool(body.stream_options and body.stream_options.include_usage)
+        answerer = answerer_for(request)
+        with reading(request):
+            body = await parsed(request, ChatBody)
+            chat = _in_episode(body.chat(), request)
+        usage = bool(body.stream_options and body.stream_options.include_usage)
         return await _respond(answerer, chat, ChatResponse(chat, usage=usage), bool(body.stream))
 
     @routes.post("/v1/responses")
     async def respond(request: Request) -> Response:
-        answerer, body, key = answerer_for(request), await parsed(request, ResponsesBody), bearer(request.headers)
-        if (previous := body.previous_response_id) and (key, previous) not in histories:
-            raise HTTPException(404, f"only the last {_REMEMBERED} responses are remembered. Send the whole input")
-        items = [*(histories[key, previous] if previous else ()), *body.items]
-        chat = _in_episode(body.chat(items), request)
+        answerer, key = answerer_for(request), bearer(request.headers)
+        with reading(request):
+            body = await parsed(request, ResponsesBody)
+            if (previous := body.previous_response_id) and (key, previous) not in histories:
+                raise HTTPException(404, f"only the last {_REMEMBERED} responses are remembered. Send the whole input")
+            items = [*(histories[key, previous] if previous else ()), *body.items]
+            chat = _in_episode(body.chat(items), request)
 
         def remember(output: list[Json]) -> None:
             if body.store is not False:

@@ -140,7 +140,7 @@ class _Recorder:
     ) -> list[Completion]:
         earlier, prompt = self._continued(messages, tools)
         [sample] = await self._model.draw(prompt, decoding, seeds, tools)
-        completion = self._model.completion(sample, tools, len(messages))
+        completion = self._model.completion(sample, messages, tools)
         # Meanwhile another call may have gone on from there.
         at = next((at for at, one in enumerate(self.conversations) if one is earlier), len(self.conversations))
         trace = earlier[1] if earlier and at < len(self.conversations) else TokenTrace(list(prompt))

@@ -10,6 +10,7 @@ import torch
 from accelerate.utils import gather_object
 from transformers import PreTrainedModel
 
+from etude.core.errors import InputError
 from etude.core.hashing import derive_seed
 from etude.models.chat import ChatFormat
 from etude.models.local import LocalModel, stop_ids
@@ -121,6 +122,8 @@ class _VllmSampler:
     def step(self, samples: Sequence[Sample]) -> None:
         device, samples = self._device, samples[: self.max_rows]
         self.running = list(samples)
+        if any(one.matcher for one in samples):
+            raise InputError('sampler = "vllm" cannot hold a reply to strict tools or a format, as the gate will')
         with torch.cuda.device(device.index if device.type == "cuda" else -1):  # each thread has its own current GPU
             _, completions, logprobs, *_ = self._generation.generate([list(one.prompt) for one in samples], None, 1)
         for sample, tokens, likeliest in zip(samples, completions, logprobs, strict=True):
