@@ -1,16 +1,21 @@
 import asyncio
 import json
+import os
 import sys
-from itertools import count
+from contextlib import closing
+from itertools import compress, count
 
 import psutil
 import pytest
 
 from etude import EtudeError, InputError, Project
-from tests.agents import ASKS_ONCE, DELEGATES, agent_project, collected, said
+from etude.core.progress import Progress
+from etude.data.repairs import repairer
+from etude.project.context import ProjectContext
+from tests.agents import ASKS_ONCE, CLIENT, DELEGATES, agent_project, collected, is_alive, said
 from tests.chatting import until
 from tests.loopback import ChatServer, Response, completion
-from tests.projects import etude, questions, read_jsonl, served, start, wait_until
+from tests.projects import etude, questions, quick_learner, read_jsonl, served, start, wait_until
 from tests.skilled import HELPFUL, Script
 
 pytestmark = pytest.mark.slow
@@ -62,6 +67,15 @@ def test_attempts_that_run_at_once_never_mix(run):
     assert len(made) == 16
 
 
+def test_a_library_that_reads_the_key_as_it_is_imported_gets_each_attempts_own(run, tmp_path_factory, monkeypatch):
+    (site := tmp_path_factory.mktemp("site")).joinpath("early.py").write_text(CLIENT + ASKS_ONCE)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    made = run("from early import run", rows=questions(3))
+    assert [(one.outcome, said(one.transcript.conversations[0])[0][1]) for one in made] == [
+        ("pass", f"train {number}?") for number in range(3)
+    ]
+
+
 def test_a_key_dies_with_its_attempt(run, tmp_path):
     source = f"""
 def run(prompt):
@@ -95,7 +109,7 @@ def run(prompt):
 
 
 WINDOW = Response(400, {"error": {"message": "This is over the maximum context length."}})
-CARRIES_ON = "try:\n        ask(say(prompt))\n    except OSError:\n        return 'yes'"
+CARRIES_ON = "try:\n        ask(say(prompt))\n    except OSError:\n        return ask(say('less'))['content']"
 
 
 @pytest.mark.parametrize(
@@ -107,7 +121,8 @@ CARRIES_ON = "try:\n        ask(say(prompt))\n    except OSError:\n        retur
         ("ask(say(prompt)); return 'yes'", [completion("a", finish_reason="length")], "fail", "cut_off", "token limit"),
         ("ask(say(prompt)); ask(say('more'))", ["a", WINDOW], "fail", "cut_off", "token limit"),
         ("ask(say(prompt), max_tokens=1); return 'yes'", [completion("a", finish_reason="length")], "pass", None, ""),
-        (CARRIES_ON, [WINDOW], "pass", None, ""),
+        (CARRIES_ON, [WINDOW, "yes"], "pass", None, ""),
+        ("ask(say(prompt)); ask(say(prompt), logprobs=True)", ["a"], "error", None, "does not support logprobs"),
         (CARRIES_ON, [Response(503)], "error", None, "status 503"),
         ("raise KeyError('no key')", [], "error", None, "KeyError: 'no key'"),
     ],
@@ -134,7 +149,7 @@ def test_waiting_for_the_model_uses_none_of_the_agents_time(tmp_path):
 def test_a_spent_budget_stops_the_run_and_fails_no_attempt(tmp_path):
     with ChatServer(lambda body: "yes") as server:
         agent_project(tmp_path, DELEGATES, served(server), questions(4, 8))
-        assert "budget" in etude(tmp_path, "skill", "improve", "--budget", 6, status=1)["error"]
+        assert etude(tmp_path, "skill", "improve", "--budget", 6)["budget_spent"]
     with Project(tmp_path, quiet=True) as project:
         made = [one.outcome for run in project.runs() for one in project.attempts(run.id)]
     assert (made, len(server.requests)) == (["pass"], 6)
@@ -145,15 +160,45 @@ def test_attempts_are_kept_for_another_grader_and_not_for_another_agent(tmp_path
     with ChatServer(lambda body: "Yes, it is.") as server:
         agent_project(tmp_path, source, served(server))
         (tmp_path / "helper.py").write_text(
-            "import pathlib\nPROMPT = pathlib.Path(__file__).with_name('p.md').read_text()"
+            "import pathlib\nPROMPT = pathlib.Path(__file__).parent.joinpath('texts', 'p.md').read_text()"
         )
-        (tmp_path / "p.md").write_text("First.")
+        (tmp_path / "texts").mkdir()
+        (tmp_path / "texts/p.md").write_text("First.")
         assert collected(tmp_path)[0].outcome == "pass"
         agent_project(tmp_path, source, served(server), env={"match": "exact"})
         [regraded] = collected(tmp_path)
         assert (regraded.outcome, len(regraded.transcript.conversations), len(server.requests)) == ("fail", 1, 1)
-        (tmp_path / "p.md").write_text("Second.")
+        (tmp_path / "texts/p.md").write_text("Second.")
         assert said(collected(tmp_path)[0].transcript.conversations[0])[0][0] == "Second."
+
+
+def test_an_agent_that_never_asks_the_model_is_refused_each_time(run):
+    for _ in range(2):
+        with pytest.raises(InputError, match="answers without asking"):
+            run("def run(prompt): return 'yes'")
+
+
+def test_calls_get_new_ids_though_the_history_stays_as_long(tmp_path):
+    source = """
+def run(prompt):
+    tools = [{"function": {"name": "look"}}]
+    return [ask(say(text), tools=tools)["tool_calls"][0]["id"] for text in "aab"]
+"""
+    with ChatServer(lambda body: '<tool_call>{"name": "look"}</tool_call>') as server:
+        [made] = collected(agent_project(tmp_path, source, served(server, tool_calls="tags")))
+    assert len(set(json.loads(made.transcript.reply))) == 3
+
+
+def test_a_teachers_solutions_keep_their_calls_under_a_new_grader_and_are_made_anew_for_another_agent(tmp_path):
+    def solution(source, **tables):
+        agent_project(tmp_path, source, served(server), teacher=served(server, name="teacher"), **tables)
+        with closing(ProjectContext(tmp_path, Progress())) as context:
+            [solved] = repairer(context).solve(context.learnable, "teacher")
+        return said(solved.transcript.conversations[0])[0][0], len(server.requests)
+
+    with ChatServer(lambda body: "yes") as server:
+        assert solution(ASKS_ONCE) == solution(ASKS_ONCE, env={"match": "exact"}) == ("Be brief.", 1)
+        assert solution(ASKS_ONCE.replace("brief", "kind")) == ("Be kind.", 2)
 
 
 def test_the_race_improves_the_instructions_of_an_agent_whose_model_is_served(tmp_path):
@@ -212,13 +257,6 @@ if __name__ == "__main__":
         assert (etude(tmp_path, "collect")["passed"], len(server.requests)) == (4, 6)
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
@@ -240,3 +278,40 @@ def test_a_server_that_cannot_be_reached_stops_the_run(tmp_path):
         agent_project(tmp_path, ASKS_ONCE, served(server))
     with pytest.raises(EtudeError, match="cannot reach"):
         collected(tmp_path)
+
+
+@pytest.mark.parametrize("method", ["sft", "dpo"])
+def test_training_puts_loss_on_the_models_words_in_each_conversation_and_on_no_others(
+    tmp_path, tiny_folder, monkeypatch, method
+):
+    from etude.train import fit
+    from tests.tiny import tiny_tokenizer
+
+    plans, seen, usual = iter(["plan", "guess"]), [], fit._trainer
+    replies = {"plan": "clue", "guess": "hunch", "Found: clue": "sum", "Found: hunch": "sum"}
+    answers = iter(["yes", "no"])
+    monkeypatch.setattr(fit, "_trainer", lambda examples, inputs: seen.extend(examples) or usual(examples, inputs))
+    with ChatServer(
+        lambda body: replies.get(asked := last_words(body)) or next(plans if "?" in asked else answers)
+    ) as server:
+        tables = {"collect": {"k": 2}, "agent": {"concurrency": 1}, "train": {"steps": 1}}
+        etude(agent_project(tmp_path, DELEGATES, served(server, weights=str(tiny_folder)), **tables), "collect")
+    assert etude(tmp_path, "train", "--method", method)["training"]["rows"] == {"collected": 1}
+
+    def with_loss(tokens):
+        return tiny_tokenizer().decode([*compress(tokens.ids, tokens.loss)]).replace("<|im_end|>", "|")
+
+    assert [[*map(with_loss, example)] for example in seen] == {
+        "sft": [["plan|sum|"], ["clue|"], ["yes|"]],
+        "dpo": [["plan|sum|", "guess|sum|"], ["yes|", "no|"]],
+    }[method]
+
+
+def test_an_adapter_is_learned_from_a_teachers_run_of_the_agent_gated_in_process_and_exported(tmp_path, tiny_folder):
+    with ChatServer(lambda body: "yes") as server:
+        tables = quick_learner(tiny_folder, teacher=served(server), collect={"k": 1, "max_tokens": 6})
+        source = "def run(prompt):\n    return ask(say(prompt), reasoning_effort='low')['content']"
+        folder = agent_project(tmp_path / "project", source, rows=questions(8, dev=8), **tables)
+        result = etude(folder, "improve", "--repair", "teacher")
+    assert (result["promoted"], result["rounds"][0]["candidate"]["training"]["rows"]) == (True, {"repair": 8})
+    assert etude(folder, "policy", "export", tmp_path / "out")["check"]["same"] == 8

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -44,6 +45,8 @@ class ModelSettings(Settings):
     """Where that server sees `.etude/adapters`, if under another path."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Keys to add to every request, or to leave out of it."""
+    job_body: dict[str, Any] = Field(default_factory=dict)
+    """Keys to add only to Etude's own requests, and not to a client's that `serve` passes on."""
     concurrency: int = Field(default=16, ge=1, le=4096)
     """The most requests, or runs of `command`, at once."""
     timeout: float = Field(default=600, gt=0)
@@ -73,6 +76,14 @@ class ModelSettings(Settings):
     def chat_identity(self) -> dict[str, object]:
         """For an id: what is set of how messages become tokens in this process."""
         return self.model_dump(include={_KWARGS, "tool_calls"}, exclude_defaults=True)
+
+    def with_chat(self, identity: Mapping[str, Any]) -> Self:
+        """With another's `chat_identity`."""
+        arguments, body = identity.get(_KWARGS, {}), dict(self.extra_body)
+        if self.base_url and arguments != self.chat_template_kwargs:
+            body = {key: one for key, one in (body | {_KWARGS: arguments}).items() if one or key != _KWARGS}
+        own = {_KWARGS: arguments, "tool_calls": identity.get("tool_calls", "native"), "extra_body": body}
+        return self.model_copy(update=own)
 
     @model_validator(mode="before")
     @classmethod
@@ -118,7 +129,7 @@ class ModelSettings(Settings):
         if (self.load_adapters and not self.weights) or (self.adapters_path and not self.load_adapters):
             raise ValueError("load_adapters needs base_url and weights, and adapters_path needs load_adapters = true")
         if self.base_url is None:
-            if stray := [name for name in ("api_key_env", "weights", "extra_body") if getattr(self, name)]:
+            if stray := [name for name in ("api_key_env", "weights", "extra_body", "job_body") if getattr(self, name)]:
                 raise ValueError(f"{stray[0]} applies to a server; set base_url too, or remove it")
             return self
         url = urlsplit(self.base_url)

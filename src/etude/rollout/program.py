@@ -31,10 +31,12 @@ from etude.sandbox.scratch import require_room
 from etude.web.app import Listener, create_app
 from etude.web.chat import POLICY, Answer, Chat, Piece
 from etude.web.choices import choices_of, reply_to
+from etude.web.errors import refusal
 from etude.web.guards import Access, bearer
 from etude.web.routes import model_routes
 
 _HOST = "127.0.0.1"
+_KEY_AT_IMPORT = "sk-etude-none"
 _NO_TRACES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
 """That SDK would send each attempt to OpenAI, under the attempt's key."""
 
@@ -45,11 +47,11 @@ async def open_program(
 ) -> AsyncIterator[Callable[[Model], Agent]]:
     """Yields what makes an agent of a model. All of them share one port."""
     endpoint = _Endpoint(Listener(_HOST, 0, Access()))
-    routes = model_routes(endpoint.attempt_of)
+    routes = model_routes(endpoint.attempt_of, lambda request: endpoint.attempt_of(request).reading())
     routes.get("/v1/models")(lambda: {"object": "list", "data": [{"id": POLICY, "object": "model"}]})
     async with (
         endpoint.listener.serving(create_app([routes])),
-        program.launcher(endpoint.variables("none")) as launcher,
+        program.launcher(endpoint.variables(_KEY_AT_IMPORT)) as launcher,
     ):
         yield partial(ProgramAgent, endpoint, launcher, program.settings.timeout, policy, table, plan)
 
@@ -58,6 +60,8 @@ class _Endpoint:
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
         self._attempts: dict[str, _Calls] = {}
+        self.key_is_kept = False
+        """Whether a library reads the key as it is imported, so that each attempt has to import it anew."""
 
     def variables(self, key: str) -> dict[str, str]:
         url = f"{self.listener.url}/v1"
@@ -66,8 +70,9 @@ class _Endpoint:
         return own | dict.fromkeys(("no_proxy", "NO_PROXY"), direct) | _NO_TRACES
 
     def attempt_of(self, request: Request) -> "_Calls":
-        if calls := self._attempts.get(bearer(request.headers)):
+        if calls := self._attempts.get(key := bearer(request.headers)):
             return calls
+        self.key_is_kept |= key == _KEY_AT_IMPORT
         raise HTTPException(401, "this key is no running attempt's. Send the one that OPENAI_API_KEY holds")
 
     @contextmanager
@@ -96,7 +101,8 @@ class ProgramAgent:
             raise InputError("this environment offers tools, and an [agent] brings its own. Remove one or the other")
         prompt, calls = await laid_out(opening, folder), _Calls(self, seed)
         with self.endpoint.key_for(calls) as key:
-            launcher = replace(self.launcher, variables=self.endpoint.variables(key))
+            forks = None if self.endpoint.key_is_kept else self.launcher.forks
+            launcher = replace(self.launcher, variables=self.endpoint.variables(key), forks=forks)
             running = asyncio.create_task(launcher.run(as_text(prompt), folder))
             ends: list[asyncio.Future[Any]] = [running, calls.stopped]
             try:
@@ -105,6 +111,8 @@ class ProgramAgent:
                 running.cancel()
                 await asyncio.wait([running])
         failure = None if running.cancelled() else running.exception()
+        if forks and self.endpoint.key_is_kept:
+            raise CrashError("a library of the agent kept the key with which it was imported")  # so it is tried again
         if calls.stopped.done():
             finish, said = calls.stopped.result()
         elif isinstance(failure, CrashError):
@@ -157,6 +165,15 @@ class _Calls:
             self._stop("length", cut.turns[-1])
         return Answer(agent.policy, choices)
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """A request that Etude cannot serve says nothing of the policy."""
+        try:
+            yield
+        except Exception as error:
+            self._fail(RefusedError(f"the agent's request was refused: {refusal(error).message}"))
+            raise
+
     def ending_after(self, failure: CrashError) -> tuple[Finish, Message]:
         if self._outgrown and not self.conversations:
             raise WindowError("the agent's first request does not fit the model's window")
@@ -185,8 +202,7 @@ class _Calls:
             self._outgrown = True
             raise WindowError(f"{error} (context_length_exceeded: this is over the maximum context length)") from None
         except Exception as error:
-            if not (self._closed or self.stopped.done()):
-                self.stopped.set_exception(error)
+            self._fail(error)
             raise HTTPException(401, "this key's attempt has ended") from None
         finally:
             self._open.remove(call)
@@ -196,6 +212,10 @@ class _Calls:
     def _start_clock(self) -> None:
         late = f"The agent was stopped after {self._agent.timeout:g} s. If it needs longer, raise [agent] timeout."
         self._clock = self._loop.call_later(self._seconds_left, self._stop, "timeout", _notice(late))
+
+    def _fail(self, error: Exception) -> None:
+        if not (self._closed or self.stopped.done()):
+            self.stopped.set_exception(error)
 
     def _stop(self, finish: Finish, said: Message) -> None:
         if not self.stopped.done():
