@@ -20,7 +20,8 @@ def etude(tmp_path):
     def run(*arguments, status=0):
         result = CliRunner().invoke(app, ["-C", str(tmp_path), *map(str, arguments)], catch_exceptions=False)
         assert result.exit_code == status, result.output
-        return json.loads(result.stdout) if "--json" in arguments else result.output
+        piped = arguments[0] == "ask" and not status
+        return json.loads(result.stdout) if "--json" in arguments else result.stdout if piped else result.output
 
     return run
 

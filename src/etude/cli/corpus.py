@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.output import Json, Seed, command, emit, fail, spent, table, working
+from etude.cli.next_step import name_next, without
+from etude.cli.output import Json, Seed, emit, fail, spent, table, working
 from etude.core.errors import InputError
 from etude.core.words import counts, some
 from etude.project.progress import TerminalProgress
@@ -61,6 +62,8 @@ def list_corpora(context: typer.Context, json: Json = False) -> None:
     rows = [(one.name, str(one.chunks), one.language, one.embed or "-", one.id) for one in corpora]
     lines = table(("name", "chunks", "language", "embeddings", "id"), rows) if rows else ["No corpus yet."]
     emit(json, {"corpora": corpora}, lines)
+    if not corpora:
+        name_next(context, "`corpus ingest NAME PATH`")
 
 
 @app.command()
@@ -109,7 +112,11 @@ def questions(
             context.obj, name, TerminalProgress(), **limits, multi_hop=multi_hop, drop_trivial=drop_trivial, seed=seed
         )
         written = None if dry_run else job.write(out, {"name": model, "base_url": base_url, "api_key_env": api_key_env})
-    emit(json, written or job.estimate, _written(written, context.obj) if written else [str(job.estimate)])
+    emit(json, written or job.estimate, _written(written) if written else [str(job.estimate)])
+    if dry_run:
+        name_next(context, without("corpus questions {name}", "--dry-run"))
+    elif written and written.path:
+        name_next(context, "`improve`")
 
 
 @app.command()
@@ -145,7 +152,7 @@ def _ingested(result: Ingested) -> Iterator[str]:
         yield from (f"  {one.reason}" for one in result.unreadable)
 
 
-def _written(result: Written, folder: Path) -> Iterator[str]:
+def _written(result: Written) -> Iterator[str]:
     tokens = f"about {result.tokens:,} tokens in all"
     yield f"Kept {result.questions} of {result.tried} questions by {result.teacher}, for {tokens}."
     yield f"Dropped: {counts(result.dropped)}."
@@ -156,7 +163,7 @@ def _written(result: Written, folder: Path) -> Iterator[str]:
         yield advice
     if result.path:
         yield f"Wrote {result.path}: {counts(result.splits)}; {result.multi_hop} are multi-hop."
-        yield f"A model wrote them, so read some. Next: {command(folder, 'improve')}"
+        yield "A model wrote them, so read some."
 
 
 def _found(found: Results, offset: int) -> Iterator[str]:

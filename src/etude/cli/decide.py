@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from etude.cli.next_step import GroupNamingNext, name_next
 from etude.cli.output import Json, emit, fail, table, working
 from etude.core.errors import EtudeError, InputError
 from etude.core.words import percent
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from etude.decide.labelled import Labelled
     from etude.decide.questions import Answer, Decision
 
-app = typer.Typer(no_args_is_help=True)
+app = typer.Typer(cls=GroupNamingNext, no_args_is_help=True)
 
 
 RegistryFile = Annotated[Path | None, typer.Option("--registry", help="A registry in place of the built-in one.")]
@@ -139,6 +140,8 @@ def fit(
         place = dumps(os.path.relpath(registry, context.obj), ensure_ascii=False)
         lines.append(f'To judge with it, set name = "{name}" and registry = {place} under [judge] in etude.toml.')
     emit(json, made, lines)
+    other = "" if rows is None else " ROWS"
+    name_next(context, f"`decide eval{other} --model {{name}} --registry {{registry}}`", registry=registry)
 
 
 @app.command("eval")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from etude.cli import show
+from etude.cli.next_step import name_next, without
 from etude.cli.output import Json, PolicyName, PolicyOption, Ray, Seed, emit, fail, opened, require, spent, wired
 
 Unverified = Annotated[bool | None, typer.Option("--unverified", help="Train on samples whatever their verdict.")]
@@ -44,6 +45,7 @@ def improve(
 
             planned = plan(project, search_for(project, Options(**options, seed=seed)), Scope(check, limit, gate), seed)
         emit(json, planned, show.planned(planned))
+        name_next(context, without("improve", "--dry-run"))
         return
     if collect_only and ray:
         raise typer.BadParameter(
@@ -55,12 +57,13 @@ def improve(
             from etude.methods.method import Options
 
             collection = collect_first(project, Options(**options, seed=seed), check)
-        then = "Next: stop the server, and run the same command without --collect-only"
-        emit(json, collection, [*show.collection(collection), then])
+        emit(json, collection, show.collection(collection))
+        name_next(context, "stop the server, and run " + without("improve", "--collect-only"))
         return
     with opened(context, json) as project:
         improvement = project.improve(**options, limit=limit, gate=gate, check=check, ray=ray, seed=seed)
-    emit(json, improvement, show.improvement(improvement, context.obj))
+    emit(json, improvement, show.improvement(improvement))
+    name_next(context, show.step_after(improvement) if gate else without("improve", "--no-gate"))
 
 
 def distill(
@@ -82,7 +85,11 @@ def distill(
         result = project.distill(
             max_loss=max_loss, budget=budget, minutes=minutes, recheck=recheck, dry_run=dry_run, seed=seed
         )
-    emit(json, result, result.advice if dry_run else show.distilled(result, context.obj))
+    emit(json, result, result.advice if dry_run else show.distilled(result))
+    if dry_run:
+        name_next(context, without("distill", "--dry-run"))
+    elif result.promoted:
+        name_next(context, "`serve`, or `predict FILE --out FILE`")
 
 
 def collect(
@@ -102,6 +109,8 @@ def collect(
     emit(json, collection, [*show.collection(collection), *spent(collection.usage)])
     if collection.broken:
         fail("every attempt ended in an error", 1)
+    if split in ("dev", "test"):
+        name_next(context, "`stats {run}`", run=collection.run)
 
 
 def grade(context: typer.Context, replies: Path, json: Json = False) -> None:
@@ -122,7 +131,8 @@ def train(
     """Train a candidate on collected attempts, or with GRPO on new ones."""
     with opened(context, json) as project:
         trained = project.train(runs=run or (), method=method, unverified=unverified, seed=seed)
-    emit(json, trained, show.trained(trained, context.obj))
+    emit(json, trained, show.trained(trained))
+    name_next(context, "`compare current {candidate}`", candidate=trained.candidate)
 
 
 def evaluate(
@@ -144,6 +154,8 @@ def evaluate(
     with opened(context, json) as project:
         evaluation = project.eval(policy, split=split, tasks=tasks, k=k, fail_under=fail_under, ray=ray, seed=seed)
     emit(json, evaluation, show.evaluation(evaluation))
+    if evaluation.causes:
+        name_next(context, "`runs show {run} --outcome fail`", run=evaluation.run)
     require(evaluation.met)
 
 
@@ -161,4 +173,5 @@ def compare(
     with opened(context, json) as project:
         result = project.compare(baseline, candidate, require=required, seed=seed)
     emit(json, result, show.compared(result))
+    name_next(context, "`policy promote {candidate}`" if result.decision == "better" else None)
     require(result.met)

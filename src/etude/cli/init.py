@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from etude.cli import show
+from etude.cli.next_step import name_next
 from etude.cli.output import Json, Seed, agrees, emit, working
 from etude.project.progress import TerminalProgress
 
@@ -30,7 +31,7 @@ def init(
     json: Json = False,
 ) -> None:
     """Start a project, and preview one prompt."""
-    folder = context.obj / folder
+    folder = context.obj = context.obj / folder
     with working(json):
         from etude.scaffold.init import InitOptions, init, write_agent_skill
 
@@ -50,18 +51,19 @@ def init(
         started = init(folder, options, TerminalProgress())
     offer, present = agent_skill is None and not json, sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
     emit(json, started, show.started(started, folder, _OFFER if offer and not present else None))
-    if offer and present and agrees(f"\nWrite {_OFFER}?"):
+    if offer and present and agrees(f"Write {_OFFER}?"):
         with working(json):
             written = write_agent_skill(folder)
         emit(json, None, [f"Wrote {' and '.join(written)}."])
+    name_next(context, f"`{started.next}`")
 
 
 def demo(context: typer.Context, folder: Path, seed: Seed = 0, json: Json = False) -> None:
     """Start a project from the sql template in FOLDER, and improve it."""
-    folder = context.obj / folder
+    folder = context.obj = context.obj / folder
     with working(json):
         from etude import Project
 
         with Project.init(folder, template="sql") as project:
             improvement = project.improve(seed=seed)
-    emit(json, improvement, show.improvement(improvement, folder))
+    emit(json, improvement, show.improvement(improvement))

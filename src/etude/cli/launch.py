@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.output import Json, Ray, Seed, agrees, command, emit, fail, opened, table
+from etude.cli.next_step import name_next
+from etude.cli.output import Json, Ray, Seed, agrees, emit, fail, opened, table
 from etude.core.errors import EtudeError, InputError
 from etude.project.progress import printable
 
@@ -62,8 +63,9 @@ def launch(
         ending = _follow_smoke(project, launched.run) if launched and smoke else None
     if launched is None:
         fail("nothing was launched", 1, json)
-    follow = command(context.obj, f"runs logs {name or launched.run} --follow")
-    emit(json, asdict(launched), [ending] if ending else [f"Launched run {launched.run}.", f"Next: {follow}"])
+    emit(json, asdict(launched), [ending or f"Launched run {launched.run}."])
+    if not smoke:
+        name_next(context, "`runs logs {run} --follow`", run=name or launched.run)
 
 
 def _follow_smoke(project: Project, run: str) -> str:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.output import Json, Overwrite, command, conversation, emit, opened, table, wired
+from etude.cli.next_step import name_next
+from etude.cli.output import Json, Overwrite, conversation, emit, opened, table, wired
 from etude.core.words import counts, one_line, some
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def extract(
         result = project.extract_pairs(
             runs=run or (), per_task=per_task, retries=retries, across_policies=across_policies
         )
-    emit(json, result, _extracted(result, context.obj))
+    emit(json, result, _extracted(result))
+    if not (result.created or result.existing):
+        name_next(context, "`stats`")
 
 
 @app.command("list")
@@ -125,6 +128,8 @@ def export(
             overwrite=overwrite,
         )
     emit(json, result, _exported(result))
+    if not result.rows:
+        name_next(context, "`pairs extract`, or widen the filter")
 
 
 def _review(context: typer.Context, ids: list[str], status: str, json: bool) -> None:
@@ -156,7 +161,7 @@ def _whole(pair: Pair) -> Iterator[str]:
         yield from conversation(side.transcript.turns, side.verdict)
 
 
-def _extracted(result: Extracted, folder: Path) -> Iterator[str]:
+def _extracted(result: Extracted) -> Iterator[str]:
     yield f"{result.created} new pairs ({counts(result.kinds)}); {result.existing} existed."
     if result.over_cap:
         yield f"{result.over_cap} more are over the cap; raise --per-task for them."
@@ -164,16 +169,14 @@ def _extracted(result: Extracted, folder: Path) -> Iterator[str]:
         yield f"Flaky, as one text both passed and failed: {some(result.flaky)}"
     if result.left_out:
         yield f"Attempts left out: {counts(result.left_out)}"
-    if result.created or result.existing:
-        yield f"Next: {command(folder, 'pairs list')}, or {command(folder, 'pairs export pairs.jsonl')}"
-    else:
-        yield f"A pair needs a pass and a fail on one train task. See {command(folder, 'stats')}"
+    if not (result.created or result.existing):
+        yield "A pair needs a pass and a fail on one train task."
 
 
 def _exported(result: Exported) -> Iterator[str]:
     if result.rows:
         yield f"Wrote {result.rows} rows ({counts(result.origins)}) to {result.file}, and a card to {result.card}"
     else:
-        yield f"No pair matches, so {result.file} is empty. Run `etude pairs extract`, or widen the filter."
+        yield f"No pair matches, so {result.file} is empty."
     if result.left_out:
         yield f"Pairs left out: {counts(result.left_out)}"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from etude.project.policies import PolicyInfo
 
 
-app = typer.Typer(no_args_is_help=True, help="See, promote and roll back policies.")
+app = typer.Typer(no_args_is_help=True, help="See, promote, roll back and export policies.")
 
 
 @app.command("list")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etude.cli.output import Json, Seed, command, conversation, emit, fail, table, wired
+from etude.cli.next_step import name_next
+from etude.cli.output import Json, Seed, conversation, emit, fail, table, wired
 from etude.core.words import some
 
 if TYPE_CHECKING:
@@ -59,7 +59,9 @@ def solve(
         from etude.data.repairs import solve_repairs
 
         result = solve_repairs(project, source, tasks or (), run, seed)
-    emit(json, result, _solved(result, context.obj))
+    emit(json, result, _solved(result))
+    if result.open:
+        name_next(context, "`repair submit TASK FILE` with a solution of your own, or `train`")
 
 
 @app.command()
@@ -89,9 +91,7 @@ def _viewed(view: RepairView) -> Iterator[str]:
         yield from conversation(view.solution.transcript.turns, view.solution.verdict)
 
 
-def _solved(result: Solved, folder: Path) -> Iterator[str]:
+def _solved(result: Solved) -> Iterator[str]:
     yield f"The {result.source} solved {len(result.solved)} of {len(result.solved) + len(result.open)} tasks."
     if result.open:
-        yield f"Still open: {some(result.open)}. Write your own with {command(folder, 'repair submit TASK FILE')}"
-    if result.solved:
-        yield f"Next: {command(folder, 'train')}"
+        yield f"Still open: {some(result.open)}."

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etude.cli import show
-from etude.cli.output import Json, command, conversation, emit, opened, table
+from etude.cli.next_step import name_next
+from etude.cli.output import Json, conversation, emit, opened, table
 from etude.core.words import percent
 from etude.project.progress import printable
 
@@ -29,6 +29,7 @@ app = typer.Typer(no_args_is_help=True, help="Follow, stop and resume the projec
 RunName = Annotated[str, typer.Argument(help="Its name, or the start of its id.")]
 
 _STEPS_SHOWN = 20
+_AFTER_LAUNCH = {"running": "`runs logs {run} --follow`", "done": "`view` to see what happened"}
 
 
 @app.command("list")
@@ -54,9 +55,11 @@ def show_run(
     with opened(context, json) as project:
         found = project.run(run)
         shown = list(islice((one for one in project.attempts(run) if outcome in (None, one.outcome)), attempts))
-        lines = [] if json else list(_lines(found, shown, context.obj))
+        lines = [] if json else list(_lines(found, shown))
     document = asdict(found) | {"attempts": [{"id": one.id} | asdict(one) for one in shown]}
     emit(json, document, lines)
+    if found.kind == "launch":
+        name_next(context, _AFTER_LAUNCH.get(found.status, "`runs resume {run}`"))
 
 
 @app.command()
@@ -100,8 +103,7 @@ def resume(context: typer.Context, run: RunName, json: Json = False) -> None:
     """Start a launched run again, where it stopped."""
     with opened(context, json) as project:
         resumed = project.resume(run)
-    follow = command(context.obj, f"runs logs {resumed.name or resumed.id} --follow")
-    emit(json, resumed, [f"Run {resumed.id} is {resumed.status}.", f"Next: {follow}"])
+    emit(json, resumed, [f"Run {resumed.id} is {resumed.status}."])
 
 
 def _status(run: Run) -> str:
@@ -131,10 +133,9 @@ def _steps(steps: Sequence[Step]) -> Iterator[str]:
     return table(("step", *names), rows)
 
 
-def _lines(run: Run, attempts: Sequence[Attempt], folder: Path) -> Iterator[str]:
+def _lines(run: Run, attempts: Sequence[Attempt]) -> Iterator[str]:
     yield f"Run {run.id}: {run.kind}, {_status(run)}, started {run.started}"
-    launched = run.kind == "launch"
-    summary = launched and run.status == "done"
+    summary = run.kind == "launch" and run.status == "done"
     for title, values in (("Settings", run.settings), ("Result", None if summary else run.result)):
         if values:
             yield f"{title}:"
@@ -142,10 +143,7 @@ def _lines(run: Run, attempts: Sequence[Attempt], folder: Path) -> Iterator[str]
     if summary:
         from etude.improve.result import stored_improvement
 
-        yield from show.improvement(stored_improvement(run), folder)
-    elif launched:
-        step = f"logs {run.id} --follow" if run.status == "running" else f"resume {run.id}"
-        yield f"Next: {command(folder, f'runs {step}')}"
+        yield from show.improvement(stored_improvement(run))
     for attempt in attempts:
         yield f"\nAttempt {attempt.id}: task {attempt.task_id}, chain {attempt.chain}, retry {attempt.retry}"
         yield from conversation([*attempt.transcript.prompt, *attempt.transcript.turns], attempt.verdict)

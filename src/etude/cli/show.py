@@ -26,7 +26,7 @@ _WEAKEST = 12
 _BAR = 40
 
 
-def improvement(result: Improvement, folder: Path) -> Iterator[str]:
+def improvement(result: Improvement) -> Iterator[str]:
     yield from _ladder(result)
     if result.candidate is None:
         yield "\nNothing was learned."
@@ -63,10 +63,18 @@ def improvement(result: Improvement, folder: Path) -> Iterator[str]:
     if result.judged:
         yield OPINION
     yield from result.advice
-    yield f"Next: {_after(result, folder)}"
 
 
-def distilled(result: Distilled, folder: Path) -> Iterator[str]:
+def step_after(result: Improvement) -> str:
+    if result.promoted:
+        further = "`predict FILE --out FILE`" if result.ladder else "`improve` with another --seed to go further"
+        return f"{further}, or `policy rollback` to undo"
+    if result.ladder or not result.rounds:
+        return "`view` to see what failed"
+    return f"`runs show {result.rounds[0].collection.run} --outcome fail`"
+
+
+def distilled(result: Distilled) -> Iterator[str]:
     yield from _ladder(result)
     if result.tradeoff:
         shown = [*result.tradeoff[:-1][::4], result.tradeoff[-1]]
@@ -86,8 +94,6 @@ def distilled(result: Distilled, folder: Path) -> Iterator[str]:
         yield OPINION
     yield f"Calls to the teacher: {result.teacher_calls:,}"
     yield from result.advice
-    if result.promoted:
-        yield f"Next: {command(folder, 'serve')}, or {command(folder, 'predict FILE --out FILE')}"
 
 
 def planned(plan: Planned) -> Iterator[str]:
@@ -95,7 +101,7 @@ def planned(plan: Planned) -> Iterator[str]:
     yield f"Plan: {what}. Tasks: {counts(plan.tasks)}."
     yield from (f"Not {name}, as {reason}." for name, reason in plan.skipped.items())
     yield plan.work
-    yield "Nothing was called. Next: the same command without --dry-run"
+    yield "Nothing was called."
 
 
 def compared(result: GateResult) -> Iterator[str]:
@@ -118,7 +124,7 @@ def started(result: Started, folder: Path, offer: str | None) -> Iterator[str]:
     yield from conversation(result.preview)
     if offer:
         yield f"\nFor {offer}: {command(folder, 'init --agent-skill')}"
-    yield f"\nNext: {command(folder, result.next)}"
+    yield ""
 
 
 def collection(result: Collection) -> Iterator[str]:
@@ -143,10 +149,9 @@ def graded(results: Sequence[Graded]) -> Iterator[str]:
     yield counts(Counter(one.outcome for one in results))
 
 
-def trained(result: Trained, folder: Path) -> Iterator[str]:
+def trained(result: Trained) -> Iterator[str]:
     yield f"Candidate {result.candidate}: {training(result.training)}"
     yield f"Adapter: {result.adapter}"
-    yield f"Next: {command(folder, f'compare current {result.candidate}')}"
 
 
 def evaluation(result: Evaluation) -> Iterator[str]:
@@ -175,17 +180,6 @@ def _ladder(result: Standings) -> Iterator[str]:
         yield ""
         yield from table(("train rows", str(result.method), ""), bars)
     yield from result.remarks()
-
-
-def _after(result: Improvement, folder: Path) -> str:
-    undo = f"{command(folder, 'policy rollback')} to undo"
-    if result.ladder:
-        return (
-            f"{command(folder, 'predict FILE --out FILE')}, or {undo}" if result.promoted else command(folder, "view")
-        )
-    if result.promoted:
-        return f"{command(folder, 'improve')} with another --seed to go further, or {undo}"
-    return command(folder, f"runs show {result.rounds[0].collection.run} --outcome fail")
 
 
 def _breakdown(result: Breakdown, where: str = "") -> Iterator[str]:

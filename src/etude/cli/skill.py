@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from etude.cli import show
-from etude.cli.output import Json, PolicyName, Seed, command, emit, opened, spent, table, wired
+from etude.cli.next_step import name_next
+from etude.cli.output import Json, PolicyName, Seed, emit, opened, spent, table, wired
 from etude.core.words import counts, one_line
 
 if TYPE_CHECKING:
@@ -45,7 +46,15 @@ def improve(
         result = project.improve_skill(
             rounds=rounds, teacher=teacher, repair=repair, budget=budget, check=check, seed=seed
         )
-    emit(json, result, _improved(result, context.obj))
+    emit(json, result, _improved(result))
+    if result.budget_spent:
+        name_next(context, "`skill improve` with the same options, to go on")
+    elif result.promoted:
+        name_next(context, "`skill diff`, and then `skill apply`")
+    elif result.candidate and not result.gated:
+        name_next(context, "`skill diff {offer}`, and then `skill apply {offer}`", offer=result.candidate)
+    elif result.improvement:
+        name_next(context, show.step_after(result.improvement))
 
 
 @app.command()
@@ -60,6 +69,8 @@ def diff(
 
         result = diff_skill(project, policy)
     emit(json, result, _diff(result))
+    if result.diff:
+        name_next(context, "`skill apply {policy}`", policy=result.policy)
 
 
 @app.command()
@@ -67,7 +78,7 @@ def apply(context: typer.Context, policy: PolicyName = "current", json: Json = F
     """Write a policy's skill to your folder."""
     with opened(context, json) as project:
         applied = project.apply_skill(policy)
-    emit(json, applied, _applied(applied, context.obj))
+    emit(json, applied, _applied(applied))
 
 
 @app.command()
@@ -106,14 +117,14 @@ def tasks_from_logs(
 
         drafted = tasks.tasks_from_logs(project, out, count, budget, seed)
     emit(json, drafted, _drafted(drafted, out))
+    if drafted.budget_spent:
+        name_next(context, "`logs tasks` with the same options, to go on")
 
 
-def _improved(result: SkillImprovement, folder: Path) -> Iterator[str]:
+def _improved(result: SkillImprovement) -> Iterator[str]:
     if result.improvement:
-        *report, otherwise = show.improvement(result.improvement, folder)
-        yield from report
+        yield from show.improvement(result.improvement)
     else:
-        otherwise = ""
         if result.candidate:
             yield f"\nPolicy {result.candidate} is an offer: it was NOT GATED.\nSkill: {result.skill}"
         yield from result.advice
@@ -125,11 +136,6 @@ def _improved(result: SkillImprovement, folder: Path) -> Iterator[str]:
     yield f"Current policy: {result.current}"
     if result.budget_spent:
         yield _SPENT
-    elif result.promoted or (result.candidate and not result.gated):
-        name = "" if result.promoted else f" {result.candidate}"
-        yield f"Next: {command(folder, f'skill diff{name}')}, and then {command(folder, f'skill apply{name}')}"
-    elif otherwise:
-        yield otherwise
 
 
 def _diff(result: SkillDiff) -> Iterator[str]:
@@ -140,12 +146,11 @@ def _diff(result: SkillDiff) -> Iterator[str]:
     yield result.diff.removesuffix("\n")
 
 
-def _applied(applied: Applied, folder: Path) -> Iterator[str]:
+def _applied(applied: Applied) -> Iterator[str]:
     proof = "" if applied.proven else ", which is UNPROVEN,"
     yield f"Applied the skill of policy {applied.policy}{proof} to {applied.folder}: {', '.join(applied.files)}"
     if applied.before is None:
         yield f'Name it in etude.toml: [model] skill = "{applied.folder}"'
-    yield f"To undo: {command(folder, 'skill rollback')}"
 
 
 def _history(result: SkillHistory) -> Iterator[str]:
