@@ -9,4 +9,10 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("src/etude/s
 
 def script_of(guide):
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/guides" / guide).read_text(), re.S | re.M)
-    return "".join({"sh": text, "python": f"python - <<'PYTHON'\n{text}PYTHON\n"}[kind] for kind, text in blocks)
+    forms = {"sh": "{}", "python": "python - <<'PYTHON'\n{}PYTHON\n", "text": "", "csv": "", "jsonl": ""}
+    return "".join(forms[kind].format(text) for kind, text in blocks)
+
+
+def shown_in(guide, kind):
+    """What a guide shows of its input, or with `text` of its output."""
+    return re.findall(rf"^```{kind}\n(.*?)^```", (ROOT / "docs/guides" / guide).read_text(), re.S | re.M)

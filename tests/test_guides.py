@@ -18,12 +18,13 @@ import pytest
 from typer.testing import CliRunner
 
 from etude.cli.app import app
+from tests.calling import call, tags
 from tests.deciders import tiny  # noqa: F401
 from tests.distilling import requests, strange, teach, topic_of
 from tests.documents import write
 from tests.log_files import chat, write_lines
 from tests.loopback import ChatServer
-from tests.manual import ROOT, script_of
+from tests.manual import ROOT, script_of, shown_in
 from tests.projects import SMOL, etude, read_jsonl
 from tests.racing import tickets
 from tests.skilled import HELPFUL, Script, skill, stage_of, write_files
@@ -72,16 +73,35 @@ def run_commands(shell, output):
             shell.sendall(b"%d\n" % result.exit_code)
 
 
+def small(project, encoder, model, server=None):
+    """Swaps that give a project of `init --from` other models than the default ones."""
+    where = f" --base-url {server.url}" if server else ""
+    return {
+        f"init {project}": f"init {project} --model {model}{where}",
+        f"cd {project}": f"cd {project}; echo 'encoder = \"{encoder}\"' >> etude.toml",
+    }
+
+
+def taught(answer):
+    """For a ChatServer: gives the answer only after worked examples."""
+
+    def respond(body):
+        shown = any(one["role"] == "assistant" for one in body["messages"])
+        return answer(body["messages"][-1]["content"]) if shown else "I cannot say."
+
+    return respond
+
+
 def test_every_guide_has_a_test():
     assert all(f'("{guide.name}", ' in Path(__file__).read_text() for guide in ROOT.glob("docs/guides/*"))
 
 
-def test_a_spreadsheet(tmp_path, tiny_folder, tiny_encoder):
+def test_classifying(tmp_path, tiny_folder, tiny_encoder):
     rows = [f"{number};{row['prompt']};{row['reference']}" for number, row in enumerate(tickets(train=90))]
     write(tmp_path, {"tickets.csv": "\r\n".join(["\ufeffExport;;", ";;", "No.;Message;Queue", *rows, ";;"])})
     write(tmp_path, {"new.csv": "No.;Message\n70;visa hotel\n71;And 71?\n"})
-    small = f"cd tickets; echo 'encoder = \"{tiny_encoder}\"' >> etude.toml"
-    said = follow("spreadsheet.md", tmp_path, {SMOL: tiny_folder, "cd tickets": small})
+    swaps = small("tickets", tiny_encoder, tiny_folder)
+    said = follow("classify.md", tmp_path, swaps)
     assert "from head, was promoted" in said
     assert "The race, on held-back train" in (tmp_path / "tickets/result.html").read_text()
     answered = (tmp_path / "answered.csv").read_text("utf-8-sig")
@@ -89,15 +109,49 @@ def test_a_spreadsheet(tmp_path, tiny_folder, tiny_encoder):
     assert (tmp_path / "tickets/model/labels.json").exists()
 
 
+def test_extracting(tmp_path, tiny_encoder):
+    def fields(text):
+        return {"object_name": topic_of(text), "rating_value": text.split()[0]}
+
+    rows = [{"prompt": row["prompt"], "reference": fields(row["prompt"])} for row in tickets(30, 20, 10)]
+    write_lines(tmp_path / "reviews.jsonl", [*map(json.loads, shown_in("extract.md", "jsonl")), *rows])
+    write_lines(tmp_path / "new.jsonl", [{"prompt": "w5 visa hotel"}])
+    with ChatServer(taught(lambda text: json.dumps(fields(text)))) as server:
+        said = follow("extract.md", tmp_path, small("ratings", tiny_encoder, "scripted", server))
+    assert ("from examples, was promoted" in said, "field on test" in said) == (True, True)
+    [answered] = read_jsonl(tmp_path / "answered.jsonl")
+    assert json.loads(answered["prediction"]) == {"object_name": "travel", "rating_value": "w5"}
+
+
+def test_calling_functions(tmp_path, tiny_encoder):
+    def calls(text):
+        return [] if topic_of(text) == "loans" else [call("get_weather", place=text.split()[-1])]
+
+    [shown] = map(json.loads, shown_in("calls.md", "jsonl"))
+    rows = [shown | {"prompt": row["prompt"], "reference": calls(row["prompt"])} for row in tickets(40, 30, 10)]
+    write_lines(tmp_path / "calls.jsonl", [shown, *rows])
+    with ChatServer(taught(lambda text: tags(*calls(text)) or "No tool fits.")) as server:
+        said = follow("calls.md", tmp_path, small("weather", tiny_encoder, "scripted", server))
+    assert ("from examples, was promoted" in said, 'get_weather({"place": "Friday?"})' in said) == (True, True)
+
+
+@pytest.mark.parametrize(("eggs", "ending"), [("12", "Met."), ("6", "exit status 3")])
+def test_evaluating_in_ci(tmp_path, eggs, ending):
+    answers = {"mugs?": "3", "candles?": "12", "chairs?": "4", "left?": "3", "eggs?": eggs}
+    with ChatServer(lambda body: answers[body["messages"][-1]["content"].split()[-1]]) as server:
+        said = follow("ci.md", tmp_path, {"init checks": f"init checks --model scripted --base-url {server.url}"})
+    assert (f"{ending}\n" in said, "References: 5 of 5 pass" in said) == (True, True)
+
+
 def test_cutting_a_bill(tmp_path, tiny_folder, tiny_encoder):
     monday, tuesday = ([row["prompt"] for row in requests(count, count, mixed=0)] for count in (450, 20))
     write(tmp_path, {"monday.txt": "\n".join(monday), "tuesday.txt": "\n".join([*tuesday, *strange(20)])})
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    small = f"--from proxy --model {tiny_folder}; sed -i '/^method/a encoder = \"{tiny_encoder}\"' student/etude.toml"
+    student = f"--from proxy --model {tiny_folder}; sed -i '/^method/a encoder = \"{tiny_encoder}\"' student/etude.toml"
     serving = {f"etude -C {name} serve": f"{ETUDE} -C {name} serve" for name in ("proxy", "student")}
     with ChatServer(teach) as server:
-        said = follow("bill.md", tmp_path, {SERVER: server.url, "8000": port, "--from proxy": small, **serving})
+        said = follow("bill.md", tmp_path, {SERVER: server.url, "8000": port, "--from proxy": student, **serving})
     assert all(part in said for part in ("was promoted", "Calls to the teacher: 20\n", "DRIFT"))
     answers = re.findall(r"^(\w+) (student|teacher)$", said, re.M)
     assert [label for label, _ in answers] == [topic_of(text) for text in (*tuesday, *strange(20))]
@@ -150,20 +204,23 @@ def test_documents(tmp_path, tiny_folder):
     assert (f"SFT on {len(train)} verified rows ({len(train)} repair)" in said, "Gate: " in said) == (True, True)
 
 
-def test_logs(tmp_path):
+def test_improving_a_skill(tmp_path):
     def respond(body):
         last = body["messages"][-1]["content"]
         if stage_of(body) == "draft":
             return json.dumps({"prompt": re.search(r"User: /support (.*)", last)[1], "rubric": ["It agrees."]})
         if "Score:" in last:
             return f"Reason: So it is.\nScore: {10 * ('Assistant: yes' in last)}"
-        return Script()(body)
+        return taught(topic_of)(body) if body["model"] == SMOL else Script()(body)
 
     write_files(tmp_path / "skills/support", skill(front="---\nname: support\ndescription: Helps.\n---\n").files)
     asked = [chat(f"/support May I have {n} of {n * 7}, or {n * 13}?", "no", "That's wrong.", "yes") for n in range(40)]
     write_lines(tmp_path / "logs/monday.jsonl", asked)
+    rows = [f"{row['prompt']},{row['reference']}" for row in tickets(30, 20, 10)]
+    write(tmp_path, {"tickets.csv": "\n".join(["Message,Queue", *rows])})
     with ChatServer(respond) as server:
-        said = follow("logs.md", tmp_path, {SERVER: server.url})
+        said = follow("skill.md", tmp_path, {SERVER: server.url, SMOL: f'{SMOL}"\nbase_url = "{server.url}'})
+    assert read_jsonl(tmp_path / "support/skills/routing/references/worked-examples.jsonl")
     assert ("NOT GATED" in said, etude(tmp_path, "policy", "show")["proven"]) == (True, True)
     assert HELPFUL in (tmp_path / "skills/support/SKILL.md").read_text()
 
