@@ -199,7 +199,9 @@ def test_documents(tmp_path, tiny_folder):
         {f"{n}.md": f"Parental leave in Town{n} lasts w{n}x, by its own rules." for n in range(9)},
     )
     with ChatServer(teacher) as server:
-        said = follow("documents.md", tmp_path, {SMOL: tiny_folder, SERVER: server.url})
+        said = follow(
+            "documents.md", tmp_path, {"init helpdesk": f"init helpdesk --model {tiny_folder}", SERVER: server.url}
+        )
     train = [row for row in read_jsonl(tmp_path / "helpdesk/tasks.jsonl") if row["split"] == "train"]
     assert (f"SFT on {len(train)} verified rows ({len(train)} repair)" in said, "Gate: " in said) == (True, True)
 

@@ -111,7 +111,7 @@ def _status(run: Run) -> str:
 
 
 def _subject(run: Run) -> str:
-    return run.name or " on ".join(str(run.settings[key]) for key in ("policy", "split") if key in run.settings)
+    return run.name or " on ".join(str(run.settings[key]) for key in ("policy", "split") if run.settings.get(key))
 
 
 def _measured(run: RunMetrics) -> Iterator[str]:
