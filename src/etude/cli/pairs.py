@@ -158,7 +158,7 @@ def _whole(pair: Pair) -> Iterator[str]:
     yield from conversation(pair.chosen.transcript.prompt)
     for title, side in (("Chosen", pair.chosen), ("Rejected", pair.rejected)):
         yield f"\n{title}: attempt {side.id} of run {side.run}"
-        yield from conversation(side.transcript.turns, side.verdict)
+        yield from conversation(side.transcript.all_turns, side.verdict)
 
 
 def _extracted(result: Extracted) -> Iterator[str]:

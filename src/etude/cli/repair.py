@@ -85,10 +85,11 @@ def submit(
 def _viewed(view: RepairView) -> Iterator[str]:
     yield f"Task {view.item.task_id} of run {view.item.run}: {view.item.status}"
     if view.failure:
-        yield from conversation([*view.failure.transcript.prompt, *view.failure.transcript.turns], view.failure.verdict)
+        failed = view.failure.transcript
+        yield from conversation([*failed.prompt, *failed.all_turns], view.failure.verdict)
     if view.solution:
         yield f"\nSolution ({view.item.source or 'imported'}):"
-        yield from conversation(view.solution.transcript.turns, view.solution.verdict)
+        yield from conversation(view.solution.transcript.all_turns, view.solution.verdict)
 
 
 def _solved(result: Solved) -> Iterator[str]:

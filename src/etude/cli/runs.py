@@ -146,4 +146,4 @@ def _lines(run: Run, attempts: Sequence[Attempt]) -> Iterator[str]:
         yield from show.improvement(stored_improvement(run))
     for attempt in attempts:
         yield f"\nAttempt {attempt.id}: task {attempt.task_id}, chain {attempt.chain}, retry {attempt.retry}"
-        yield from conversation([*attempt.transcript.prompt, *attempt.transcript.turns], attempt.verdict)
+        yield from conversation([*attempt.transcript.prompt, *attempt.transcript.all_turns], attempt.verdict)
