@@ -9,7 +9,10 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("src/etude/s
 
 def script_of(guide):
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/guides" / guide).read_text(), re.S | re.M)
-    forms = {"sh": "{}", "python": "python - <<'PYTHON'\n{}PYTHON\n", }
+    forms = {
+        "sh": "{}",
+        "python": "python - <<'PYTHON'\n{}PYTHON\n",
+    }
     return "".join(forms.get(kind, "").format(text) for kind, text in blocks)
 
 

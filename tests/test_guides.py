@@ -23,7 +23,7 @@ from tests.deciders import tiny  # noqa: F401
 from tests.distilling import requests, strange, teach, topic_of
 from tests.documents import write
 from tests.log_files import chat, write_lines
-from tests.loopback import ChatServer
+from tests.loopback import ChatServer, completion
 from tests.manual import ROOT, script_of, shown_in
 from tests.projects import SMOL, etude, read_jsonl
 from tests.racing import tickets
@@ -159,6 +159,38 @@ def test_cutting_a_bill(tmp_path, tiny_folder, tiny_encoder):
     assert "<polyline" in (tmp_path / "savings.html").read_text()
 
 
+def test_training_an_agent(tmp_path):
+    def respond(body):
+        if stage_of(body):
+            return Script()(body)
+        system, question, *rest = body["messages"]
+        match [json.loads(one["content"]) for one in rest[1::2]]:
+            case _ if HELPFUL not in system["content"]:
+                return "I do not know."
+            case []:
+                call = "get_order", {"order_id": re.search(r"\d+", question["content"])[0]}
+            case [order]:
+                call = "get_customer", {"customer_id": order["customer_id"]}
+            case [_, customer]:
+                return customer["city" if "city" in question["content"] else "plan"]
+        reply = completion("", tool_calls=[call])
+        reply["choices"][0]["message"]["tool_calls"][0]["id"] = call[0]
+        return reply
+
+    with ChatServer(respond) as server:
+        fewer = "sed -i '5,32d;39,$d' tasks.jsonl; sed -i 's/^k = 2/k = 1/' etude.toml"
+        teacher = f'printf \'[teacher]\\nname = "t"\\nbase_url = "{server.url}"\\n\' >> etude.toml'
+        swaps = {
+            "pip install openai-agents": "",
+            "--template agent": f"--template agent --model scripted --base-url {server.url}",
+            "etude improve": f"{fewer}; {teacher}; etude improve --method skill",
+        }
+        said = follow("agent.md", tmp_path, swaps)
+    shop = json.loads((tmp_path / "clerk/shop.json").read_text())
+    order = shop["orders"][re.search(r"ask .*?(\d+)", script_of("agent.md"))[1]]
+    assert ("was promoted" in said, f"\n{shop['customers'][order['customer_id']]['city']}\n" in said) == (True, True)
+
+
 def test_a_notebook(tmp_path, tiny_folder, capsys):
     _, *cell, _ = swapped("notebook.md", {SMOL: tiny_folder}).splitlines()
     with chdir(tmp_path):
@@ -239,4 +271,4 @@ def test_the_decision_server(tmp_path, tiny):  # noqa: F811
         port = free.getsockname()[1]
     said = follow("decisions.md", tmp_path, {"etude serve": f"{ETUDE} serve --registry small.json", "8000": port})
     assert re.search(r"0\.\d+ (billing|technical)\n", said)
-    assert ("100.0%" in said, "card_arrival" in said.splitlines()[-1] + said.splitlines()[-3]) == (True, True)
+    assert ("100.0%" in said, "card_arrival" in said.split("Next: ")[-2]) == (True, True)

@@ -27,6 +27,7 @@ from etude.models.provider import ModelProvider
 from etude.project.context import ProjectContext
 from etude.project.snapshot import Snapshot
 from etude.serve.recorder import Recorder
+from etude.web.chat import ChatBody
 from tests.data.test_blitz import database
 from tests.documents import indexed
 from tests.log_files import chat, write_lines
@@ -132,7 +133,9 @@ def imported(folder):
     etude(folder, "logs", "import", write_lines(folder / "log.jsonl", [chat("May I?", "No.", reward=1)]), "--jobs", 1)
     etude(folder, "import", "blitz", database(folder / "blitz.db"))
     with closing(ProjectContext(folder, Progress())) as context:
-        Recorder(context.store, Progress()).record("completion", Policy("served"), [], [])
+        Recorder(context.store, Progress()).record(
+            ChatBody(messages=[{"role": "user", "content": "Hi"}]).chat(), Policy("served"), [], None
+        )
     return stored_ids(folder)
 
 

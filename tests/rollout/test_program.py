@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import sys
 from contextlib import closing
 from itertools import compress, count
@@ -15,7 +16,7 @@ from etude.project.context import ProjectContext
 from tests.agents import ASKS_ONCE, CLIENT, DELEGATES, agent_project, collected, is_alive, said
 from tests.chatting import until
 from tests.loopback import ChatServer, Response, completion
-from tests.projects import etude, questions, quick_learner, read_jsonl, served, start, wait_until
+from tests.projects import etude, invoke, questions, quick_learner, read_jsonl, served, start, wait_until
 from tests.skilled import HELPFUL, Script
 
 pytestmark = pytest.mark.slow
@@ -315,3 +316,10 @@ def test_an_adapter_is_learned_from_a_teachers_run_of_the_agent_gated_in_process
         result = etude(folder, "improve", "--repair", "teacher")
     assert (result["promoted"], result["rounds"][0]["candidate"]["training"]["rows"]) == (True, {"repair": 8})
     assert etude(folder, "policy", "export", tmp_path / "out")["check"]["same"] == 8
+
+
+def test_the_terminal_shows_what_the_model_said_in_each_conversation(run, tmp_path):
+    replies = {"train 0?": "plan", "plan": "clue", "Found: clue": "sum", "Now answer.": "yes"}
+    [made] = run(DELEGATES, lambda body: replies[last_words(body)])
+    shown = invoke(tmp_path, "runs", "show", made.run, "--attempts", 1).stdout
+    assert re.findall(r"assistant: (\w+)", shown) == ["plan", "sum", "clue", "yes"]

@@ -47,7 +47,7 @@ def test_feedback_names_a_choice_makes_pairs_and_can_be_taken_back(tmp_path):
         write_project(tmp_path, questions(), model=served(server), tasks=ALL_TRAIN)
         with chatting(tmp_path, record=True) as client:
             reply = client.ask("mine?", n=2)
-            faults = [{}, {"choice": 2}, {"choice": 0, "id": "other"}, {"choice": 0, "score": 1}]
+            faults = [{}, {"choice": 2}, {"choice": 0, "id": "other"}, {"choice": 0, "score": 2}]
             assert [rate(client, reply, "pass", **fault).status_code for fault in faults] == [400, 400, 404, 422]
             assert [attempt.verdict for attempt in recorded(tmp_path)] == [None, None]
             for choice, text in enumerate(texts(reply)):

@@ -24,6 +24,7 @@ from etude.serve.service import Service
 from etude.viewer.app import viewer_app
 from etude.web.app import create_app
 from etude.web.chat import ChatBody
+from etude.web.responses import ResponsesBody
 from tests.documents import indexed
 from tests.eventful import named, write_eventful
 from tests.loopback import ChatServer
@@ -36,12 +37,13 @@ BODIES = {
     "/v1/systemone": decisions.SystemOneBody,
     "/v1/decisions": DecisionsBody,
     "/v1/chat/completions": ChatBody,
+    "/v1/responses": ResponsesBody,
     "/v1/feedback": Feedback,
     "/v1/corpora": corpora.NewCorpus,
     "/v1/corpora/{corpus}/search": Search,
     "/v1/corpora/{corpus}/chunks": Upload,
 }
-FORMS = {"/pairs/{pair}": "status", "/repair": "reply"}
+FORMS = {"/pairs/{pair}": "status", "/repair": "reply", "/attempts/{attempt}": "outcome"}
 SEEDED = settings(max_examples=20, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 ROLES = {"enum": ["system", "user", "assistant", "tool"]}
 MESSAGE = {"type": "object", "properties": {"role": ROLES, "content": {"type": "string"}}, "required": ["role"]}
@@ -64,7 +66,7 @@ def described(app, known):
             value = {"enum": known[field]} if field in known else {"type": "string"}
             form = {"type": "object", "properties": {field: value}, "required": [field]}
             operations["post"]["requestBody"] = body_of("application/x-www-form-urlencoded", form)
-        elif "post" in operations:
+        elif "post" in operations and not path.endswith("/undo"):
             operations["post"]["requestBody"] = body_of("application/json", bodies[BODIES[path], "validation"])
         for parameter in (one for operation in operations.values() for one in operation.get("parameters", ())):
             if parameter["name"] in known:
@@ -127,7 +129,8 @@ def test_the_routes_of_the_viewer(tmp_path):
         "pair": [pair["id"]],
         "status": ["approved", "pending"],
         "attempt": [pair["chosen"]],
+        "outcome": ["fail"],
         "task": [named("train-4")],
         "policy": [etude(tmp_path, "policy", "show")["id"]],
     }
-    assert fuzz(viewer_app(tmp_path), known, check) == set()
+    assert fuzz(viewer_app(tmp_path), known, check) <= {"POST /decisions/{decision}/undo"}  # only the last can be

@@ -162,7 +162,8 @@ def test_a_search_task_is_repaired_by_searching_and_citing(view, tmp_path):
     assert reply["text"] == "<answer>1887</answer> [Source: a/index.md]"
 
 
-def test_a_running_improve_shows_its_stage_and_then_its_result(view, tmp_path):
+def test_a_running_improve_shows_its_stage_and_then_its_result(view, tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.project.progress._FIRST_BURST", 1)  # however soon the second reply follows the first
     replies = Semaphore(0)
 
     def student(system, prompt):
