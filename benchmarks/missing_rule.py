@@ -14,7 +14,7 @@ from benchmarks.scoreboard import read_csv
 from etude import Project
 from tests.projects import write_project
 
-GRANITE = "ibm-granite/granite-4.0-350m"
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TEAMS = {"exchange_rate": "amber", "change_pin": "birch", "request_refund": "cedar"}
 FRONT = "---\nname: routing\ndescription: Routes a bank customer's message to a team.\n---\n"
 KNOWN = """Route the customer's message to a team. Reply with the team's name alone.
@@ -52,8 +52,8 @@ def project(folder, body, student, teacher):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--student", default=GRANITE)
-    parser.add_argument("--teacher", default=GRANITE)
+    parser.add_argument("--student", default=MODEL)
+    parser.add_argument("--teacher", default=MODEL)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with project(options.folder / "whole", KNOWN + MISSING, options.student, options.teacher) as whole:

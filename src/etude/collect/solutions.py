@@ -90,7 +90,7 @@ class Solutions:
             return True
         match run.settings.get("request"):
             case [_, {"agent": _} | {"user": _} as harness]:
-                return harness == to_jsonable_python(self.harness) and run.settings["grader"] == self.grader
+                return [harness, run.settings["grader"]] == [to_jsonable_python(self.harness), self.grader]
         return not self.harness
 
     def _newest(self, tasks: Sequence[Task], runs: Sequence[str]) -> Iterator[tuple[str, Attempt]]:

@@ -8,11 +8,11 @@ from etude.core.policy import Candidate, NothingToLearn, Observation, Policy, Tr
 from etude.core.skill import Skill
 from etude.files.skills import Skills
 from etude.methods.skill.asking import TRIES, Asker
-from etude.methods.skill.edits import PATCH, Answers, Editor
+from etude.methods.skill.edits import PATCH, SHOWN, Answers, Editor
 from etude.methods.skill.episodes import Episode, episodes, never_used
 from etude.methods.skill.examples import CANDIDATES, as_patches, select_examples
 from etude.methods.skill.patterns import Mapped, map_patterns, reduce_patterns
-from etude.methods.skill.scoring import Scored, Scorer, select
+from etude.methods.skill.scoring import Scored, Scorer, Selected, select
 from etude.methods.skill.stages import ROLES, Patch, Patched, Stages, patch_stage
 from etude.models.spending import BYTES_PER_TOKEN, Step
 from etude.project.config import SkillSettings
@@ -47,7 +47,8 @@ class SkillLearner:
             return []
         shown = min(prompt_tokens + _RESULT_TOKENS, self.settings.evidence_tokens // BYTES_PER_TOKEN)
         one_each, both = (min(sides * tasks, self.settings.evidence_tokens // shown) for sides in (1, 2))
-        return [replace(self.teacher.step(one_each + 1 + len(ROLES), shown + _FORM_TOKENS), possible=both - one_each)]
+        calls, read = one_each + 1 + len(ROLES), one_each + 1 + len(ROLES) * min(SHOWN, one_each)
+        return [replace(self.teacher.step(calls, shown * read // calls + _FORM_TOKENS), possible=both - one_each)]
 
     def propose(self, current: Policy, train: TrainSplit) -> Sequence[Candidate]:
         skill = self.skills.get(current.skill)
@@ -59,8 +60,11 @@ class SkillLearner:
             raise NothingToLearn(f"No attempt could be scored; see {self.stages.last_file}")
         if self.teacher:
             with self.teacher:
-                mapped = self._map(self.teacher, found, scores, train.seed)
-                patched, results = self._edit(self.teacher, skill, mapped, train, bool(current.command))
+                if not (selected := select(self.stages, found, scores, self.settings.evidence_tokens, train.seed)):
+                    raise NothingToLearn("No attempt fits [skill] evidence_tokens. Raise it.")
+                mapped = map_patterns(self.stages, self.teacher, selected, train.seed)
+                noted = [one for one, notes in zip(selected, mapped, strict=True) if notes.patterns]
+                patched, results = self._edit(self.teacher, skill, noted, mapped, train, bool(current.command))
         else:
             mapped = []
             patched, results = self._pick_examples(skill, found, scores, train)
@@ -76,16 +80,17 @@ class SkillLearner:
 
         return [candidate(patch, result) for patch, result in zip(patched.patches, results, strict=True)]
 
-    def _map(self, teacher: Asker, found: Sequence[Episode], scores: Sequence[Scored], seed: int) -> list[Mapped]:
-        if not (selected := select(self.stages, found, scores, self.settings.evidence_tokens, seed)):
-            raise NothingToLearn("No attempt fits [skill] evidence_tokens. Raise it.")
-        return map_patterns(self.stages, teacher, selected, seed)
-
     def _edit(
-        self, teacher: Asker, skill: Skill, mapped: Sequence[Mapped], train: TrainSplit, is_command: bool
+        self,
+        teacher: Asker,
+        skill: Skill,
+        noted: Sequence[Selected],
+        mapped: Sequence[Mapped],
+        train: TrainSplit,
+        is_command: bool,
     ) -> tuple[Patched, list[Skill]]:
         stages, settings, seed = self.stages, self.settings, train.seed
-        if not (attempts := [one.attempt for one in mapped if one.patterns]):
+        if not noted:
             raise self._unusable("pattern", mapped[0].refusals)
         reduced = reduce_patterns(stages, teacher, skill, mapped, seed)
         if (lesson := reduced.lesson) is None:
@@ -93,11 +98,9 @@ class SkillLearner:
 
         opens_files = is_command or any(one.origin == "imported" for one in train.attempts)
         editor = Editor(teacher, self.answers, train.lost, settings.max_edit, settings.max_size, opens_files)
-        given = (lesson.model_dump(), attempts, train.lost, self.answers.digest)
+        given = (lesson.model_dump(), noted, train.lost, self.answers.digest)
         limits = (PATCH, teacher.identity, seed, settings.max_edit, settings.max_size)
-        patched, results = patch_stage(
-            stages, skill, given, limits, lambda: editor.write(skill, lesson, attempts, seed)
-        )
+        patched, results = patch_stage(stages, skill, given, limits, lambda: editor.write(skill, lesson, noted, seed))
         if not results:
             raise self._unusable("edit", patched.refusals)
         return patched, results

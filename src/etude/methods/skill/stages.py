@@ -14,8 +14,9 @@ from etude.files.skills import read_skill, write_skill
 from etude.files.writing import STATE
 
 T = TypeVar("T")
-Role = Literal["promote_success", "mitigate_failure"]
+Role = Literal["mitigate_failure", "promote_success"]
 ROLES: tuple[Role, ...] = get_args(Role)
+"""Failures show what a skill lacks, so their edit comes first, and a harmful one for the successes cannot sink it."""
 
 
 @dataclass(frozen=True, slots=True)
