@@ -2,7 +2,12 @@ from contextlib import closing
 
 import pytest
 
+from etude.core.progress import Progress
+from etude.evaluate.objections import regrade
+from etude.project.context import ProjectContext
+from etude.store.mistakes import Objection
 from etude.store.store import Store
+from tests.agents import ASKS_ONCE, agent_project, collected
 from tests.loopback import ChatServer
 from tests.projects import etude, invoke, served, write_project
 
@@ -32,4 +37,23 @@ def test_the_check_fails_until_the_reference_is_mended_and_no_stored_verdict_cha
 
 def test_an_objection_is_not_tested_on_a_row_that_asks_something_else(project):
     write_project(project, [ROWS[0] | {"prompt": "Which bush is it?"}, ROWS[1]], env=EXACT)
-    assert "Objections whose task is gone" in invoke(project, "check").stdout
+    assert "Objections that were not tested" in invoke(project, "check").stdout
+
+
+READS_FILES = """
+from etude import Environment, Verdict
+class Files(Environment):
+    def grade(self, task, transcript):
+        return Verdict.passed() if (transcript.folder / "done").exists() else Verdict.failed()
+"""
+
+
+@pytest.mark.slow
+def test_a_grader_does_not_seem_to_agree_because_an_agents_files_are_gone(tmp_path):
+    (tmp_path / "files.py").write_text(READS_FILES)
+    source = ASKS_ONCE.replace("    return", "    open('done', 'w').close()\n    return")
+    with ChatServer(lambda body: "yes") as server:
+        [made] = collected(agent_project(tmp_path, source, served(server), tasks={"env": "files.py:Files"}, env={}))
+    with closing(ProjectContext(tmp_path, Progress())) as context:
+        [again] = regrade(context, [Objection(made, "fail", "")])
+    assert (made.outcome, again.agrees) == ("pass", None)

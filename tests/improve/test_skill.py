@@ -48,7 +48,7 @@ def test_a_helpful_edit_is_promoted_and_reaches_the_users_folder_only_on_apply(t
         assert (result["promoted"], result["gated"], recomputed(result)) == (True, True, STAGES)
         assert (result["model_calls"], result["edits"]) == (len(server.requests), ["Keep to one word.", HELPFUL])
         assert etude(tmp_path, "ask", "Well?")["reply"] == "yes"
-    assert [one["role"] for one in artifact(result, "patch")["patches"]] == ["promote_success", "mitigate_failure"]
+    assert [one["role"] for one in artifact(result, "patch")["patches"]] == ["mitigate_failure", "promote_success"]
     taught = json.dumps([body for body in server.requests if stage_of(body)])
     assert ("train 0?" in taught or "train 1?" in taught, "dev " in taught, "test " in taught) == (True, False, False)
     assert files_in(tmp_path / "polite") == own
@@ -65,6 +65,18 @@ def test_a_helpful_edit_is_promoted_and_reaches_the_users_folder_only_on_apply(t
     history = invoke(tmp_path, "skill", "history").stdout
     assert ("promoted   better" in history, "rolled back" in history) == (True, True)
     assert etude(tmp_path, "policy", "rollback")["id"] == result["improvement"]["baseline"]
+
+
+def test_an_edit_is_written_from_its_attempts_and_a_harmful_second_one_does_not_sink_the_first(tmp_path):
+    def student(system, prompt):
+        return "yes" if HELPFUL in system and "Refuse" not in system else "no"
+
+    with ChatServer(Script(HELPFUL, "Refuse it all.", student=student)) as server:
+        result = improve(skill_project(tmp_path, server, train={"repair": "reference"}))
+    failures, successes = (body["messages"][-1]["content"] for body in server.requests if stage_of(body) == "patch")
+    assert ("Assistant: no\nResult: failure" in failures, "A reply that passed: yes" in failures) == (True, True)
+    assert ("Result: success" in failures, "Result: success" in successes) == (False, True)
+    assert (result["promoted"], result["edits"]) == (True, [HELPFUL])
 
 
 @pytest.mark.parametrize("edit", [HELPFUL, "Think first."])

@@ -63,6 +63,18 @@ def test_writers_and_a_reader_share_a_new_database(tmp_path):
         assert list(threads.map(work, range(4))) == [150] * 4
 
 
+def test_a_reader_of_a_run_can_write_after_another_process_has(store, run, tmp_path):
+    with store.transaction():
+        for number in range(600):
+            store.attempts.add(attempt("yes", run=run, task=f"{599 - number:03}"))
+    reading = store.attempts.of_run(run)
+    first = next(reading)
+    with closing(Store(tmp_path / ".etude")) as other:
+        other.objections.put(first.id, "pass", "")
+    store.objections.remove(first.id)
+    assert [one.task_id for one in (first, *reading)] == [f"{number:03}" for number in range(600)]
+
+
 def test_a_run_shows_how_it_ended(store):
     for error in (KeyboardInterrupt, EtudeError):
         with pytest.raises(error), store.runs.working_on(error.__name__, {}, print):

@@ -65,6 +65,7 @@ def statuses(folder):
 
 
 def press(page, key):
+    page.wait_for_load_state()
     with page.expect_navigation():
         page.keyboard.press(key)
 
@@ -85,6 +86,7 @@ def test_a_task_is_found_by_a_word_and_has_its_reference_beside_the_reply(page):
     page.get_by_role("link", name="matching attempts").click()
     page.get_by_role("link", name="Sample 2").click()
     expect(page.locator("h1")).to_contain_text(named("train 7?"))
+    page.wait_for_load_state()
     reply, reference = (page.locator(f"#answers {part} pre") for part in (".assistant", ".reference"))
     assert (reply.inner_text(), reference.inner_text()) == (WRONG, "yes")
     assert reply.bounding_box()["y"] == reference.bounding_box()["y"]
@@ -263,7 +265,16 @@ CONTRAST = """() => {
 def test_every_kind_of_page_is_readable_on_a_phone(page, folder, runs):
     page.set_viewport_size({"width": 360, "height": 740})
     etude(folder, "report", folder / "report.html")
-    places = ["/runs", f"/attempts/{with_tools(runs['tools'])[0].id}", (folder / "report.html").as_uri()]
+    with closing(Store(folder / ".etude")) as store:
+        store.objections.put(failed := with_tools(runs["tools"])[0].id, "pass", "word" * 50)
+    places = [
+        "/runs",
+        "/verdicts",
+        "/labels",
+        f"/runs/{runs['collect']}/misses?name=yes",
+        f"/attempts/{failed}",
+        (folder / "report.html").as_uri(),
+    ]
     places += [f"/runs/{runs[kind]}" for kind in ("collect", "tools", "improve")]
     lists = {"/repairs": "td a", "/pairs": "td a", "/skills": "main a", "/search?words=dev": "article a[href^='/att']"}
     for start, link in {"/": ".lead .button", **lists}.items():

@@ -85,3 +85,11 @@ def test_the_mislabelled_rows_of_train_are_disputed_and_no_others(tmp_path, tiny
         listed = [texts(row, "bdi")[1:] for row in read(client, "/labels").css("tr")[1:]]
     wanted = [[f"train-{at}", f"tasks.jsonl, line {at + 1}", topics[(at + 1) % 3], topics[at % 3]] for at in spoiled]
     assert sorted(listed) == sorted(wanted)
+
+
+@pytest.mark.slow
+def test_answers_without_a_confidence_give_no_all_clear(tmp_path, tiny_encoder):
+    with ChatServer(imitate) as server:
+        assert etude(race_project(tmp_path, server, tiny_encoder, tickets(30, 9, 0), methods=["examples"]), "improve")
+    with listening(viewer_app(tmp_path)) as client:
+        assert "No row was examined" in client.get("/labels").text

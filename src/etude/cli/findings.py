@@ -147,7 +147,7 @@ def _objections(regraded: Sequence[Regraded]) -> Iterator[str]:
         yield from _listed("It does not agree on", [one.sentence() for one in against])
         yield "Mend the reference or the grader, or withdraw the objection in `etude view`."
     if gone := [one.task_id for one in regraded if one.agrees is None]:
-        yield f"Objections whose task is gone, or asks something else now: {some(gone)}"
+        yield f"Objections that were not tested, for want of their task or of an agent's files: {some(gone)}"
 
 
 def _listed(title: str, lines: Sequence[str]) -> Iterator[str]:

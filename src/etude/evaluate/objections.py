@@ -25,7 +25,7 @@ class Regraded:
     """By the person."""
     note: str
     outcome: Outcome | None = None
-    """Today's. None where the task is gone, or asks something else."""
+    """Today's. None where the project has no such task, or the grader needs the files that an agent left."""
     feedback: str = ""
 
     @property
@@ -48,13 +48,17 @@ def regrade(context: ProjectContext, objections: Sequence[Objection]) -> list[Re
     if not objections:
         return []
     environment, tasks = context.environment, _todays_tasks(context, [one.attempt for one in objections])
+    has_agent = bool(context.config.model.command)
 
     def again(one: Objection) -> Regraded:
         attempt = one.attempt
         untested = Regraded(attempt.id, str(attempt.task_id), attempt.transcript.shown, one.outcome, one.note)
         if (task := tasks.get(attempt.id)) is None:
             return untested
-        verdict = _verdict(environment, task, attempt.transcript)
+        if not has_agent and attempt.transcript.conversations is None:
+            verdict = play(environment, task, attempt.transcript.turns)[1]  # the grader may read what its calls left
+        elif (verdict := _without_files(environment, task, attempt.transcript)).outcome == "error":
+            return untested
         return replace(untested, task_id=task.id, outcome=verdict.outcome, feedback=verdict.feedback)
 
     with in_threads(again, objections) as results:
@@ -76,12 +80,10 @@ def _todays_tasks(context: ProjectContext, attempts: Sequence[Attempt]) -> dict[
     return found
 
 
-def _verdict(environment: Environment, task: Task, said: Transcript) -> Verdict:
-    """A model's calls are made again, as the grader may read what they left. A user's agent is not run again."""
-    if said.conversations is None:
-        return play(environment, task, said.turns)[1]
+def _without_files(environment: Environment, task: Task, said: Transcript) -> Verdict:
+    """An agent is not run again. A grader that looks for its files errs, where an empty folder would mislead it."""
     try:
         with scratch() as folder, started(environment, task, folder):
-            return grade(environment, task, replace(said, folder=folder))
+            return grade(environment, task, replace(said, folder=None))
     except Exception as error:
         return error_verdict(error)

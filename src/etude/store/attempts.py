@@ -20,6 +20,7 @@ _COLUMNS = (
 _INSERT = f"INSERT INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_COLUMNS.split()))})"
 _RECENT_PROMPTS = 256
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_AT_ONCE = 256
 _SELECT = "SELECT attempts.*, messages, tools FROM attempts JOIN prompts ON prompts.id = prompt"
 
 _WITH_ORIGINAL = "attempts LEFT JOIN reuses ON attempt = id"
@@ -122,8 +123,18 @@ class Attempts:
         raise KeyError(attempt_id)
 
     def of_run(self, run: str) -> Iterator[Attempt]:
-        """Streamed, in order of task, chain and retry."""
-        return map(_attempt, self._database.rows(f"{_SELECT} WHERE run = ? ORDER BY task_id, chain, retry", run))
+        """Streamed, in order of task, chain and retry.
+
+        No read stays open meanwhile: under one, a write fails at once if another process has written since it began.
+        """
+        order = "SELECT rowid FROM attempts WHERE run = ? ORDER BY task_id, chain, retry"
+        numbers = [number for (number,) in self._database.rows(order, run)]
+        sql = (
+            "SELECT attempts.*, messages, tools FROM json_each(?) AS wanted CROSS JOIN attempts "
+            "ON attempts.rowid = wanted.value AND +run = ? JOIN prompts ON prompts.id = prompt ORDER BY wanted.key"
+        )
+        for start in range(0, len(numbers), _AT_ONCE):
+            yield from map(_attempt, list(self._database.rows(sql, encode(numbers[start : start + _AT_ONCE]), run)))
 
     def of_task(self, task_id: str, runs: Iterable[str]) -> list[Attempt]:
         """In the order of `runs`, then of chain and retry."""

@@ -94,6 +94,13 @@ class Overview:
     runs: list[Summary]
 
     @property
+    def distilled_last(self) -> bool:
+        improved, distilled = (
+            max((run.started for run, _ in one), default="") for one in (self.improvements, self.distillations)
+        )
+        return distilled >= improved
+
+    @property
     def running(self) -> list[Summary]:
         return [one for one in self.runs if one.run.status == "running"]
 

@@ -160,7 +160,9 @@ def test_it_is_a_policy_like_any_other(first, folder, tmp_path):
     assert etude(folder, "check")["faults"] == []
     invoke(folder, "report", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert all(part in page for part in ("<polyline", "1,000 requests cost $2.00 before", "has paid for"))
+    assert all(
+        part in page for part in ("<polyline", "The student is", "1,000 requests cost $2.00 before", "has paid for")
+    )
     student = etude(folder, "policy", "export", tmp_path / "out", status=2)["error"].split()[-1]
     assert etude(folder, "policy", "export", tmp_path / "out", "--policy", student)["proven"] is False
     (folder / "etude.toml").write_text((folder / "etude.toml").read_text().replace('"scripted"', '"another"'))

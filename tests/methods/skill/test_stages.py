@@ -76,8 +76,8 @@ def test_scores_are_reused_only_if_each_attempt_has_one_finite_score(stages, cha
     ],
 )
 def test_patches_are_reused_only_in_order_and_with_their_hashes(stages, change, hit):
-    first = Patch("promote_success", skill().digest, "One.", new="One.")
-    second = Patch("mitigate_failure", first.apply(skill()).digest, "Two.", new="Two.")
+    first = Patch("mitigate_failure", skill().digest, "One.", new="One.")
+    second = Patch("promote_success", first.apply(skill()).digest, "Two.", new="Two.")
     clean = patch_stage(stages, skill(), None, None, lambda: Patched([first, second], []))
     forge(stages, lambda patched: patched | {"patches": change(*patched["patches"])})
     assert patch_stage(stages, skill(), None, None, lambda: Patched([first, second], [])) == clean
