@@ -85,7 +85,7 @@ class Savings:
         else:
             yield "The teacher's price is not known. Set [distill] cost_per_1000 to see the cost."
         if self.seconds:
-            yield "They take {} before, and {} after.".format(*map(duration, self.seconds))
+            yield "1,000 requests take {} before, and {} after.".format(*map(duration, self.seconds))
         if self.pays_after is not None:
             yield f"It has paid for the teacher's calls after {self.pays_after:,} requests."
 
