@@ -93,7 +93,8 @@ def taught(answer):
 
 
 def test_every_guide_has_a_test():
-    assert all(f'("{guide.name}", ' in Path(__file__).read_text() for guide in ROOT.glob("docs/guides/*"))
+    followed = re.findall(r'(?:follow|swapped)\(\s*"(\w+\.md)"', Path(__file__).read_text())
+    assert set(followed) == {guide.name for guide in ROOT.glob("docs/guides/*")}
 
 
 def test_classifying(tmp_path, tiny_folder, tiny_encoder):
