@@ -23,7 +23,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Typer would build all commands anew for each one that a test runs, and each HTTP client read all certificates anew.
 httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)
 typer.testing._get_command = cache(typer.testing._get_command)
-# Hypothesis draws on the literals of whatever is imported, so a seeded test would vary with the tests that ran before it.
+# Hypothesis draws on the literals of whatever is imported, so a seeded test would vary with those before it.
 providers._get_local_constants = providers.Constants
 
 

@@ -69,7 +69,7 @@ def improve(
 def distill(
     context: typer.Context,
     max_loss: Annotated[
-        float | None, typer.Option(metavar="RATE", help="The most that may be lost, from 0 to 1; 0.05 by default.")
+        float | None, typer.Option(metavar="RATE", help="The most that may be lost, up to 0.5; 0.05 by default.")
     ] = None,
     budget: Annotated[int | None, typer.Option(metavar="N", help="Send at most so many requests.")] = None,
     minutes: Annotated[float | None, typer.Option(help="The most that the race may take; 20 by default.")] = None,
