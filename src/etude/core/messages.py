@@ -134,6 +134,13 @@ class ToolSpec:
         return {"type": "function", "function": function | {"strict": True} if self.strict else function}
 
 
+def chat_format(form: object) -> object:
+    """The `text.format` of a Responses request, as a chat request's `response_format`."""
+    if isinstance(form, dict) and form.get("type") == "json_schema":
+        return {"type": "json_schema", "json_schema": {key: one for key, one in form.items() if key != "type"}}
+    return form
+
+
 def _text_and_thinking(content: object) -> tuple[str, str]:
     """Mistral sends reasoning as parts of the content."""
     if not isinstance(content, list):

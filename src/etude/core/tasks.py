@@ -1,5 +1,6 @@
 """A task, and the dealing of groups of tasks to train, dev and test."""
 
+import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -73,8 +74,9 @@ def assign_splits(
     return _deal(sizes, shares, {group: known[group] for group in sizes if group in known}, salt="split")
 
 
-def hold_back(tasks: Sequence[Task], share: float) -> tuple[list[Task], list[Task]]:
-    """The tasks to learn from, and about `share` of them, in whole groups, to choose among candidates on."""
+def hold_back(tasks: Sequence[Task], share: float, most: float = math.inf) -> tuple[list[Task], list[Task]]:
+    """The tasks to learn from, and about `share` of them, or `most`, in whole groups, to choose among candidates on."""
+    share = min(share, most / max(len(tasks), 1))
     parts = _deal(Counter(task.group for task in tasks), {"learn": 1 - share, "held": share}, {}, salt="hold back")
     return [t for t in tasks if parts[t.group] == "learn"], [t for t in tasks if parts[t.group] == "held"]
 

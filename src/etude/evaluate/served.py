@@ -156,5 +156,4 @@ def _first(error: Exception) -> Exception:
 def _concurrency(provider: ModelProvider, models: set[str]) -> int:
     """For both sides together, since they share a server as a rule."""
     tables = (table for table in (provider.model, provider.teacher) if table and table.name in models)
-    most = min((table.concurrency for table in tables), default=provider.model.concurrency)
-    return min(most, provider.agent.concurrency) if provider.agent else most
+    return provider.at_once(min((table.concurrency for table in tables), default=provider.model.concurrency))

@@ -111,7 +111,7 @@ class Race:
 
 def _parts(train: Sequence[Task]) -> tuple[list[Task], list[Task]]:
     """The tasks to learn from and those to compare on, each in random order."""
-    rows, held_back = hold_back(train, min(_HELD_BACK, _MOST_HELD_BACK / max(len(train), 1)))
+    rows, held_back = hold_back(train, _HELD_BACK, _MOST_HELD_BACK)
     if not held_back:
         raise InputError("a race needs train tasks in two groups or more. Add tasks, or name one method with --method")
     return shuffled(rows), shuffled(held_back)

@@ -61,7 +61,7 @@ class EncoderHead(Fitted):
         if len({row.task.group for row in rows}) < 2 or len({tuple(row.labels) for row in rows}) < 2:
             raise NothingToLearn("A head needs rows of two groups and two labels.")
         if policy.head:
-            seen, _ = hold_back(train, min(_UNSEEN_SHARE, _MOST_UNSEEN / len(train)))
+            seen, _ = hold_back(train, _UNSEEN_SHARE, _MOST_UNSEEN)
             encoder, tuned_on = self._tuned(policy.head, seen), {task.id for task in seen}
             folds = np.array([-(row.task.id in tuned_on) for row in rows])
         else:

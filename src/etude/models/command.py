@@ -21,6 +21,8 @@ from etude.files.cache import source_digest
 from etude.models import tool_tags
 from etude.models.settings import ModelSettings
 
+REPLY_FILE = ".etude-reply"
+
 _SUPERVISOR = (sys.executable, "-P", str(Path(__file__).with_name("supervisor.py")))
 _PLACE = re.compile(r"\{(prompt|folder|skill|project|reply)\}")
 _MOST_BYTES = 4 << 20
@@ -48,7 +50,7 @@ class Launcher:
         """Raises CrashError if it fails or runs out of time: its own fault and a dead endpoint look alike."""
         with tempfile.TemporaryDirectory(prefix="etude-") as aside:
             streams = given, printed, _ = Path(aside, "in"), Path(aside, "out"), Path(aside, "err")
-            reply = folder / ".etude-reply" if self._uses("reply") else printed
+            reply = folder / REPLY_FILE if self._uses("reply") else printed
             given.write_text("" if self._uses("prompt") else prompt, encoding="utf-8", errors="replace")
             wrapper, words = self._filled(prompt, folder=folder, skill=skill or "", project=self.root, reply=reply)
             try:

@@ -128,6 +128,10 @@ class ModelProvider:
     def tables(self) -> list[ModelSettings]:
         return [table for table in (self.model, self.teacher, self.user) if table]
 
+    def at_once(self, capacity: int) -> int:
+        """How many attempts run together on a model of that capacity."""
+        return min(capacity, self.agent.concurrency) if self.agent else capacity
+
     def policy(self, settings: ModelSettings) -> Policy:
         """The model that a table names, as it is now."""
         skill = self.own_skill(settings)

@@ -48,7 +48,7 @@ async def open_agent(
             provider.open(policy, exact=exact) as model,
             open_harness(provider, policy, plan, for_people=for_people) as around,
         ):
-            yield around(model), min(model.capacity, provider.agent.concurrency if provider.agent else model.capacity)
+            yield around(model), provider.at_once(model.capacity)
 
 
 @asynccontextmanager

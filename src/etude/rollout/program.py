@@ -22,7 +22,7 @@ from etude.core.hashing import derive_seed, digest
 from etude.core.messages import Message
 from etude.core.sampling import Model
 from etude.models.agent import AgentProgram
-from etude.models.command import Launcher, as_text
+from etude.models.command import REPLY_FILE, Launcher, as_text
 from etude.models.faults import RefusedError, WindowError
 from etude.models.settings import ModelSettings
 from etude.rollout.settings import Plan
@@ -119,7 +119,7 @@ class ProgramAgent:
             require_room(folder if folder.is_dir() else folder.parent)
             finish, said = calls.ending_after(failure)
         else:
-            printed, changes = running.result(), await changes_in(opening, folder, folder / ".etude-reply")
+            printed, changes = running.result(), await changes_in(opening, folder, folder / REPLY_FILE)
             finish = "length" if printed.cut_off and not changes else "stop"
             said = Message("assistant", changes) if changes else printed.message
         if finish in ("failed", "timeout") and not calls.conversations:

@@ -14,7 +14,7 @@ from etude.clean.redact import Redactor
 from etude.core.conversations import calls_in
 from etude.core.errors import InputError
 from etude.core.hashing import digest
-from etude.core.messages import Message, ToolSpec, to_chat
+from etude.core.messages import Message, ToolSpec, chat_format, to_chat
 from etude.files.writing import STATE
 from etude.logs.content import MALFORMED, RefusedError, unpacked
 from etude.logs.conversation import Roles
@@ -231,9 +231,7 @@ def _exchange(cells: Mapping[str, Any]) -> Exchange:
 
 
 def _options(request: Mapping[str, Any]) -> dict[str, Any]:
-    form, choice = _object_in(_object_in(request, ["text"]), ["format"]), request.get("tool_choice")
-    if form.get("type") == "json_schema":
-        form = {"type": "json_schema", "json_schema": {key: one for key, one in form.items() if key != "type"}}
+    form, choice = chat_format(_object_in(_object_in(request, ["text"]), ["format"])), request.get("tool_choice")
     match choice:
         case {"name": name}:
             choice = {"type": "function", "function": {"name": name}}

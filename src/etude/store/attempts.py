@@ -11,7 +11,7 @@ from typing import Any
 
 from etude.core.attempts import Attempt, Cause, Outcome, Transcript, Verdict, attempt_id
 from etude.core.messages import Message, ToolCall, ToolSpec
-from etude.store.database import Database, decode, encode, reading_records
+from etude.store.database import Database, decode, encode, reading_records, storable
 
 _COLUMNS = (
     "id, run, task_id, task_digest, policy, chain, retry, origin, prompt, turns, finish, "
@@ -275,7 +275,7 @@ def related(condition: str) -> str:
 
 
 def _verdict_columns(verdict: Verdict) -> tuple[object, ...]:
-    texts = _storable(verdict.feedback), _write(verdict.rewards), _write(verdict.details)
+    texts = storable(verdict.feedback), _write(verdict.rewards), _write(verdict.details)
     return verdict.outcome, verdict.cause, *texts, verdict.score
 
 
@@ -346,9 +346,4 @@ def _tools(stored: Iterable[dict[str, Any]]) -> tuple[ToolSpec, ...]:
 
 
 def _write(value: object) -> str:
-    return _storable(_ENCODER.encode(value))
-
-
-def _storable(text: str) -> str:
-    """A tool or a grader can return lone surrogates, which UTF-8 cannot hold."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return storable(_ENCODER.encode(value))

@@ -37,6 +37,11 @@ def encode(value: object) -> str:
     return to_json(value).decode()
 
 
+def storable(text: str) -> str:
+    """Text from a file, a tool or a grader can have lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 @contextmanager
 def reading_records() -> Iterator[None]:
     """SQLite does not notice damage within a value, so it shows only where records are made of rows."""

@@ -17,7 +17,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from etude.core.errors import EtudeError, InputError, OutOfTime
 from etude.core.hashing import short_id
 from etude.core.sampling import BudgetSpent
-from etude.store.database import NOW, Database, decode, encode
+from etude.store.database import NOW, Database, decode, encode, storable
 
 Status = Literal["running", "done", "failed", "interrupted", "stopped"]
 LAUNCH = "launch"
@@ -108,7 +108,7 @@ class Runs:
         """Of every run that this process is working on."""
         if self._open:
             sql = "UPDATE runs SET stage = ? WHERE id IN (SELECT value FROM json_each(?))"
-            stage = Stage(label.encode(errors="replace").decode(), done, total, left)
+            stage = Stage(storable(label), done, total, left)
             self._database.execute(sql, encode(stage), encode(list(self._open)))
 
     def stage(self, run: Run) -> Stage | None:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from etude.core.attempts import Outcome
-from etude.store.database import Database, encode
+from etude.store.database import Database, encode, storable
 
 _PORTION = 500
 _PAUSE_SECONDS = 0.01
@@ -80,7 +80,7 @@ class Search:
 
 def _query(words: str) -> str:
     """Each word in quotes, so that none is an operator."""
-    plain = re.sub('["\x00]', "-", words).encode(errors="replace").decode()
+    plain = storable(re.sub('["\x00]', "-", words))
     return " ".join(f'"{_spaced(word)}"' for word in plain.split()[:_MOST_WORDS])
 
 

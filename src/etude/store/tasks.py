@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from etude.core.tasks import SPLITS, Split, assign_splits, wording
 from etude.core.words import one_line
-from etude.store.database import Database, decode, encode, reading_records
+from etude.store.database import Database, decode, encode, reading_records, storable
 
 TEXT = 300
 """Characters of a task's text that are kept."""
@@ -56,9 +56,7 @@ class Tasks:
             for one in tasks:
                 texts = (one.digest, one.id, one.text, one.wording, one.reference, one.split, one.source, environment)
                 parts = (encode(list(names)) if names else None for names in (one.labels, one.fields))
-                self._database.execute(
-                    _ADD, *(text and text.encode(errors="replace").decode() for text in texts), *parts
-                )
+                self._database.execute(_ADD, *(text and storable(text) for text in texts), *parts)
 
     def find(self, digest: str | None) -> StoredTask | None:
         columns = "digest, id, text, wording, reference, split, source, labels, fields"

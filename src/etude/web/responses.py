@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from etude.core.attempts import Transcript
 from etude.core.errors import InputError
-from etude.core.messages import Message
+from etude.core.messages import Message, chat_format
 from etude.core.settings import explain
 from etude.models.wire import Extra
 from etude.web.chat import POLICY, Answer, Chat, ChatBody, Json, Piece, extra_keys
@@ -56,9 +56,6 @@ class ResponsesBody(BaseModel):
     def chat(self, items: Sequence[Json]) -> Chat:
         """`items` are its own, after those of the response that it goes on from."""
         text, choice = self.text or {}, self.tool_choice
-        form = text.get("format")
-        if isinstance(form, dict) and form.get("type") == "json_schema":
-            form = {"type": "json_schema", "json_schema": {key: one for key, one in form.items() if key != "type"}}
         if isinstance(choice, dict) and choice.get("type") == "function":
             choice = {"type": "function", "function": {"name": choice.get("name")}}
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
@@ -66,7 +63,7 @@ class ResponsesBody(BaseModel):
             "messages": [*system, *_messages(items)],
             "tools": [{"function": tool} for tool in self.tools or ()],
             "tool_choice": choice,
-            "response_format": form,
+            "response_format": chat_format(text.get("format")),
             "verbosity": text.get("verbosity"),
             "reasoning_effort": (self.reasoning or {}).get("effort"),
             "max_tokens": self.max_output_tokens,

@@ -44,7 +44,7 @@ class Parts:
         withheld = context.deal.withheld
         train, dev, test = ([one for one in context.dealt if one.split == name] for name in ("train", "dev", "test"))
         train = [task for task in train if task.id not in withheld]
-        rows, held_back = hold_back(train, min(_HELD_BACK, _MOST_HELD_BACK / max(len(train), 1)))
+        rows, held_back = hold_back(train, _HELD_BACK, _MOST_HELD_BACK)
         return cls(*map(shuffled, (rows, held_back, dev, test)))
 
 

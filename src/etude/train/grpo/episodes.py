@@ -94,7 +94,7 @@ class Episodes:
 
         owed = [chain for chain, file in zip(chains, files, strict=True) if file not in made]
         policy = f"{grpo.policy.id}+{done}" if done else grpo.policy.id
-        at_once = min(len(owed), model.capacity, self.provider.agent.concurrency if self.provider.agent else len(owed))
+        at_once = min(len(owed), self.provider.at_once(model.capacity))
         async with model, open_harness(self.provider, grpo.policy, grpo.plan) as around:
             agent = _RecordingAgent(model, self.chat, grpo.skill, around, traces)
             await Rollout(grpo.run, policy, grpo.plan, self.environment, agent).run_all(owed, at_once, keep)
