@@ -357,6 +357,19 @@ def test_references_get_a_trial_without_sampling_and_the_adapter_is_promoted(tmp
     assert not [run for run in etude(folder, "runs", "list")["runs"] if run["kind"] == "collect"]
 
 
+@pytest.mark.parametrize(
+    ("untrained", "note"), [(1, "it had levelled off"), (3, "it could not catch the untrained model")]
+)
+def test_the_ladder_says_why_the_best_method_got_no_more_rows(tmp_path, tiny_folder, monkeypatch, untrained, note):
+    def measure(self, _policy, label, *_, **__):
+        passes = untrained if label == "untrained" else 2
+        return timing.Scores(self.tasks, [float(at < passes) for at in range(len(self.tasks))])
+
+    monkeypatch.setattr(timing.HeldBack, "measure", measure)
+    folder = write_project(tmp_path, questions(20, 8), **quick_learner(tiny_folder))
+    assert rungs(etude(folder, "improve", "--method", "references", "--no-gate"))["references"]["note"] == note
+
+
 def test_examples_that_are_slow_to_measure_wait_until_after_references(
     tmp_path, tiny_folder, tiny_encoder, monkeypatch
 ):

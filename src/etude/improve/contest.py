@@ -194,7 +194,7 @@ class Contest:
         if (left := self._clock.seconds - self._clock.spent - self._reserve()) <= 0:
             return _NO_TIME
         if not method.trial:  # a tuned encoder may halve the errors
-            return "it could not catch the leader" if last and (1 + last.scores.mean) / 2 < target else len(self._rows)
+            return self._why_outrun(name) if last and (1 + last.scores.mean) / 2 < target else len(self._rows)
 
         origin = entry.built_on.scores if entry.built_on else self._untrained
         samples = name != "references" and origin is not None and origin.rate
@@ -210,9 +210,13 @@ class Contest:
         # What the model knew counts as half a trial's worth.
         curve = [Point(curve[0].rows // 2, samples), *curve] if samples and curve[0].rows > 1 else curve
         if not can_reach(target, curve, len(self._rows), affordable):
-            leads = (leader := self._leader()) and leader.name == name
-            return "it had levelled off" if leads else "it could not catch the leader"
+            return self._why_outrun(name)
         return min(wanted, math.ceil(affordable))
+
+    def _why_outrun(self, name: str) -> str:
+        if (leader := self._leader()) is None or self._bar() is not leader.scores:
+            return "it could not catch the untrained model"
+        return "it had levelled off" if leader.name == name else "it could not catch the leader"
 
     def _learn(
         self, name: str, number: int, start: Policy, tasks: Sequence[Task], work: Callable[[], Round], reserve: float
