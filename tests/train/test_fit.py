@@ -12,6 +12,7 @@ from etude.models.chat import ChatFormat
 from etude.models.loading import Checkpoint, load_model, load_tokenizer
 from etude.train import fit as fitting
 from etude.train import job, shortcuts
+from etude.train.memory import Footprint
 from etude.train.settings import TrainSettings
 from tests.full_disk import disk_full_beyond
 from tests.records import attempt
@@ -71,6 +72,24 @@ def test_the_cpu_shortcuts_change_no_loss(fit, monkeypatch, method):
     monkeypatch.setattr(job, "take_shortcuts", lambda model: None)
     monkeypatch.setattr(fitting, "share_prefixes", lambda *_: False)
     assert fit(method, "plain", epochs=3).losses == pytest.approx(quick, abs=1e-3)
+
+
+@pytest.mark.parametrize(("shared", "at_once"), [(True, 4), (False, 1)])
+def test_what_all_rows_begin_with_takes_memory_once(fit, tiny_folder, monkeypatch, shared, at_once):
+    def watched(*arguments):
+        tries.extend(passes(*arguments))
+        return tries
+
+    passes, tries, labels = fitting.passes, [], "yes no never " * 10
+    rows = [(attempt("yes", task=f"{labels}{n}" if shared else f"{n}{labels}"),) for n in range(4)]
+    checkpoint = Checkpoint(str(tiny_folder))
+    [tokens] = ChatFormat.load(checkpoint).training_tokens(rows[0][0].transcript)
+    footprint = Footprint.of(checkpoint, TrainSettings())
+    free = footprint.fixed + 3 * len(tokens.ids) * footprint.per_token  # half is used: a row and a half
+    monkeypatch.setattr("etude.train.memory.memory", lambda: (free, free))
+    monkeypatch.setattr(fitting, "passes", watched)
+    assert fit(rows=rows, epochs=1).losses
+    assert tries[0] == job.Pass(at_once)
 
 
 @pytest.mark.parametrize("method", ["sft", "dpo"])

@@ -51,12 +51,13 @@ def test_a_model_that_packing_would_change_is_not_packed(kind, options):
     assert not shortcuts.share_prefixes(adapted(kind, **options))
 
 
-def test_a_batch_of_many_tokens_keeps_its_rows():
+@pytest.mark.parametrize(("most_tokens", "expected"), [(11, 3), (12, 1)])
+def test_a_batch_keeps_its_rows_if_it_packs_to_too_many_tokens(most_tokens, expected):
     model, rows = adapted(), []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
-    shortcuts.share_prefixes(model, most_tokens=14)
+    shortcuts.share_prefixes(model, most_tokens)
     logits_and_gradient(model)
-    assert rows == [3]
+    assert rows == [expected]
 
 
 @pytest.mark.parametrize("in_hardware", [True, False])

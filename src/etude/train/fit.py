@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -76,10 +77,21 @@ def fit(
 
     schedule = settings.schedule(footprint.parameters, len(examples))
     job = Job(checkpoint, settings, schedule, derive_seed(seed, "train"), partial(_trainer, examples), output, work)
-    tokens = max(len(example) * max(len(sequence.ids) for sequence in example) for example in examples)
-    tries = passes(job.share, DeviceMemory.of(checkpoint, settings.processes).tokens_at_once(footprint) // tokens)
+    tries = passes(job.share, _rows_at_once(examples, footprint, DeviceMemory.of(checkpoint, settings.processes)))
     steps = see_through(job, tries, f"train {settings.method} on {len(used)} rows", progress)
     return Fitted(used, skipped, [step.metrics["loss"] for step in steps])
+
+
+def _rows_at_once(examples: Sequence[_Example], footprint: Footprint, room: DeviceMemory) -> int:
+    """What all begin with, such as a list of labels, counts once where they are packed."""
+    sequences, sides = [sequence.ids for example in examples for sequence in example], max(map(len, examples))
+    longest = max(map(len, sequences))
+    padded = room.tokens_at_once(footprint) // (sides * longest)
+    if room.device != "cpu" or not footprint.shares_prefixes:
+        return padded
+    shared = sum(1 for _ in takewhile(lambda ids: len(set(ids)) == 1, zip(*sequences, strict=False)))
+    tokens = min(room.tokens_at_once(footprint, shared), _MOST_PACKED_TOKENS - shared)
+    return max(padded, tokens // (sides * max(longest - shared, 1)))
 
 
 def passes(rows: int, most: int) -> list[Pass]:

@@ -13,6 +13,7 @@ from etude.core.errors import InputError
 from etude.models.loading import Checkpoint, context_window, import_bitsandbytes, load_outline, pick_device
 from etude.models.machine import memory
 from etude.train.settings import TrainSettings
+from etude.train.shortcuts import takes_a_tree
 
 GB = 10**9
 
@@ -53,6 +54,8 @@ class Footprint:
     adapter: int
     per_token: int
     per_recomputed_token: int
+    shares_prefixes: bool
+    """Whether a CPU computes once what the rows of a pass begin with."""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, settings: TrainSettings) -> Self:
@@ -74,6 +77,7 @@ class Footprint:
             adapter=adapted.get_nb_trainable_parameters()[0] * _ADAPTER_BYTES,
             per_token=config.num_hidden_layers * _KEPT_PER_UNIT * config.hidden_size * size,
             per_recomputed_token=(config.num_hidden_layers + 2 * _KEPT_PER_UNIT) * config.hidden_size * size,
+            shares_prefixes=takes_a_tree(outline),
         )
 
     @property
@@ -107,9 +111,9 @@ class DeviceMemory:
         torch.cuda.empty_cache()  # what the last model left
         return cls(device, *min(torch.cuda.mem_get_info(gpu) for gpu in range(processes)), gpus)
 
-    def tokens_at_once(self, footprint: Footprint) -> int:
-        """An estimate is needed because a CPU that runs out of memory seldom says so: it swaps, or kills."""
-        half = (self.free - footprint.fixed) // 2
+    def tokens_at_once(self, footprint: Footprint, shared: int = 0) -> int:
+        """Beside `shared` ones. An estimate, as a CPU that runs out of memory seldom says so: it swaps, or kills."""
+        half = (self.free - footprint.fixed) // 2 - shared * footprint.per_token
         return (half if self.device == "cuda" else min(half, _CPU_ACTIVATIONS)) // footprint.per_token
 
 

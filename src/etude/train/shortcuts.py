@@ -54,19 +54,23 @@ def multiply_in_bfloat16(model: Any) -> None:
 def share_prefixes(model: Any, most_tokens: float = math.inf) -> bool:
     """Pack a batch's rows into one, without padding, and compute once what they begin with. Returns whether it will.
 
-    Attention then spans the whole batch, so a batch of more than `most_tokens` is left as it is. On a GPU the mask
-    would rule out the fastest attention kernels.
+    Attention then spans the whole batch, so one that packs to more than `most_tokens` is left as it is. On a GPU the
+    mask would rule out the fastest attention kernels.
     """
-    if model.device.type != "cpu" or not _takes_a_tree(model.get_base_model()):
+    if model.device.type != "cpu" or not takes_a_tree(model.get_base_model()):
         return False
     decoder = model.get_base_model().base_model
     forward = decoder.forward
 
     @wraps(forward)
     def merged(input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any) -> Any:
-        if attention_mask is None or len(input_ids) == 1 or attention_mask.sum() > most_tokens:
+        if (
+            attention_mask is None
+            or len(input_ids) == 1
+            or not (packed := _prefix_tree(input_ids, attention_mask.bool(), most_tokens))
+        ):
             return forward(input_ids=input_ids, attention_mask=attention_mask, **options)
-        tokens, nodes, visible = _prefix_tree(input_ids, attention_mask.bool())
+        tokens, nodes, visible = packed
         options["position_ids"] = visible.sum(dim=1)[None] - 1
         output = forward(input_ids=tokens[None], attention_mask=additive_mask(visible, decoder.dtype), **options)
         output.last_hidden_state = nn.functional.embedding(nodes, output.last_hidden_state[0])
@@ -76,7 +80,7 @@ def share_prefixes(model: Any, most_tokens: float = math.inf) -> bool:
     return True
 
 
-def _takes_a_tree(model: Any) -> bool:
+def takes_a_tree(model: Any) -> bool:
     """Experts are left out, since the loss that balances them counts the tokens of each row."""
     config = model.config
     return (
@@ -88,7 +92,7 @@ def _takes_a_tree(model: Any) -> bool:
     )
 
 
-def _prefix_tree(ids: Tensor, attended: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _prefix_tree(ids: Tensor, attended: Tensor, most_nodes: float) -> tuple[Tensor, Tensor, Tensor] | None:
     """Each node's token, the node at each place of `ids`, and what each node sees: its ancestors and itself."""
     tree: dict[tuple[int, int], int] = {}
     nodes = torch.zeros_like(ids)
@@ -97,6 +101,8 @@ def _prefix_tree(ids: Tensor, attended: Tensor) -> tuple[Tensor, Tensor, Tensor]
         for token in ids[row, attended[row]].tolist():
             path.append(tree.setdefault((path[-1], token), len(tree)))
         nodes[row, attended[row]] = ids.new_tensor(path[1:])
+    if len(tree) > most_nodes:
+        return None
     tokens = [token for _parent, token in tree] + [0] * (-len(tree) % _NODES_MULTIPLE)
     visible = torch.eye(len(tokens), dtype=torch.bool)
     for (parent, _token), node in tree.items():
