@@ -19,6 +19,7 @@ from etude.improve import timing
 from etude.methods.examples import NearestExamples
 from etude.methods.fitted import MULTILINGUAL_ENCODER
 from etude.methods.head import EncoderHead
+from etude.methods.references import References
 from etude.models.examples import ModelWithExamples
 from tests.chatting import chatting, texts
 from tests.loopback import ChatServer, Response
@@ -386,6 +387,28 @@ def test_examples_that_are_slow_to_measure_wait_until_after_references(
     tables["train"] |= {"method": "auto", "methods": ["examples", "references"], "encoder": str(tiny_encoder)}
     said = invoke(write_project(tmp_path, questions(60, 16), **tables), "improve", "--no-gate").stderr
     assert said.index("examples, held back") < said.index("references, round 1") < said.index("examples, round 1")
+
+
+def test_the_curve_of_examples_takes_no_time_from_the_trial_of_references(
+    tmp_path, tiny_folder, tiny_encoder, monkeypatch
+):
+    def taking(seconds, work):
+        def slow(*arguments):
+            nonlocal late
+            late += seconds
+            return work(*arguments)
+
+        return slow
+
+    late, now = 0, time.monotonic
+    for module in ("improve.timing", "project.progress"):
+        monkeypatch.setattr(f"etude.{module}.time", SimpleNamespace(monotonic=lambda: now() + late))
+    monkeypatch.setattr(NearestExamples, "fit", taking(200, NearestExamples.fit))
+    monkeypatch.setattr(References, "run_round", taking(700, References.run_round))
+    tables = quick_learner(tiny_folder)
+    tables["train"] |= {"method": "auto", "methods": ["examples", "references"], "encoder": str(tiny_encoder)}
+    result = etude(write_project(tmp_path, questions(20, 16), **tables), "improve", "--no-gate")
+    assert rungs(result)["references"]["n"] == 4
 
 
 def test_own_attempts_go_on_from_the_adapter_of_the_references(tmp_path, tiny_folder, monkeypatch):

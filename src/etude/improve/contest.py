@@ -280,8 +280,11 @@ class Contest:
         return leader.scores if leader and leader.scores.lead(untrained or leader.scores) >= 0 else untrained
 
     def _reserve(self) -> float:
-        """The seconds that the leader will need at the end."""
+        """The seconds that the leader will need at the end. Unless it is a head, the trial of references goes first."""
         if self._handled or (leader := self._leader()) is None:
+            return 0
+        trial = self._entries.get("references")
+        if trial and not trial.results and trial.ended is None and not leader.policy.head:
             return 0
         measuring, method = (leader.scores.pace or 0) * len(self._held_back.tasks), self._methods[leader.name]
         needed = measuring if leader.policy.constraint and leader.name != "constrained" else 0
