@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -30,6 +29,7 @@ from etude.core.policy import NothingToLearn, Policy
 from etude.core.progress import Progress
 from etude.models.chat import ChatFormat, Tokens
 from etude.models.loading import Checkpoint
+from etude.models.networks.passes import common_prefix
 from etude.models.provider import ModelProvider
 from etude.train.job import Job, OutOfMemory, Pass, Step, TrainerInputs, saved_step
 from etude.train.memory import GB, DeviceMemory, Footprint
@@ -89,7 +89,7 @@ def _rows_at_once(examples: Sequence[_Example], footprint: Footprint, room: Devi
     padded = room.tokens_at_once(footprint) // (sides * longest)
     if room.device != "cpu" or not footprint.shares_prefixes:
         return padded
-    shared = sum(1 for _ in takewhile(lambda ids: len(set(ids)) == 1, zip(*sequences, strict=False)))
+    shared = common_prefix(min(sequences), max(sequences))
     tokens = min(room.tokens_at_once(footprint, shared), _MOST_PACKED_TOKENS - shared)
     return max(padded, tokens // (sides * max(longest - shared, 1)))
 
