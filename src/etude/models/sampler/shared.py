@@ -12,13 +12,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, takewhile
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from etude.models.networks.passes import common_prefix
 from etude.models.sampler.batch import Sample
 from etude.models.sampler.cache import KVCache, PrefixCache, Visible, token_bytes
 from etude.models.sampler.pick import Picks, constrain, pick
@@ -187,9 +188,8 @@ class SharedSampler:
             scored += range(len(tokens) - feed.scored, len(tokens))
         as_tensor = partial(torch.tensor, dtype=torch.long, device=self._model.device)
         prompts = [group.prompt for group in self._groups]
-        alike = takewhile(lambda pair: pair[0] == pair[1], zip(min(prompts), max(prompts), strict=False))
         filled = (one.shape[1] - len(one) for one in visible)
-        attention = self._cache.attention(visible, min(sum(1 for _ in alike), *filled))
+        attention = self._cache.attention(visible, min(common_prefix(min(prompts), max(prompts)), *filled))
         return self._transformer.logits(as_tensor(tokens), as_tensor(positions), as_tensor(scored), attention)
 
     def _extend(self, feed: _Feed, picks: Sequence[Picks]) -> None:
